@@ -1,0 +1,154 @@
+"""The two trainers' settings, under the names that Megatron and MaxText give them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+from gate.cpu.limits import unsupported
+from gate.model.errors import Finding, InputError
+from gate.model.shape import Shape
+
+
+@dataclass(frozen=True)
+class Megatron:
+    num_layers: int = 4
+    hidden_size: int = 64
+    ffn_hidden_size: int = 192
+    num_attention_heads: int = 4
+    num_query_groups: int = 2
+    kv_channels: int = 16
+    vocab_size: int = 256
+    seq_length: int = 32
+    micro_batch_size: int = 1
+    global_batch_size: int = 8
+    train_iters: int = 12
+    pipeline_model_parallel_size: int = 1
+    use_torch_fsdp2: bool = False
+    use_distributed_optimizer: bool = False
+    recompute_granularity: str | None = None
+    recompute_method: str | None = None
+    recompute_num_layers: int | None = None
+    profile: bool = False
+    use_pytorch_profiler: bool = False
+    profile_step_start: int = 10
+    profile_step_end: int = 12
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(
+            layers=self.num_layers,
+            hidden=self.hidden_size,
+            ffn=self.ffn_hidden_size,
+            heads=self.num_attention_heads,
+            kv_heads=self.num_query_groups,
+            head_size=self.kv_channels,
+            vocabulary=self.vocab_size,
+            sequence=self.seq_length,
+        )
+
+    @property
+    def recomputed_layers(self) -> int:
+        """How many layers of each stage run their forward pass again."""
+        if self.recompute_granularity != "full":
+            return 0
+        if self.recompute_method == "block":
+            return self.recompute_num_layers or 0
+        return self.num_layers
+
+
+@dataclass(frozen=True)
+class MaxText:
+    base_num_decoder_layers: int = 4
+    base_emb_dim: int = 64
+    base_mlp_dim: int = 192
+    base_num_query_heads: int = 4
+    base_num_kv_heads: int = 2
+    head_dim: int = 16
+    vocab_size: int = 256
+    max_target_length: int = 32
+    per_device_batch_size: int | float = 1
+    quantization: str = ""
+    steps: int = 12
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(
+            layers=self.base_num_decoder_layers,
+            hidden=self.base_emb_dim,
+            ffn=self.base_mlp_dim,
+            heads=self.base_num_query_heads,
+            kv_heads=self.base_num_kv_heads,
+            head_size=self.head_dim,
+            vocabulary=self.vocab_size,
+            sequence=self.max_target_length,
+        )
+
+
+Settings = TypeVar("Settings", Megatron, MaxText)
+
+
+def megatron_settings(overrides: Mapping[str, object], world_size: int) -> Megatron:
+    """Like Primus, this passes over keys that it does not know."""
+    _refuse(*unsupported(overrides))
+    settings = _filled(Megatron, overrides)
+    _refuse(*_layout_faults(settings, world_size))
+    return settings
+
+
+def maxtext_settings(overrides: Mapping[str, object]) -> MaxText:
+    """Like MaxText, this refuses keys that it does not know."""
+    known = ", ".join(field.name for field in fields(MaxText))
+    _refuse(*(f"unknown key {key}; known: {known}" for key in unknown_keys(MaxText, overrides)))
+    settings = _filled(MaxText, overrides)
+    if settings.quantization:
+        _refuse(f"quantization is {settings.quantization}, but the CPU trainer has only BF16")
+    if settings.per_device_batch_size % 1:
+        _refuse("the CPU trainer needs a whole number for per_device_batch_size")
+    return settings
+
+
+def unknown_keys(kind: type[Settings], overrides: Mapping[str, object]) -> list[str]:
+    return sorted(overrides.keys() - {field.name for field in fields(kind)})
+
+
+def _filled(kind: type[Settings], overrides: Mapping[str, Any]) -> Settings:
+    types: dict[str, Any] = {field.name: field.type for field in fields(kind)}
+    given = {key: value for key, value in overrides.items() if key in types}
+    for key, value in given.items():
+        if not isinstance(value, types[key]) or (type(value) is bool and types[key] is not bool):
+            expected = getattr(types[key], "__name__", types[key])
+            _refuse(f"{key} must be of type {expected}, not {value!r}")
+        if type(value) in (int, float) and value <= 0 and key not in _MAY_BE_ZERO:
+            _refuse(f"{key} must be above 0, not {value}")
+    settings = kind(**given)
+    shape = settings.shape
+    if shape.heads % shape.kv_heads:
+        _refuse(f"{shape.heads} attention heads cannot share {shape.kv_heads} key-value heads")
+    if shape.head_size % 2:
+        _refuse(f"rotary embeddings need an even head size, not {shape.head_size}")
+    return settings
+
+
+_MAY_BE_ZERO = ("recompute_num_layers", "profile_step_start")
+
+
+def _layout_faults(settings: Megatron, world_size: int) -> Iterator[str]:
+    stages = settings.pipeline_model_parallel_size
+    if settings.use_torch_fsdp2 and stages > 1:
+        yield "--use-torch-fsdp2 is not supported with pipeline parallelism"
+    if settings.use_torch_fsdp2 and settings.use_distributed_optimizer:
+        yield "--use-torch-fsdp2 is not supported with MCore's distributed optimizer"
+    if settings.num_layers % stages:
+        yield f"{settings.num_layers} layers are not divisible into {stages} pipeline stages"
+    if world_size % stages:
+        yield f"world size ({world_size}) is not divisible by {stages} pipeline stages"
+    elif settings.global_batch_size % (settings.micro_batch_size * (world_size // stages)):
+        yield (
+            f"global batch size ({settings.global_batch_size}) is not divisible by micro batch "
+            f"size ({settings.micro_batch_size}) times data parallel size ({world_size // stages})"
+        )
+
+
+def _refuse(*causes: str) -> None:
+    if causes:
+        raise InputError(*(Finding("cpu-trainer", cause) for cause in causes))
