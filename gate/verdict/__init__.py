@@ -1,0 +1,1 @@
+"""From launches to a verdict. Pure, and the standard library only."""
