@@ -44,3 +44,5 @@ class Reading:
     points: tuple[Point, ...] = ()
     final_step: Optional[int] = None  # the step that the log says it will end on
     ranks: Optional[int] = None  # distinct ranks that a collectives table lists
+    complete: bool = False  # the log shows the work reaching its end
+    spoiled: bool = False  # the failure is a wrong result, which stands even if the run completes

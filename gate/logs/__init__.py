@@ -1,0 +1,1 @@
+"""Bytes to steps, points and the failure that ended a launch."""

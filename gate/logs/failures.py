@@ -1,0 +1,114 @@
+"""The lines in which a launch states that it failed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Optional
+
+from gate.model.reading import Failure
+
+# Causes before their effects: a rank that runs out of memory makes its peers time out, then crash.
+KINDS = ("nan_loss", "node_failure", "out_of_memory", "collective_timeout", "time_limit", "crash")
+SLURM_KINDS = ("node_failure", "time_limit")
+TRACEBACK = "Traceback (most recent call last)"
+_LINE_CHARS = 300
+
+
+def any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns))
+
+
+_STATEMENTS = {
+    "nan_loss": any_of(
+        r"found (?:NaN|Inf) in local",
+        r"Unexpected result -?(?:nan|inf)\b",
+        r"Aborting training due to (?:NaN|Inf)",
+    ),
+    "node_failure": any_of(
+        r"DUE TO NODE FAILURE",
+        r"error: Node failure on",
+        r"uncorrectable (?:ECC|NVLink) error encountered",
+        r"GPU has fallen off the bus",
+    ),
+    "out_of_memory": any_of(
+        r"OutOfMemoryError(?::|$)",
+        r"RESOURCE_EXHAUSTED: .{0,200}(?:[Mm]emory|allocat)",
+        r"Detected \d+ oom[-_]kill event",
+        r"Out Of Memory$",
+        r"Out of memory: Kill",
+        r"HSA_STATUS_ERROR_OUT_OF_RESOURCES",
+    ),
+    "collective_timeout": any_of(
+        r"Watchdog caught collective operation timeout",
+        r"watchdog got stuck for",
+        r"Timed out waiting \d+ms for (?:send|recv) operation",
+        r"Test timeout \(\d+s\)",
+        r"Termination timeout for `",
+        r"DEADLINE_EXCEEDED: Barrier timed out",
+    ),
+    "time_limit": any_of(r"DUE TO TIME LIMIT"),
+    "crash": any_of(
+        r"ChildFailedError:",
+        r"failed \(exitcode: ",
+        r"crashed due to signal",
+        r"Segmentation fault",
+        r"Caught signal \d+ \(",
+        r"core dumped\)",
+        r"Fatal Python error",
+        r"terminate called ",
+        r"Memory access fault by GPU",
+        r"HW Exception by GPU",
+        r"Test (?:NCCL|CUDA|HIP) failure",
+        r"exited on signal \d",
+        r"srun: error: .{1,200}: (?:Killed|Aborted|Bus error|Illegal instruction)",
+        r"line \d+: +\d+ (?:Killed|Aborted|Bus error)",
+        r"\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT",
+        r"Error: (?:Config file not found|Datatype )",
+        r"Training log not found - configuration not supported",
+    ),
+}
+# Warnings quote these as well, about things that the program caught and survived.
+_STATEMENTS_UNLESS_WARNING = {
+    "out_of_memory": any_of(
+        r"(?:CUDA|HIP|hip|[Cc]uda)(?: error:| failure)?(?: \S+)? '?out of memory",
+        r"(?:hipErrorOutOfMemory|CUDA_ERROR_OUT_OF_MEMORY|std::bad_alloc)",
+        r"MemoryError(?::|$)",
+        r"DefaultCPUAllocator: (?:can't allocate|not enough) memory",
+    ),
+    "crash": any_of(
+        re.escape(TRACEBACK),
+        r"Error(?<=[A-Za-z]Error)(?:: |$)",
+        r"Exception: ",
+        r"Check failed: ",
+    ),
+}
+WARNING = re.compile(r"WARN|[Ww]arning|W\d{3,4} \d\d:")
+EXIT_CUE = any_of(
+    r"(?:torchrun|launcher) exited with code ",
+    r"Exited with exit code ",
+    r"exits with return code = ",
+    r"EXIT_CODE=",
+)
+_BAD_EXIT = re.compile(f"(?:{EXIT_CUE.pattern})-?[1-9]")
+
+
+def stated_failure(text: str) -> Optional[str]:
+    """The kind of failure that a line states, if any."""
+    tables = [_STATEMENTS] if WARNING.search(text) else [_STATEMENTS, _STATEMENTS_UNLESS_WARNING]
+    kinds = [kind for table in tables for kind, pattern in table.items() if pattern.search(text)]
+    if _BAD_EXIT.search(text):
+        kinds.append("crash")
+    return min(kinds, key=KINDS.index, default=None)
+
+
+def root_cause(failures: Iterable[Failure]) -> Optional[Failure]:
+    return min(failures, key=lambda failure: KINDS.index(failure.kind), default=None)
+
+
+def excerpt(text: str) -> str:
+    """A line cut to be quoted. Both ends stay, since either can hold the message."""
+    text = text.strip()
+    if len(text) <= _LINE_CHARS:
+        return text
+    return f"{text[: _LINE_CHARS - 105]} ... {text[-100:]}"

@@ -1,0 +1,9 @@
+"""The log formats. Where a log holds several, the one with steps wins."""
+
+from gate.logs.formats import collectives, maxtext, megatron, serving, torchtitan
+from gate.logs.tally import Format
+
+FORMATS: dict[str, Format] = {
+    module.FORMAT.name: module.FORMAT
+    for module in (megatron, maxtext, torchtitan, serving, collectives)
+}

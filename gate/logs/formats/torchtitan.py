@@ -1,0 +1,59 @@
+"""torchtitan's metrics line, which has no step time."""
+
+from __future__ import annotations
+
+import math
+import re
+from functools import partial
+from typing import Optional
+
+from gate.logs.failures import any_of
+from gate.logs.formats.fields import labelled, records, value
+from gate.logs.tally import Format, Tally
+from gate.model.reading import Step
+
+_HEAD = re.compile(r"(validate )?step: *(\d{1,18})[ |]+loss:")
+_END = r"\s|/"
+_TOKENS = labelled(r"\b[tw]ps", _END)  # "words" until late 2024
+_TFLOPS = labelled("tflops", _END)
+_LOSS = labelled(r"\bloss", _END)
+_GRAD_NORM = labelled("grad_norm", _END)
+_STARTED = "Trainer is initialized with|Training starts at step "
+_TOTAL_STEPS = re.compile(r"total steps (\d{1,18})\D")
+_DONE = "Training completed"
+
+
+def _take(tally: Tally, line: str) -> None:
+    for head, record in records(_HEAD, line):
+        tokens = value(_TOKENS, record)
+        if head[1] or tokens is None:
+            continue
+        step = Step(
+            step=int(head[2]),
+            tokens_per_s_per_gpu=tokens,
+            tflops_per_gpu=value(_TFLOPS, record),
+            loss=_loss(record),
+        )
+        tally.add_step(step, record)
+    if re.search(_STARTED, line):
+        tally.recognised = True
+        if total := _TOTAL_STEPS.search(line):
+            tally.final_step = int(total[1])
+    elif _DONE in line:
+        tally.complete = True
+
+
+def _loss(record: str) -> Optional[float]:
+    if not math.isfinite(value(_GRAD_NORM, record) or 0):
+        return math.nan
+    loss = value(_LOSS, record)
+    # Pipeline stages before the last print a negative placeholder.
+    return None if loss is not None and -math.inf < loss < 0 else loss
+
+
+FORMAT = Format(
+    name="torchtitan",
+    cue=any_of(r"step: *\d+[ |]+loss:", _STARTED, _DONE),
+    parser=lambda tally: partial(_take, tally),
+    mentions=("torchtitan", "[titan]"),
+)

@@ -1,0 +1,80 @@
+"""Files and chunks to lines, in bounded memory."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gate.model.errors import refusal
+
+CHUNK_BYTES = 1 << 18
+LINE_END_BYTES = 1 << 14  # an overlong line keeps this much of each end
+_GAP = b" [...] "
+_COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+class LineBuffer:
+    """Regroups chunks into blocks of whole lines. A carriage return ends a line too."""
+
+    def __init__(self) -> None:
+        self.unfinished = b""
+
+    def whole_lines(self, chunk: bytes) -> bytes:
+        data = self.unfinished + chunk
+        # A final carriage return may be the first half of CRLF, so it waits.
+        held = b"\r" if data.endswith(b"\r") else b""
+        if b"\r" in data:
+            data = data.removesuffix(held).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        end = data.rfind(b"\n") + 1
+        self.unfinished = shortened(data[end:]) + held
+        return data[:end]
+
+    def last_line(self) -> bytes:
+        """What is left when the log ends. With no newline, it may have been cut anywhere."""
+        line, self.unfinished = self.unfinished, b""
+        return line.replace(b"\r", b"\n")
+
+
+def shortened(line: bytes) -> bytes:
+    if len(line) <= 2 * LINE_END_BYTES + len(_GAP):
+        return line
+    return line[:LINE_END_BYTES] + _GAP + line[-LINE_END_BYTES:]
+
+
+def plain_text(line: bytes) -> str:
+    return _COLOUR.sub(b"", shortened(line)).decode(errors="replace")
+
+
+def chunks(path: Path) -> Iterator[bytes]:
+    """The bytes of a log, gzipped or not."""
+    try:
+        with path.open("rb") as file:
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            while chunk := stream.read1(CHUNK_BYTES):
+                yield chunk
+    except EOFError:
+        return  # a gzip file that was cut is a log that was cut
+    except (OSError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise refusal("unreadable-log", f"cannot read the log {path}: {reason}") from error
+
+
+def matching_lines(path: Path, needles: Sequence[bytes]) -> Iterator[str]:
+    """The lines that hold any of the needles, without colour codes or line ends."""
+    for block in _blocks(path):
+        plain = _COLOUR.sub(b"", block) if b"\x1b" in block else block
+        present = [needle for needle in needles if needle in plain]
+        if present:
+            for line in io.BytesIO(plain):
+                if any(needle in line for needle in present):
+                    yield plain_text(line).removesuffix("\n")
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    buffer = LineBuffer()
+    yield from map(buffer.whole_lines, chunks(path))
+    yield buffer.last_line()

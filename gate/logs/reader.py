@@ -1,0 +1,146 @@
+"""Reads a launch's logs, live or saved."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Optional
+
+from gate.logs.failures import root_cause, stated_failure
+from gate.logs.formats import FORMATS
+from gate.logs.lines import LineBuffer, chunks, plain_text
+from gate.logs.lines import matching_lines as matching_lines
+from gate.logs.sieve import NOTE, Role, Sieve, role_of
+from gate.logs.tally import Tally
+from gate.model.errors import refusal
+from gate.model.reading import Reading, Step
+
+
+class LogReader:
+    """Follows one log. How it is cut into chunks makes no difference to the reading."""
+
+    def __init__(self, log_format: Optional[str] = None) -> None:
+        if log_format is not None and log_format not in FORMATS:
+            known = ", ".join(FORMATS)
+            raise refusal("log-format", f"no log format is named {log_format!r}", f"use {known}")
+        self._tallies = {name: Tally() for name in ([log_format] if log_format else FORMATS)}
+        self._parsers = [
+            (FORMATS[name].cue, FORMATS[name].parser(tally))
+            for name, tally in self._tallies.items()
+        ]
+        self._mentions: Counter[str] = Counter()
+        self._buffer = LineBuffer()
+        self._sieve = Sieve(self._judge)
+        self._reading: Optional[Reading] = None
+
+    def feed(self, chunk: bytes) -> None:
+        for line in self._sieve.sift(self._buffer.whole_lines(chunk)):
+            self._take(line)
+
+    def close(self) -> None:
+        line = plain_text(self._buffer.last_line())
+        if self._judge(line) is not Role.NOISE:
+            self._take(line)
+
+    def reading(self) -> Reading:
+        """The log so far. A failure can still go away, if further steps follow it."""
+        if self._reading is None:
+            self._reading = self._read()
+        return self._reading
+
+    def _judge(self, line: str) -> Role:
+        lowered = "" if line.startswith(NOTE) else line.lower()
+        for name in self._tallies:
+            if any(word in lowered for word in FORMATS[name].mentions):
+                self._mentions[name] += 1
+                self._reading = None
+        return role_of(line)
+
+    def _take(self, line: str) -> None:
+        self._reading = None
+        for cue, parse in self._parsers:
+            if cue.search(line):
+                parse(line)
+        if kind := stated_failure(line):
+            for tally in self._tallies.values():
+                tally.add_sign(kind, line)
+
+    def _read(self) -> Reading:
+        name = max(self._tallies, key=self._evidence)
+        tally = self._tallies[name]
+        failure = tally.defect or FORMATS[name].ending(tally.stated_failures(), tally.complete)
+        if not tally.recognised:
+            # A mere mention names the format of a failed log, but does not make any text a log.
+            told = failure and (self._mentions[name] or len(self._tallies) == 1)
+            return Reading(name if told else None, failure)
+        return Reading(
+            log_format=name,
+            failure=failure,
+            steps=tuple(tally.steps[number] for number in sorted(tally.steps)),
+            points=tuple(tally.points),
+            final_step=tally.final_step,
+            ranks=tally.ranks,
+            complete=tally.complete,
+            spoiled=tally.defect is not None,
+        )
+
+    def _evidence(self, name: str) -> tuple[int, ...]:
+        tally = self._tallies[name]
+        # A trainer that crashed at start-up outranks the bandwidth check that ran before it.
+        trains = tally.recognised and FORMATS[name].has_steps
+        return len(tally.steps), trains, bool(tally.points), tally.recognised, self._mentions[name]
+
+
+def read_logs(paths: Sequence[Path], log_format: Optional[str] = None) -> Reading:
+    """Reads the parts of one launch: its .out and .err, or a log for each node."""
+    readings = []
+    for path in paths:
+        reader = LogReader(log_format)
+        for chunk in chunks(path):
+            reader.feed(chunk)
+        reader.close()
+        readings.append(reader.reading())
+    return merge(readings)
+
+
+def merge(readings: Iterable[Reading]) -> Reading:
+    """Joins the readings of one launch's parts."""
+    parts = list(readings)
+    main = max(parts, key=_substance, default=Reading())
+    failures = [part.failure for part in parts if part.failure]
+    if main.log_format is None:
+        return Reading(failure=root_cause(failures))
+    alike = [part for part in parts if part.log_format == main.log_format]
+    steps = _joined_steps(alike)
+    final_step = next((p.final_step for p in (main, *alike) if p.final_step is not None), None)
+    complete = _completed(main, steps, final_step)
+    defect = root_cause(part.failure for part in alike if part.spoiled and part.failure)
+    return Reading(
+        log_format=main.log_format,
+        failure=defect or FORMATS[main.log_format].ending(failures, complete),
+        steps=steps,
+        # A part that only copies another's points, as `tee` does, is no further pass.
+        points=sum(dict.fromkeys(part.points for part in alike), ()),
+        final_step=final_step,
+        ranks=max((part.ranks for part in alike if part.ranks), default=None),
+        complete=complete,
+        spoiled=defect is not None,
+    )
+
+
+def _substance(part: Reading) -> tuple[int, ...]:
+    last_step = part.steps[-1].step if part.steps else -1
+    return last_step, len(part.points), part.complete, part.log_format is not None
+
+
+def _joined_steps(parts: Sequence[Reading]) -> tuple[Step, ...]:
+    steps = {step.step: step for part in reversed(parts) for step in part.steps}
+    return tuple(steps[number] for number in sorted(steps))
+
+
+def _completed(main: Reading, steps: Sequence[Step], final_step: Optional[int]) -> bool:
+    if main.complete or main.final_step is not None:
+        return main.complete
+    # One part gave the number of steps and another the steps.
+    return bool(steps) and final_step is not None and steps[-1].step >= final_step
