@@ -1,0 +1,74 @@
+"""The local cluster's configuration files."""
+
+from __future__ import annotations
+
+import os
+import pwd
+from collections.abc import Sequence
+from pathlib import Path
+
+from gate.slurm.local.places import CONF
+
+NODES = ("n1", "n2", "n3", "n4")
+GPUS_PER_NODE = 8
+
+_SLURM_CONF = """\
+ClusterName=local
+SlurmctldHost=localhost({address})
+SlurmctldPort={port}
+SlurmUser={user}
+SlurmdUser={user}
+AuthType=auth/munge
+CredType=cred/munge
+AuthInfo=socket={folder}/munge.sock
+CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool/%n
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
+SlurmctldLogFile={folder}/slurmctld.log
+SlurmdLogFile={folder}/slurmd-%n.log
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0,bf_interval=1
+GresTypes=gpu
+JobCompType=jobcomp/filetxt
+JobCompLoc={folder}/jobcomp.txt
+FirstJobId={first_job_id}
+ReturnToService=2
+SlurmdTimeout=30
+KillWait=2
+{nodes}
+PartitionName=gpu Nodes=ALL Default=YES MaxTime=INFINITE State=UP
+"""
+_NODE = "NodeName={} NodeHostname=localhost NodeAddr={} Port={} CPUs=8 RealMemory=4000 Gres=gpu:{}"
+
+
+def write(folder: Path, address: str, ports: Sequence[int], first_job_id: int) -> None:
+    """The first port is the controller's, and the others are the nodes'."""
+    for name in ("state", "dev", *(f"spool/{node}" for node in NODES)):
+        (folder / name).mkdir(parents=True)
+    for index in range(GPUS_PER_NODE):
+        (folder / f"dev/gpu{index}").symlink_to(os.devnull)
+    (folder / "gres.conf").write_text(f"Name=gpu File={folder}/dev/gpu[0-{GPUS_PER_NODE - 1}]\n")
+    (folder / "munge.key").touch(mode=0o600)
+    (folder / "munge.key").write_bytes(os.urandom(128))
+    nodes = zip(NODES, ports[1:], strict=True)
+    text = _SLURM_CONF.format(
+        folder=folder,
+        address=address,
+        port=ports[0],
+        user=pwd.getpwuid(os.getuid()).pw_name,
+        first_job_id=first_job_id,
+        nodes="\n".join(_NODE.format(node, address, port, GPUS_PER_NODE) for node, port in nodes),
+    )
+    (folder / CONF).write_text(text)
+
+
+def disable_cgroups(folder: Path) -> None:
+    (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n")

@@ -1,0 +1,134 @@
+"""The detached process that owns a local cluster, for as long as a client or a job is left."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from gate.model.errors import GateError
+from gate.slurm.backend import CouldNotAsk
+from gate.slurm.local import network
+from gate.slurm.local.daemons import Daemons
+from gate.slurm.local.places import CONF, SOCKET, Anchor
+
+_TICK_SECONDS = 0.5
+# With no client and no job seen running: a silent controller, or a queue that does not move.
+_ABANDON_SECONDS = 600.0
+_COMPLETING_SECONDS = 5.0
+
+
+class Keeper:
+    def __init__(self, anchor: Anchor, daemons: Daemons, abandon_seconds: float) -> None:
+        self._anchor = anchor
+        self._daemons = daemons
+        self._abandon_seconds = abandon_seconds
+        self._clients: list[socket.socket] = []
+        self._last_used = time.monotonic()
+
+    def serve(self, first: socket.socket, notices: list[str]) -> None:
+        """Returns when the cluster is no longer needed."""
+        folder = self._daemons.folder
+        greeting = {"conf": str(folder / CONF), "notices": notices}
+        (folder / "keeper.pid").write_text(f"{os.getpid()}\n")
+        (folder / SOCKET).unlink(missing_ok=True)
+        listener = socket.create_server(str(folder / SOCKET), family=socket.AF_UNIX)
+        self._admit(first, greeting)
+        while self._daemons.is_alive("munged") and (folder / CONF).exists():
+            self._daemons.revive_controller()
+            ready = select.select([listener, *self._clients], [], [], _TICK_SECONDS)[0]
+            if listener in ready:
+                self._admit(listener.accept()[0], greeting)
+            if not self._still_needed([client for client in self._clients if client in ready]):
+                return
+
+    def _admit(self, client: socket.socket, greeting: object) -> None:
+        _say(client, greeting)
+        self._clients.append(client)
+
+    def _still_needed(self, leaving: list[socket.socket]) -> bool:
+        if self._clients:
+            self._last_used = time.monotonic()
+        for client in leaving:
+            self._clients.remove(client)
+            _say(client, "goodbye")
+        needed = bool(self._clients) or self._has_work()
+        for client in leaving:
+            # A detached connection ends with this process, so the client outwaits the clean-up.
+            (client.close if needed else client.detach)()
+        return needed
+
+    def _has_work(self) -> bool:
+        with suppress(CouldNotAsk):
+            states = self._live_states()
+            if not states:
+                return False
+            if "RUNNING" in states:
+                self._last_used = time.monotonic()
+        return time.monotonic() - self._last_used < self._abandon_seconds
+
+    def _live_states(self) -> set[str]:
+        """Waits a little for jobs that are only completing, as one that was just cancelled is."""
+        deadline = time.monotonic() + _COMPLETING_SECONDS
+        while True:
+            jobs = self._daemons.jobs()
+            with suppress(OSError):  # A full or deleted home must not end the cluster.
+                numbers = (int(job.id) for job in jobs if job.id.isdecimal())
+                self._anchor.note_job_id(max(numbers, default=0))
+            states = {job.state for job in jobs if job.phase != "ended"}
+            if states != {"COMPLETING"} or time.monotonic() > deadline:
+                return states
+            time.sleep(0.05)
+
+
+def main(anchor_path: str, mode: str) -> None:
+    """Standard input is the first client's connection. Mode `adopt` starts no new cluster."""
+    if os.fork():
+        os._exit(0)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    keep(Anchor(Path(anchor_path)), socket.socket(fileno=0), mode == "start")
+
+
+def keep(
+    anchor: Anchor, first: socket.socket, start: bool, abandon_seconds: float = _ABANDON_SECONDS
+) -> None:
+    daemons = _left_by_dead_keeper(anchor)
+    try:
+        address = network.bind_address()
+        if daemons is None and start:
+            daemons = Daemons(anchor.new_folder())
+            daemons.start(address, anchor.last_job_id() + 1)
+        if daemons:
+            Keeper(anchor, daemons, abandon_seconds).serve(first, network.notices(address))
+        failure = None
+    except (GateError, OSError) as error:
+        failure = f"the local cluster did not start: {error}"
+    finally:
+        if daemons:
+            daemons.stop()
+    if failure:
+        print(failure, flush=True)
+        _say(first, {"error": failure})
+
+
+def _left_by_dead_keeper(anchor: Anchor) -> Daemons | None:
+    """Its cluster, if that still works: a job may be running there. Remains are cleared away."""
+    folder = anchor.folder()
+    if folder is None:
+        return None
+    daemons = Daemons(folder)
+    if (folder / SOCKET).exists() and daemons.is_alive("munged"):
+        return daemons
+    daemons.stop()
+    return None
+
+
+def _say(client: socket.socket, message: object) -> None:
+    with suppress(OSError):  # It may have been killed.
+        client.sendall(json.dumps(message).encode() + b"\n")

@@ -1,0 +1,73 @@
+"""The job script."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Sequence
+from itertools import takewhile
+from pathlib import Path
+
+from gate.model.errors import refusal
+from gate.model.job import JobRequest
+
+LOG_NAME = "slurm.log"
+
+_DIRECTIVE = "#SBATCH --"
+_PLAIN = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
+
+
+def job_script(request: JobRequest, name: str, folder: Path, command: Sequence[str]) -> str:
+    """`folder` is absolute. It becomes the working folder, and holds the job's output."""
+    # Slurm reads the output's path as a pattern, in which newer releases drop every backslash.
+    slurm_can_log = "\\" not in str(folder)
+    options: dict[str, str | int | None] = {
+        "job-name": name,
+        "nodes": request.nodes,
+        "exclusive": request.exclusive,
+        "no-requeue": True,
+        "time": request.time_limit,
+        "time-min": request.time_min,
+        "gres": request.gpus_per_node and f"gpu:{request.gpus_per_node}",
+        "partition": ",".join(request.partitions),
+        "account": request.account,
+        "qos": request.qos,
+        "constraint": request.constraint,
+        "exclude": ",".join(request.exclude),
+        "chdir": str(folder),
+        "output": str(folder / LOG_NAME).replace("%", "%%") if slurm_can_log else "/dev/null",
+        "export": "ALL",
+    }
+    header = [_directive(option, value) for option, value in options.items() if value]
+    redirection = "" if slurm_can_log else f" >{LOG_NAME} 2>&1"
+    return "\n".join(["#!/bin/sh", *header, f"exec {_shell_words(command)}{redirection}", ""])
+
+
+def read_directives(script: str) -> dict[str, str]:
+    """The options of a script that `job_script` wrote; a flag's value is empty."""
+    header = takewhile(lambda line: line.startswith(_DIRECTIVE), script.split("\n")[1:])
+    options = (shlex.split(line.removeprefix(_DIRECTIVE))[0].partition("=") for line in header)
+    return {option: value for option, _, value in options}
+
+
+def _directive(option: str, value: str | int) -> str:
+    if value is True:
+        return _DIRECTIVE + option
+    text = str(value)
+    if re.search(r"[\n\r\0]", text):
+        raise refusal(
+            "job-script",
+            f"Slurm's --{option} cannot hold a line break or a NUL: {text!r}",
+            "take that character out",
+        )
+    if not _PLAIN.fullmatch(text):
+        # Unlike a shell, sbatch expands nothing, and honours a backslash within any quotes.
+        text = '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
+    return f"{_DIRECTIVE}{option}={text}"
+
+
+def _shell_words(command: Sequence[str]) -> str:
+    if any("\0" in word for word in command):
+        raise refusal("job-script", f"a command cannot hold a NUL: {list(command)!r}")
+    # sbatch refuses a script with a DOS line break, so an empty quote parts the two characters.
+    return shlex.join(command).replace("\r\n", "\r''\n")
