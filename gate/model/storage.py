@@ -9,7 +9,7 @@ import os
 import uuid
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 from gate.model.errors import GateError
 
@@ -45,7 +45,7 @@ def _decode(kind: Any, data: Any) -> Any:
     if not isinstance(data, (dict, list)):
         return data
     origin, arguments = get_origin(kind), get_args(kind)
-    if origin is Union:
+    if type(None) in arguments:
         return _decode(arguments[0], data)
     if origin is tuple:
         return tuple(_decode(arguments[0], item) for item in data)

@@ -1,0 +1,1 @@
+"""Workload files and `gate.yaml`, read as people write them."""
