@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from statistics import fmean, median, median_high
+from statistics import fmean, median
 
 WARMUP_STEPS = 3
-IMPLAUSIBLE_SPEEDUP = 4.0  # beyond what a stall explains: the trainer timed only the dispatch
-STALL = 0.12  # a step this much slower than the usual one, unless the steps vary more anyway
-STILL_WARMING = 0.04
+# A stall is slower than the usual step by a margin within these, as the steps' own spread asks.
+STALL_MARGINS = (0.12, 0.7)
+WARM_MARGIN = 0.04
 
 
 @dataclass(frozen=True)
@@ -56,18 +56,19 @@ def classify_steps(seconds: Iterable[float], warmup: int | None = None) -> list[
         warmup = min(WARMUP_STEPS, (len(logs) + 1) // 2)
     if warmup < 0:
         raise ValueError(f"the warm-up is {warmup} steps: it cannot be negative")
-    fastest = _fastest_plausible(logs, warmup)
+    fastest = _fastest_plausible(logs[warmup:] or logs[-1:])
     plausible = [index for index, value in enumerate(logs) if value >= fastest]
     timed = [index for index in plausible if index >= warmup] or plausible[-1:]
-    usual, spread = _usual([logs[index] for index in timed])
-    start = next(i for i in timed if logs[i] <= usual + max(STILL_WARMING, 2 * spread))
+    usual, spread = _usual_and_spread([logs[index] for index in timed])
+    margin = min(max(STALL_MARGINS[0], 6 * spread), STALL_MARGINS[1])
+    start = _warm_from(logs, timed, usual + max(WARM_MARGIN, min(3 * spread, margin)))
 
     def kind(index: int, value: float) -> str:
         if value < fastest:
             return "implausible"
         if index < start:
             return "warmup"
-        return "stall" if value > usual + max(STALL, 4 * spread) else "steady"
+        return "stall" if value > usual + margin else "steady"
 
     return [kind(index, value) for index, value in enumerate(logs)]
 
@@ -86,22 +87,25 @@ def positive(values: Iterable[float], name: str) -> list[float]:
     return numbers
 
 
-def _fastest_plausible(logs: list[float], warmup: int) -> float:
-    late = sorted(logs[warmup:] or logs[-1:])
-    return late[len(late) // 2] - math.log(IMPLAUSIBLE_SPEEDUP)
+def _usual_and_spread(logs: list[float]) -> tuple[float, float]:
+    """From the faster steps, which are still healthy when half of a launch stalls."""
+    ordered, last = sorted(logs), len(logs) - 1
+    usual = ordered[last * 2 // 5]
+    return usual, usual - ordered[last // 10]
 
 
-def _usual(logs: list[float]) -> tuple[float, float]:
-    """The middle and the spread of the closest 40% of the steps, which stalls do not reach."""
+def _fastest_plausible(logs: list[float]) -> float:
+    """A step faster than this timed only the dispatch of its work, as MaxText's can."""
     ordered = sorted(logs)
-    if len(ordered) < 4:
-        return ordered[(len(ordered) - 1) // 2], 0.0
-    size = math.ceil(0.4 * len(ordered)) + 1
-    windows = range(len(ordered) - size + 1)
-    first = min(windows, key=lambda start: ordered[start + size - 1] - ordered[start])
-    closest = ordered[first : first + size]
-    # The closest 40% of a normal sample span about one standard deviation.
-    return median_high(closest), closest[-1] - closest[0]
+    quartile, middle = ordered[len(logs) // 4], ordered[len(logs) // 2]
+    return max(middle - math.log(4), quartile - math.log(1.5))
+
+
+def _warm_from(logs: list[float], timed: list[int], warm: float) -> int:
+    """The first timed step that is warm, or that is clearly slower than the one before."""
+    return next(
+        i for i in timed if logs[i] <= warm or (i and logs[i] > logs[i - 1] + STALL_MARGINS[0])
+    )
 
 
 def _relative_error(times: list[float]) -> float:

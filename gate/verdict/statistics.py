@@ -67,21 +67,21 @@ def judge(
         if len(new) < needed:
             return answer("inconclusive", "a slow launch could explain that", needed - len(new))
         sure = high < 0 if stalling else gain.chance_below(0) > 1 - DOUBT
-        if sure and estimate(old, new[1:], noise, floor).chance_below(limit) > 0.5:
+        if sure and estimate(old, new[1:], noise, floor).chance_below(0) > 0.9:
             return answer("regression", f"beyond {allowed}" + ", and it keeps stalling" * stalling)
     if low < limit:
         more = _more_pairs(gain, best, limit, min(len(old), len(new)))
         return answer("inconclusive", f"the noise hides whether it is within {allowed}", more)
     stall_cost = 0.0 if count_stalls else suspected_cost(baseline, candidate)
-    if low - stall_cost < limit:
+    if best - stall_cost < limit:
         low -= stall_cost
         return answer("inconclusive", "its stalls may or may not be chance", 1)
     if noise is None and min(len(old), len(new)) < 2:
         return answer("inconclusive", "the noise between launches is not known yet", 1)
-    if len(old) < 2 and best > max(1.2 * gain.standard_error, tolerance / 3):
+    if len(old) < 2 and best > max(gain.standard_error, tolerance / 3):
         return answer("inconclusive", "a slow baseline launch could be hiding a loss", 1)
     sure = len(old) > 1 and best > math.log1p(tolerance) and gain.chance_below(0) < DOUBT
-    if sure and estimate(old[1:], new, noise, floor).chance_below(math.log1p(tolerance)) < 0.5:
+    if sure and estimate(old[1:], new, noise, floor).chance_below(0) < 0.1:
         return answer("improved", f"a gain beyond {allowed}")
     return answer("pass", f"which rules out a loss beyond {allowed}")
 

@@ -1,0 +1,135 @@
+"""Lasting steps and slow drift in the nightly ratios against one baseline."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby, pairwise
+from typing import NamedTuple
+
+from gate.verdict.noise import learn_noise
+from gate.verdict.samples import positive
+
+EVERYDAY_NOISE = 0.008
+LEAST_CHANGE = 0.01
+LEAST_NIGHTS = 3
+THRESHOLD = 3.3  # standard errors; strict, since every night is another chance of a false alert
+SPANS = (3, 5, 8, 13, 21, 34, 55)  # how many nights back a change is looked for
+BASELINE_NIGHTS = 12  # the baseline's own ratio is 1, and stands as that many nights at the start
+HINDSIGHT = 5  # nights after an alarm that help to place its start
+PARAMETER_COST = 4  # in variances: what one more parameter must add to a fit
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: str  # "step" or "drift"
+    index: int  # the first night that has it
+    change: float  # from the level before to the level after: -0.025 is 2.5% slower
+
+
+class _Fit(NamedTuple):
+    explained: float  # of the sum of squares
+    first: int
+    rise: float
+
+
+class _Series:
+    """Running sums, so that any mean or fit takes constant time. Ranges exclude their end."""
+
+    def __init__(self, values: list[float]) -> None:
+        self.length = len(values)
+        self._sums = list(accumulate(values, initial=0.0))
+        self._moments = list(accumulate((i * v for i, v in enumerate(values)), initial=0.0))
+
+    def mean(self, start: int, end: int) -> float:
+        return (self._sums[end] - self._sums[start]) / (end - start)
+
+    def step(self, start: int, first: int, end: int) -> _Fit:
+        rise = self.mean(first, end) - self.mean(start, first)
+        return _Fit(rise * rise * (first - start) * (end - first) / (end - start), first, rise)
+
+    def ramp(self, start: int, first: int, last: int, end: int) -> _Fit:
+        """Flat, then a straight line over the nights from `first` to `last`, then flat again."""
+        nights, after, sums = last - first, end - last, self._sums
+        shape = (nights + 1) / 2 + after
+        squares = (nights + 1) * (2 * nights + 1) / (6 * nights) + after
+        moment = self._moments[last] - self._moments[first]
+        product = (moment - (first - 1) * (sums[last] - sums[first])) / nights
+        covariance = product + sums[end] - sums[last] - shape * self.mean(start, end)
+        rise = covariance / (squares - shape**2 / (end - start))
+        return _Fit(rise * covariance, first, rise)
+
+
+def find_alerts(ratios: Sequence[float], noise: float | None = None) -> list[Change]:
+    """Losses and gains that last, oldest first. `noise` is the CV between launches, if known."""
+    if len(ratios) < LEAST_NIGHTS:
+        return []
+    logs = [math.log(ratio) for ratio in positive(ratios, "ratio")]
+    launch_noise = learn_noise([], noise or EVERYDAY_NOISE, ratios=ratios) or EVERYDAY_NOISE
+    scatter = math.sqrt(2) * launch_noise
+    series = _Series([0.0] * BASELINE_NIGHTS + _without_spikes(logs, scatter))
+    edges = [0, *_cuts(series, scatter), series.length]
+    changes = [
+        Change(kind, max(0, fit.first - BASELINE_NIGHTS), math.expm1(fit.rise))
+        for kind, fit in _shapes(series, edges, scatter)
+        if abs(fit.rise) >= LEAST_CHANGE
+    ]
+    # To have been faster than the baseline all along is no news; to have been slower is.
+    return [c for c in changes if c.change < 0 or c.kind == "drift" or c.index >= LEAST_NIGHTS]
+
+
+def _without_spikes(logs: list[float], scatter: float) -> list[float]:
+    """A night far from the median of the five around it is replaced by that median."""
+    cleaned = []
+    for night, value in enumerate(logs):
+        start = max(0, min(night - 2, len(logs) - 5))
+        around = sorted([*logs[start : start + 5], 0.0, 0.0][:5])
+        cleaned.append(around[2] if abs(value - around[2]) > 2.5 * scatter else value)
+    return cleaned
+
+
+def _cuts(series: _Series, scatter: float) -> Iterator[int]:
+    """Each night, the latest nights are held against all the others since the last cut."""
+    start, bar = 0, (THRESHOLD * scatter) ** 2
+    for end in range(BASELINE_NIGHTS + LEAST_NIGHTS, series.length + 1):
+        earliest = max(start + LEAST_NIGHTS, BASELINE_NIGHTS)
+        firsts = [end - span for span in SPANS if end - span >= earliest]
+        if any(series.step(start, first, end).explained > bar for first in firsts):
+            seen = min(series.length, end + HINDSIGHT)
+            firsts = list(range(max(earliest, end - 2 * SPANS[-1]), min(end, seen - 2)))
+            start = max(series.step(start, first, seen) for first in firsts).first
+            yield start
+
+
+def _shapes(series: _Series, edges: list[int], scatter: float) -> Iterator[tuple[str, _Fit]]:
+    """Cuts in one direction are one drift where a ramp fits them better than their steps do."""
+    steps = [(a, series.step(a, b, c), c) for a, b, c in zip(edges, edges[1:], edges[2:])]
+    for _, group in groupby(steps, key=lambda step: step[1].rise > 0):
+        starts, fits, ends = zip(*group, strict=True)
+        start, end = starts[0], ends[-1]
+        mean = series.mean(start, end)
+        levels = pairwise([*starts, fits[-1].first, end])
+        explained = sum((b - a) * (series.mean(a, b) - mean) ** 2 for a, b in levels)
+        ramp = _best_ramp(series, start, fits[0].first, end)
+        extra_parameters = 2 * len(fits) - 3
+        if ramp.explained > explained - extra_parameters * PARAMETER_COST * scatter**2:
+            yield "drift", ramp
+        else:
+            # An alarm that the nights since have not borne out is dropped.
+            bar = (THRESHOLD * scatter) ** 2
+            yield from (("step", fit) for fit in fits if fit.explained > bar)
+
+
+def _best_ramp(series: _Series, start: int, first: int, end: int) -> _Fit:
+    """Its two corners are moved in turn. It is longer than a step that took a night or two."""
+    earliest, shortest = max(start + 1, BASELINE_NIGHTS), LEAST_NIGHTS + 1
+    if end - earliest < shortest:
+        return _Fit(-math.inf, first, 0.0)
+    last = end
+    for _ in range(3):
+        fits = (series.ramp(start, at, last, end) for at in range(earliest, last - shortest + 1))
+        first = max(fits).first
+        lasts = range(first + shortest, end + 1)
+        _, last = max((series.ramp(start, first, at, end), at) for at in lasts)
+    return series.ramp(start, first, last, end)
