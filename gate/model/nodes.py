@@ -26,6 +26,7 @@ class Container:
     privileged: bool = False
     unconfined: bool = False  # no seccomp or AppArmor profile
     init: bool = False
+    host_pids: bool = False  # for ranks in several containers of one node that share GPU memory
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class NodeSite:
     runtime_command: tuple[str, ...] = ()  # where it is not just the runtime's name
     runtime_options: tuple[str, ...] = ()  # added to every container
     refused_options: tuple[str, ...] = ()  # "--privileged": never passed
+    builder_command: tuple[str, ...] = ()  # Podman or Docker, where the runtime cannot build
     insecure_registries: tuple[str, ...] = ()  # plain HTTP; loopback always is
     gpu_vendor: Optional[str] = None  # "amd", "nvidia"; None where there are no GPUs to check
     fabric_ports: tuple[str, ...] = ()  # "bnxt_re0:1"; empty where there is no fabric
