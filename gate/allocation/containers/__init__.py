@@ -1,0 +1,1 @@
+"""Containers on a compute node: `staging` gets a build ready, and `runs` starts it."""

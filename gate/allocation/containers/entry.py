@@ -1,0 +1,139 @@
+"""The shell script that every container starts with. It needs no more than BusyBox has."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections.abc import Mapping
+
+from gate.allocation.containers.interface import CONTROL, ContainerRun
+
+# The shell's flag for each limit, and its unit in the runtimes' units.
+_LIMITS = {"memlock": ("-l", 1024), "nofile": ("-n", 1), "stack": ("-s", 1024)}
+
+_BODY = r"""
+# Usage: entry FOLDER [NAME=VALUE...] -- COMMAND...
+
+# Not every runtime has a PID namespace: a member is a process that sees this same /gate.
+# Those that came before the command, such as the image's FUSE server, are the runtime's.
+find_members() {
+    members=
+    for process in /proc/[0-9]*; do
+        case " $earlier " in *" ${process#/proc/} "*) continue ;; esac
+        [ "$process/root/gate" -ef /gate ] && members="$members ${process#/proc/}"
+    done
+}
+
+signal_members() {
+    find_members
+    [ -z "$members" ] || kill -s "$1" $members 2>/dev/null
+}
+
+# Reading a process's map takes its memory lock, so this stops at the first sighting.
+note_mapped() {
+    [ -s /gate/mapped ] && return
+    find_members
+    for member in $members; do
+        sed -n 's|^[^/]*\(/.*/librccl\.so[.0-9]*\)$|\1|p' "/proc/$member/maps"
+    done >/gate/mapped
+}
+
+watch_heartbeat() {
+    tick=0 still=0 last=
+    while sleep 1; do
+        beat=$(cat /gate/heartbeat)
+        if [ "$beat" = "$last" ]; then still=$((still + 1)); else still=0 last=$beat; fi
+        if [ "$still" -ge "$patience" ]; then
+            echo "gate: no heartbeat for $patience s, so the container ends" >&3
+            kill -s TERM $$
+            return
+        fi
+        tick=$((tick + 1))
+        if [ "$tick" -le 10 ] || [ $((tick % 10)) -eq 0 ]; then note_mapped; fi
+    done
+}
+
+hash_loaded() {
+    {
+        cat /gate/mapped
+        grep -ah 'Librccl path' /gate/debug/* | sed 's/.*Librccl path *: *//; s/[[:space:]]*$//'
+    } | sort -u | while IFS= read -r path; do
+        sum=$(sha256sum <"$path") && printf 'gate: loaded library %s %s\n' "${sum%% *}" "$path"
+    done >/gate/debug/hashes
+}
+
+# Docker's root wrote these. The owner of /gate is the user, whatever ids the runtime maps.
+hand_over() {
+    chown -hR "$(stat -c %u:%g /gate)" "$@"
+    chmod -R u+rwX "$@"
+}
+
+raise_limit() {
+    ulimit -S "$1" "$2" 2>/dev/null && return
+    ulimit -S "$1" "$(ulimit -H "$1")"
+    echo "gate: $3 is limited to $(ulimit "$1") on this node, not $2" >&2
+}
+
+start() {
+    mkdir -p "$1" && cd "$1" || exit 125
+    shift
+    while [ "$1" != -- ]; do
+        export "$1"
+        shift
+    done
+    shift
+    exec "$@"
+}
+
+raise_limits
+earlier=$$
+find_members
+earlier="$$ $members"
+stopped=
+trap 'stopped=yes' TERM INT HUP
+start "$@" &
+child=$!
+PATH=$PATH:/usr/bin:/bin
+watch_heartbeat 3>&2 >/dev/null 2>&1 &
+[ -n "$stopped" ] || wait "$child" 2>/dev/null
+status=$?
+
+# From here on nothing may keep the files from their owner, not even a reader that has gone.
+trap '' TERM INT HUP PIPE
+exec >/dev/null 2>&1
+if [ -n "$stopped" ]; then
+    status=143
+    signal_members TERM
+    for _ in 1 2; do kill -s 0 "$child" && sleep 1; done
+fi
+signal_members KILL
+hand_over_writable
+(cd "$1" && hash_loaded)
+exit "$status"
+"""
+
+
+def script(run: ContainerRun) -> str:
+    folders = shlex.join([f"{CONTROL}/debug", *run.writable])
+    limits = "".join(
+        f"raise_limit {flag} {_soft_limit(run.container.limits[name], unit)} {name}; "
+        for name, (flag, unit) in _LIMITS.items()
+        if name in run.container.limits
+    )
+    return (
+        "#!/bin/sh\n"
+        f"patience={math.ceil(run.heartbeat_seconds)}\n"
+        f"hand_over_writable() {{ hand_over {folders}; }}\n"
+        f"raise_limits() {{ {limits}:; }}\n{_BODY}"
+    )
+
+
+def _soft_limit(limit: str, unit: int) -> str:
+    soft = limit.partition(":")[0]
+    return str(int(soft) // unit) if soft.isdigit() else "unlimited"
+
+
+def command(run: ContainerRun, env: Mapping[str, str]) -> list[str]:
+    """`env` is for runtimes whose own option would split or evaluate a value."""
+    assignments = [f"{name}={value}" for name, value in env.items()]
+    return ["/bin/sh", f"{CONTROL}/entry", run.workdir, *assignments, "--", *run.command]

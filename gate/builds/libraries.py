@@ -1,0 +1,130 @@
+"""From `lib:PATH` to a library that is kept by its hash, with its kernels."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+
+from gate.allocation.containers import elf, folders
+from gate.allocation.containers.replacing import KPACK
+from gate.allocation.containers.staging import LIBRARY
+from gate.builds.errors import missing, wrong
+from gate.builds.paths import newest
+from gate.model.build import Library
+from gate.model.errors import GateError
+
+KEPT_FILE = f"lib/{LIBRARY}"
+
+
+def find_library(text: str, home: Path, base: Path, store: bool) -> tuple[Library, float]:
+    """The library, and when it was made."""
+    shelf = home.absolute() / "libraries"
+    try:
+        if text.startswith("sha256:"):
+            return _kept(text.removeprefix("sha256:"), shelf)
+        path = newest(text, base)
+        if not path.name.endswith(".tar.zst"):
+            return _keep(_library_in(path, path) if path.is_dir() else path, path, shelf, store)
+        with tempfile.TemporaryDirectory(prefix="gate-build-") as unpacked:
+            _unpack(path, Path(unpacked))
+            library, made = _keep(_library_in(Path(unpacked), path), path, shelf, store)
+            # A reproducible archive dates its files to 1970 or 1980.
+            return library, made if made > 1e9 else path.stat().st_mtime
+    except OSError as error:
+        raise GateError("storage", f"cannot keep the library {text}: {error}") from error
+
+
+def _kept(digits: str, shelf: Path) -> tuple[Library, float]:
+    if not re.fullmatch(r"[0-9a-f]{64}", digits):
+        raise wrong(f"sha256:{digits} is not a hash", "give all 64 digits")
+    file = shelf / digits / KEPT_FILE
+    if not file.is_file():
+        raise missing(f"no library {digits} is kept in {shelf}", "give it by its path again")
+    library, made = _keep(file, file, shelf, store=False)
+    if Path(library.folder).name != digits:
+        raise missing(f"{shelf / digits} is damaged", "remove it, and give the library by its path")
+    return library, made
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    """Takes out only plain files that can matter, and never writes outside `folder`."""
+    import zstandard
+
+    try:
+        with (
+            archive.open("rb") as file,
+            zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True) as stream,
+            tarfile.open(fileobj=stream, mode="r|") as tar,
+        ):
+            for member in tar:
+                name = Path(member.name)
+                if member.isfile() and (name.name.startswith(LIBRARY) or name.parent.name == KPACK):
+                    tar.extract(member, folder, filter="data")
+    except (tarfile.TarError, zstandard.ZstdError) as error:
+        raise wrong(f"cannot unpack {archive}: {error}", "fetch or pack it again") from error
+
+
+def _library_in(folder: Path, origin: Path) -> Path:
+    named = {
+        path.resolve()
+        for path in folder.rglob(f"{LIBRARY}*")
+        if re.fullmatch(r"[.\d]*", path.name.removeprefix(LIBRARY)) and path.is_file()
+    }
+    if not named:
+        raise missing(f"{origin} holds no {LIBRARY}", "name the build's library, folder or archive")
+    # Copying a folder often turns the library's links into equal files.
+    if len({folders.sha256(path) for path in named}) > 1:
+        names = ", ".join(sorted(os.path.relpath(path, folder) for path in named))
+        raise wrong(f"{origin} holds libraries that differ: {names}", "name one of them")
+    return min(named, key=lambda path: (not _kernels(path), path))
+
+
+def _kernels(library: Path) -> list[Path]:
+    """A whole ROCm tree has other libraries' kernels there too."""
+    files = sorted(path for path in (library.parent.parent / KPACK).glob("*") if path.is_file())
+    return [path for path in files if "rccl" in path.name] or files
+
+
+def _keep(file: Path, origin: Path, shelf: Path, store: bool) -> tuple[Library, float]:
+    described = elf.read(file)
+    if not described:
+        where = "" if file == origin else f"{file.name} in "
+        raise wrong(
+            f"{where}{origin} is not a whole 64-bit ELF shared library",
+            f"name a {LIBRARY}, or a folder or .tar.zst that holds one",
+        )
+    kernels = _kernels(file) if described.uses_kpack else []
+    if described.uses_kpack and not kernels:
+        raise wrong(
+            f"{origin} loads its kernels from ../{KPACK} and has none, so the image's would run",
+            f"keep the build's {KPACK} folder beside its lib folder",
+        )
+    files = {KEPT_FILE: file} | {f"{KPACK}/{path.name}": path for path in kernels}
+    hashes = {name: folders.sha256(path) for name, path in files.items()}
+    whole = hashlib.sha256(repr(hashes).encode()).hexdigest() if kernels else hashes[KEPT_FILE]
+    if store:
+        folders.made_once(shelf / whole, lambda draft: _copy(files, hashes, draft))
+    library = Library(
+        LIBRARY,
+        str(shelf / whole),
+        KEPT_FILE,
+        hashes[KEPT_FILE],
+        described.version,
+        described.commit,
+    )
+    return library, file.stat().st_mtime
+
+
+def _copy(files: dict[str, Path], hashes: dict[str, str], folder: Path) -> None:
+    for name, path in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        shutil.copy2(path, folder / name)
+        if folders.sha256(folder / name) != hashes[name]:
+            raise GateError(
+                "storage", f"{path} changed while it was read: is it still being built?"
+            )
