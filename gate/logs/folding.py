@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +39,10 @@ _TIME_AND_PLACE = any_of(
     r"(?i:rank|pid|tid|process|node|gpu|device)[-_ =:]*\d+(?:/\d+)?",
     r"\[ *[\d.]+\]|:\d+:\d+|0x[0-9a-f]+|^ *\d+: ",
 )
+
+
+def _is_evidence(text: str) -> bool:
+    return bool(_EVIDENCE.search(text)) and not WARNING.search(text)
 
 
 @dataclass
@@ -87,14 +92,15 @@ class FoldedLog:
         if repeat is None:
             text = plain_text(line)
             allowed = _OTHER_COPIES if role is Role.SIGN else _RENUMBERED_COPIES
-            repeat = self._track(key, text, float("inf") if _EVIDENCE.search(text) else allowed)
-        if role is Role.SIGN or not repeat.seen < repeat.allowed < float("inf"):
-            return self._count(repeat)
-        return self._count(repeat) and self._keeps_wording(plain_text(line))
+            repeat = self._track(key, text, math.inf if _is_evidence(text) else allowed)
+        if not self._count(repeat):
+            return False
+        return repeat.allowed != _RENUMBERED_COPIES or self._keeps_wording(plain_text(line))
 
     def _keeps_wording(self, text: str) -> bool:
         if text.isspace():
             return True
+        # In a tuple, since a string and the same bytes have one hash.
         key = hash((_TIME_AND_PLACE.sub("", text),))
         allowed = _WARNING_COPIES if WARNING.search(text) else _OTHER_COPIES
         return self._count(self._repeats.get(key) or self._track(key, text, allowed))
@@ -148,7 +154,7 @@ class FoldedLog:
     def _share(self, line: bytes) -> float:
         if self._sieve.role(line, shape_of(line)) is not Role.NOISE:
             return _RECORD_SHARE
-        if line.startswith(NOTE.encode()) or _EVIDENCE.search(plain_text(line)):
+        if line.startswith(NOTE.encode()) or _is_evidence(plain_text(line)):
             return _EVIDENCE_SHARE
         return 0 if self._left_out else _HEAD_SHARE
 

@@ -112,14 +112,13 @@ def merge(readings: Iterable[Reading]) -> Reading:
     if main.log_format is None:
         return Reading(failure=root_cause(failures))
     alike = [part for part in parts if part.log_format == main.log_format]
-    steps = _joined_steps(alike)
     final_step = next((p.final_step for p in (main, *alike) if p.final_step is not None), None)
-    complete = _completed(main, steps, final_step)
+    complete = _completed(alike, final_step)
     defect = root_cause(part.failure for part in alike if part.spoiled and part.failure)
     return Reading(
         log_format=main.log_format,
         failure=defect or FORMATS[main.log_format].ending(failures, complete),
-        steps=steps,
+        steps=_joined_steps(alike),
         # A part that only copies another's points, as `tee` does, is no further pass.
         points=sum(dict.fromkeys(part.points for part in alike), ()),
         final_step=final_step,
@@ -139,8 +138,15 @@ def _joined_steps(parts: Sequence[Reading]) -> tuple[Step, ...]:
     return tuple(steps[number] for number in sorted(steps))
 
 
-def _completed(main: Reading, steps: Sequence[Step], final_step: Optional[int]) -> bool:
-    if main.complete or main.final_step is not None:
-        return main.complete
-    # One part gave the number of steps and another the steps.
-    return bool(steps) and final_step is not None and steps[-1].step >= final_step
+def _completed(parts: Sequence[Reading], final_step: Optional[int]) -> bool:
+    """Those parts decide that show the work; a silent node cannot tell how far it got."""
+    working = [part for part in parts if part.steps or part.points]
+    verdicts = [_reached_end(part, final_step) for part in working]
+    stopped_short = any(part.failure and not done for part, done in zip(working, verdicts))
+    return not stopped_short and any([*verdicts, *(part.complete for part in parts)])
+
+
+def _reached_end(part: Reading, final_step: Optional[int]) -> bool:
+    if part.complete or part.final_step is not None or final_step is None:
+        return part.complete
+    return part.steps[-1].step >= final_step  # another part gave the number of steps

@@ -12,7 +12,8 @@ from gate.logs.failures import SLURM_KINDS, TRACEBACK, excerpt, root_cause
 from gate.model.reading import Failure, Point, Step
 
 _SHOWN_LINES = 5
-_NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
+_BARE = f"{TRACEBACK}:\n"  # says less than the exception that follows it
+_DIGITS = re.compile("[0-9a-f]+")
 
 
 @dataclass
@@ -52,11 +53,10 @@ class Tally:
     def add_sign(self, kind: str, line: str) -> None:
         if "time_limit" in self._signs and kind != "time_limit":
             return  # the death throes of a job that Slurm is killing
-        shown = excerpt(line)
         lines = self._signs.setdefault(kind, {})
-        wording = _NUMBERS.sub("", shown)
-        if wording not in lines and len(lines) < _SHOWN_LINES and TRACEBACK not in shown:
-            lines[wording] = shown
+        wording = _DIGITS.sub("", line.strip())
+        if wording not in lines and len(lines) < _SHOWN_LINES and not line.endswith(_BARE):
+            lines[wording] = excerpt(line)
 
     def stated_failures(self) -> list[Failure]:
         return [

@@ -106,7 +106,7 @@ FORMAT = Format(
         r"\.\d+ +\d+\.\d+ +(?:\d|N/A)",
         *(rf"{operation}  +-?\d" for operation in _OPERATION.split("|")),
         r"# +Rank ",
-        r"_perf\b",
+        _PROGRAM.pattern,
         "Collective test starting",
         _STARTED,
         "Out of bounds values",

@@ -13,7 +13,9 @@ from gate.logs.tally import Format, Tally
 from gate.model.reading import Step
 
 _HEAD = re.compile(r"iteration +(\d{1,18})/ *(\d{1,18}) \|")
-_END = r"/| \(avg| *[|\n]"  # Primus follows a step's own value with a running mean
+# Primus follows a step's own value with a running mean. A figure that ends its line has decimals.
+_END = r"/| \(avg| *\||(?:(?<=\.\d)|(?<=\.\d\d)|(?<=\.\d{3})|(?<=E[-+]\d\d)|(?<=nan|inf)) *\n"
+_COUNT_END = r" *[|\n]"
 _MILLISECONDS = labelled(r"elapsed time per iteration \(ms\)", _END)
 _SECONDS = labelled(r"elapsed time per iteration \(s\)", _END)
 _TOKENS = labelled(
@@ -25,7 +27,7 @@ _LOSS = labelled(r"lm[ _-]loss|\| loss", _END)
 _LOSS_SCALE = labelled("loss scale", _END)
 _GRAD_NORM = labelled("grad norm", _END)
 _SKIPPED = labelled("number of skipped iterations", _END)
-_NAN_COUNT = labelled("number of nan iterations", _END)
+_NAN_COUNT = labelled("number of nan iterations", _COUNT_END)
 _STARTED = "using world size: "
 _DONE = any_of(r"\[after training is done\]", "torchrun finished successfully")
 
