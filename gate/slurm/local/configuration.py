@@ -70,5 +70,13 @@ def write(folder: Path, address: str, ports: Sequence[int], first_job_id: int) -
     (folder / CONF).write_text(text)
 
 
-def disable_cgroups(folder: Path) -> None:
-    (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
+def disable_cgroups(folder: Path, release: tuple[int, ...]) -> None:
+    """Left to itself slurmd asks systemd for a cgroup. The v1 plugin does nothing unless used."""
+    plugin = "disabled" if release >= (24, 5) else "cgroup/v1"
+    (folder / "cgroup.conf").write_text(f"CgroupPlugin={plugin}\n")
+
+
+def unbind_srun(folder: Path) -> None:
+    """Once the nodes are up. They hand this very file to `srun`, and one setting rules both."""
+    conf = folder / CONF
+    conf.write_text(conf.read_text().replace("=NoInAddrAny,", "="))

@@ -25,8 +25,6 @@ _PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch", "srun", "squeue", "sinfo
 _INSTALL = "sudo apt-get install slurmctld slurmd slurm-client munge"
 _START_SECONDS = 60
 _ANSWER_SECONDS = 5
-# Earlier releases do not know `CgroupPlugin=disabled`, and need no cgroups unless told to.
-_NEEDS_CGROUPS_FROM = (23, 11)
 
 
 class Daemons:
@@ -46,14 +44,15 @@ class Daemons:
         ports = [reservation.getsockname()[1] for reservation in self._ports]
         configuration.write(self.folder, address, ports, first_job_id)
         self._start_munge()
-        if self._release() >= _NEEDS_CGROUPS_FROM:
-            configuration.disable_cgroups(self.folder)
+        configuration.disable_cgroups(self.folder, self._release())
         self._await("munged", (self.folder / "munge.sock").exists)
         self._spawn("slurmctld", "slurmctld", "-D")
         self._await("slurmctld", lambda: network.is_listening(address, ports[0]))
         for node in NODES:
             self._spawn(f"slurmd-{node}", "slurmd", "-D", "-N", node)
         self._await(f"slurmd-{NODES[0]}", self._nodes_are_up)
+        if network.strands_srun(address):
+            configuration.unbind_srun(self.folder)
 
     def is_alive(self, daemon: str) -> bool:
         if daemon in self._children:

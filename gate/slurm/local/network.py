@@ -31,12 +31,18 @@ def bind_address() -> str:
     return address
 
 
+def strands_srun(address: str) -> bool:
+    """A node answers `srun` where its call came from, and a call to 127.0.1.1 is from 127.0.0.1."""
+    return address != LOOPBACK and address.startswith("127.")
+
+
 def notices(address: str) -> list[str]:
-    if address.startswith("127."):
+    if address == LOOPBACK:
         return []
+    exposed = "its `srun` listens on every address" if strands_srun(address) else "it listens there"
     return [
-        f"The local cluster listens on {address}, which other machines may reach; only a holder "
-        f"of its private key can use it. To keep it on loopback, {_hosts_fix()}."
+        f"The host name resolves to {address}, so the local cluster is not all on loopback: "
+        f"{exposed}. Only its owner can run jobs on it. To close it, {_hosts_fix()}."
     ]
 
 

@@ -1,0 +1,108 @@
+"""The optional back end: Slurm's C library, through pyslurm."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import sys
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from gate.model.durations import parse_duration
+from gate.model.errors import refusal
+from gate.slurm import pyslurm_calls
+from gate.slurm.backend import Backend
+from gate.slurm.clients import Clients
+from gate.slurm.inventory import Node, Partition, read_node
+from gate.slurm.jobs import Job, read_job
+from gate.slurm.script import read_directives
+
+# pyslurm's own reader of `#SBATCH` lines knows no quoting, and cuts a value at a space or a `#`.
+_ATTRIBUTES = {
+    "job-name": "name",
+    "nodes": "nodes",
+    "time": "time_limit",
+    "time-min": "time_limit_min",
+    "gres": "gres_per_node",
+    "partition": "partitions",
+    "account": "account",
+    "qos": "qos",
+    "constraint": "constraints",
+    "exclude": "excluded_nodes",
+    "chdir": "working_directory",
+    "output": "standard_output",
+}
+_OR_CLI = "or use the `cli` back end"
+
+
+def _check(clients: Clients) -> None:
+    try:
+        installed = metadata.version("pyslurm")
+    except metadata.PackageNotFoundError:
+        fix = f"pip install 'slurm-gate[pyslurm]', {_OR_CLI}"
+        raise refusal("pyslurm", "pyslurm is not installed", fix) from None
+    # A library of the wrong release cannot even ask the controller for its version.
+    if shutil.which("sinfo", path=clients.env.get("PATH")):
+        wanted = _release(clients.run(["sinfo", "--version"]))
+        if wanted != _release(installed):
+            cause = f"pyslurm {installed} does not match the cluster's Slurm {wanted}"
+            raise refusal("pyslurm", cause, f"install pyslurm {wanted}, {_OR_CLI}")
+
+
+def _release(version: str) -> str:
+    """pyslurm calls Slurm's 25.05 "25.5"."""
+    found = re.search(r"(\d+)\.(\d+)", version)
+    return f"{found[1]}.{found[2]:0>2}" if found else version.strip()
+
+
+def _call(clients: Clients, *arguments: str, env: Mapping[str, str] | None = None) -> Any:
+    return json.loads(clients.run([sys.executable, "-P", pyslurm_calls.__file__, *arguments], env))
+
+
+def _texts(row: list[object]) -> list[str]:
+    return ["" if value is None else str(value) for value in row]
+
+
+def _submit(clients: Clients, script: Path, env: Mapping[str, str]) -> str:
+    options = read_directives(script.read_text())
+    description: dict[str, object] = {
+        attribute: options[option] for option, attribute in _ATTRIBUTES.items() if option in options
+    }
+    description |= {
+        "script": str(script),
+        "ntasks": int(options.get("nodes", 1)),
+        "is_requeueable": "no-requeue" not in options,
+        "resource_sharing": "no" if "exclusive" in options else None,
+    }
+    # The values travel in the environment, since any user can read a command line.
+    loader = {name: clients.env[name] for name in ("LD_LIBRARY_PATH",) if name in clients.env}
+    return str(_call(clients, "submit", json.dumps(description), *env, env={**loader, **env}))
+
+
+def _queue(clients: Clients, job_id: str | None) -> list[Job]:
+    return [read_job(*_texts(row)) for row in _call(clients, "queue", job_id or "")]
+
+
+def _cancel(clients: Clients, job_id: str) -> None:
+    _call(clients, "cancel", job_id)
+
+
+def _nodes(clients: Clients) -> list[Node]:
+    return [read_node(*_texts(row)) for row in _call(clients, "nodes")]
+
+
+def _partitions(clients: Clients) -> list[Partition]:
+    return [
+        Partition(name, default, parse_duration(str(minutes)), state == "UP")
+        for name, default, minutes, state in _call(clients, "partitions")
+    ]
+
+
+def _version(clients: Clients) -> str:
+    return str(_call(clients, "version"))
+
+
+BACKEND = Backend(_submit, _queue, _cancel, _nodes, _partitions, _version, _check)
