@@ -1,5 +1,8 @@
 """The training loop of one JAX process: FSDP over the devices of all the nodes."""
 
+# Much of JAX has no annotations.
+# mypy: allow-untyped-calls
+
 import time
 from collections.abc import Iterator
 from functools import partial

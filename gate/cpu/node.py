@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 
 
 @dataclass(frozen=True)
@@ -52,18 +53,18 @@ def run_ranks(ranks: range, train: Callable[[int], None]) -> int:
     try:
         for process in processes:
             process.start()
-        running = {process.sentinel: process for process in processes}
+        running: dict[object, BaseProcess] = {process.sentinel: process for process in processes}
         while running:
-            ended = running.pop(wait(list(running))[0])
+            ended = running.pop(wait([process.sentinel for process in running.values()])[0])
             ended.join()
             if ended.exitcode:
                 print(f"{ended.name} failed with exitcode {ended.exitcode}", file=sys.stderr)
                 return 1
         return 0
     finally:
-        for process in fork.active_children():
-            process.kill()
-            process.join()
+        for survivor in fork.active_children():
+            survivor.kill()
+            survivor.join()
 
 
 def _run(train: Callable[[int], None], rank: int) -> None:

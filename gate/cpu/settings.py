@@ -8,17 +8,19 @@ from gate.cpu.limits import unsupported
 from gate.model.errors import Finding, InputError
 from gate.model.shape import Shape
 
+_MAY_BE_ZERO = ("recompute_num_layers", "profile_step_start")
+
 
 @dataclass(frozen=True)
 class Megatron:
     num_layers: int = 4
-    hidden_size: int = 64
-    ffn_hidden_size: int = 192
+    hidden_size: int = 32
+    ffn_hidden_size: int = 64
     num_attention_heads: int = 4
     num_query_groups: int = 2
-    kv_channels: int = 16
-    vocab_size: int = 256
-    seq_length: int = 32
+    kv_channels: int = 8
+    vocab_size: int = 128
+    seq_length: int = 16
     micro_batch_size: int = 1
     global_batch_size: int = 8
     train_iters: int = 12
@@ -59,13 +61,13 @@ class Megatron:
 @dataclass(frozen=True)
 class MaxText:
     base_num_decoder_layers: int = 4
-    base_emb_dim: int = 64
-    base_mlp_dim: int = 192
+    base_emb_dim: int = 32
+    base_mlp_dim: int = 64
     base_num_query_heads: int = 4
     base_num_kv_heads: int = 2
-    head_dim: int = 16
-    vocab_size: int = 256
-    max_target_length: int = 32
+    head_dim: int = 8
+    vocab_size: int = 128
+    max_target_length: int = 16
     per_device_batch_size: int | float = 1
     quantization: str = ""
     steps: int = 12
@@ -91,7 +93,7 @@ def megatron_settings(overrides: Mapping[str, object], world_size: int) -> Megat
     """Like Primus, this passes over keys that it does not know."""
     _refuse(*unsupported(overrides))
     settings = _filled(Megatron, overrides)
-    _refuse(*_layout_faults(settings, world_size))
+    _refuse(*_conflicts(settings, world_size))
     return settings
 
 
@@ -129,15 +131,14 @@ def _filled(kind: type[Settings], overrides: Mapping[str, Any]) -> Settings:
     return settings
 
 
-_MAY_BE_ZERO = ("recompute_num_layers", "profile_step_start")
-
-
-def _layout_faults(settings: Megatron, world_size: int) -> Iterator[str]:
+def _conflicts(settings: Megatron, world_size: int) -> Iterator[str]:
     stages = settings.pipeline_model_parallel_size
     if settings.use_torch_fsdp2 and stages > 1:
         yield "--use-torch-fsdp2 is not supported with pipeline parallelism"
     if settings.use_torch_fsdp2 and settings.use_distributed_optimizer:
         yield "--use-torch-fsdp2 is not supported with MCore's distributed optimizer"
+    if settings.profile and settings.profile_step_end <= settings.profile_step_start:
+        yield "profile_step_end must be above profile_step_start"
     if settings.num_layers % stages:
         yield f"{settings.num_layers} layers are not divisible into {stages} pipeline stages"
     if world_size % stages:

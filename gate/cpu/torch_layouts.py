@@ -66,16 +66,21 @@ def _pipelined(model: nn.Module, stages: DeviceMesh, micro_batches: int) -> Back
 
 def _fully_sharded(model: nn.Sequential, replicas: DeviceMesh) -> Update:
     precision = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
-    for part in [*(part for part in model if isinstance(part, Layer | nn.Embedding)), model]:
+    for part in [*model, model]:
         fully_shard(part, mesh=replicas, mp_policy=precision)
-    shards: list[Any] = list(model.parameters())
+    weights: list[Any] = list(model.parameters())
+    # Plain views of the shards spare the optimizer DTensor's slow dispatch.
+    shards = [weight.detach().to_local() for weight in weights]
     optimizer = _adam(shards)
 
     def update() -> float:
-        squared_norm = sum(float(shard.grad.to_local().square().sum()) for shard in shards)
+        with torch.no_grad():
+            gradients = [weight.grad.to_local() for weight in weights]
+        for shard, gradient in zip(shards, gradients, strict=True):
+            shard.grad = gradient
         optimizer.step()
-        optimizer.zero_grad()
-        return squared_norm
+        model.zero_grad()
+        return float(parameters_to_vector(gradients).square().sum())
 
     return update
 
@@ -114,4 +119,4 @@ def _flat(tensors: Iterable[Tensor], multiple: int) -> Tensor:
 
 
 def _adam(weights: list[Tensor]) -> torch.optim.Adam:
-    return torch.optim.Adam(weights, LEARNING_RATE, ADAM_BETAS, ADAM_EPSILON)
+    return torch.optim.Adam(weights, LEARNING_RATE, ADAM_BETAS, ADAM_EPSILON, fused=True)

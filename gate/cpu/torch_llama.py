@@ -33,7 +33,7 @@ class Layer(nn.Module):
     def _compute(self, x: Tensor) -> Tensor:
         x = x + self.attention_out(self._attend(self.attention_norm(x)))
         gate, up = self.gate_and_up(self.ffn_norm(x)).chunk(2, dim=-1)
-        return x.add(self.down(functional.silu(gate) * up))
+        return cast(Tensor, x + self.down(functional.silu(gate) * up))
 
     def _attend(self, x: Tensor) -> Tensor:
         shape = self.shape

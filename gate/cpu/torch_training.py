@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import TCPStore
 from torch.distributed.device_mesh import init_device_mesh
 
 from gate.cpu import log
@@ -39,7 +40,7 @@ def train(settings: Megatron, node: Node, listener: socket.socket | None, rank: 
 
 
 def _connect(node: Node, listener: socket.socket | None, rank: int) -> None:
-    store = dist.TCPStore(
+    store = TCPStore(
         node.master_address,
         node.master_port,
         is_master=rank == 0,
