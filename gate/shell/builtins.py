@@ -27,10 +27,16 @@ def execute(shell: Shell, words: list[Value], node: Node) -> None:
         for i in range(max((len(word.texts) for word in words), default=1))
     )
     place, text = shell.source.place(node), " ".join(text_of(node).replace("\\\n", "").split())
-    shell.state.one_of([partial(_dispatch, shell, Call(split(n), place, text)) for n in lines])
+    by_name: dict[str, list[Call]] = {}
+    for line in filter(None, map(split, lines)):
+        by_name.setdefault(line[0], []).append(Call(line, place, text))
+    if by_name:
+        shell.state.one_of([partial(_dispatch, shell, *calls) for calls in by_name.values()])
 
 
-def _dispatch(shell: Shell, call: Call) -> None:
+def _dispatch(shell: Shell, *calls: Call) -> None:
+    """Run one command, with any one of the arguments in `calls`."""
+    call = calls[0]
     if not call.words:
         return
     name = call.words[0]
@@ -40,21 +46,22 @@ def _dispatch(shell: Shell, call: Call) -> None:
         if prefix or call.text.lstrip('"').startswith(("$@", "$1", "${1", "${@")):
             for key, (known, _, _) in list(shell.functions.items()):
                 if known.startswith(prefix):
-                    shell.state.maybe(partial(_call_function, shell, call, key))
-    other = partial(_BUILTINS.get(name, run_program), shell, call)
+                    shell.state.maybe(partial(_call_function, shell, calls, key))
+    run = _BUILTINS.get(name, run_program)
+    other = partial(shell.state.one_of, [partial(run, shell, each) for each in calls])
     keys = shell.state.get(f"{name}()").texts
     shell.state.one_of(
-        [other if key == HOLE else partial(_call_function, shell, call, key) for key in keys]
+        [other if key == HOLE else partial(_call_function, shell, calls, key) for key in keys]
     )
 
 
-def _call_function(shell: Shell, call: Call, key: str) -> None:
+def _call_function(shell: Shell, calls: Sequence[Call], key: str) -> None:
     name, source, node = shell.functions[key]
     _, body, *redirects = parts_of(node)
     shell.notes.called.add(name)
     run = partial(shell.within, "function", partial(shell.run_in, source, *redirects, body))
-    arguments = ("@", Value((GAP.join(call.words[1:]),)))
-    shell.within("arguments", partial(shell.call, key, call.place, run), arguments)
+    arguments = ("@", Value(distinct(GAP.join(call.words[1:]) for call in calls)))
+    shell.within("arguments", partial(shell.call, key, calls[0].place, run), arguments)
 
 
 def declare(
@@ -63,7 +70,7 @@ def declare(
     """`export`, `local`, `declare`, `typeset` and `readonly`; an operand is `X=...` or a word."""
     flags = ""
     for operand in operands:
-        if isinstance(operand, tuple):
+        if not isinstance(operand, Value):
             _declare_one(shell, keyword, flags, *operand, place)
             continue
         for text in shell.use(operand).texts:

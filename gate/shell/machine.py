@@ -6,7 +6,7 @@ import os
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -120,7 +120,7 @@ class Shell:
         self.state.set(name, Value(value.texts, value.origins, exported=exported, lost=lost))
 
     def export(self, name: str) -> None:
-        self.state.set(name, replace(self.use(self.state.get(name)), exported=True))
+        self.state.set(name, self.use(self.state.get(name))._replace(exported=True))
 
     def within(self, kind: str, action: Action, *local: tuple[str, Value]) -> None:
         """Run `action` in a frame, with the `local` variables, and join the ways out of it."""
@@ -178,4 +178,8 @@ class Shell:
 
 
 def _alike(new: Value, old: Value, exact: bool) -> bool:
-    return new == old if exact else (new.origins, new.inherited) == (old.origins, old.inherited)
+    """A function that has run very often is no longer told apart by its texts."""
+    if new is old:
+        return True
+    flows = (new.origins, new.inherited, new.exported) == (old.origins, old.inherited, old.exported)
+    return flows and (new.texts == old.texts or not exact)

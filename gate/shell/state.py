@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
 from itertools import islice, product
+from typing import NamedTuple
 
 from gate.shell.records import DeadKnob
 
@@ -14,16 +14,16 @@ _MAX_TEXTS = 64
 _MAX_LENGTH = 20_000
 
 
-@dataclass(frozen=True)
-class Value:
+class Value(NamedTuple):
     texts: tuple[str, ...] = (HOLE,)  # alternatives; they resolve paths, commands and names
     origins: frozenset[str] = frozenset()  # the environment variables that were copied into it
     inherited: bool = False  # on some path it is still the environment's own value
     exported: bool = False
     depth: int = 0  # how many child shells down it was set
-    lost: DeadKnob | None = field(default=None, compare=False)  # what replaced the environment's
+    lost: DeadKnob | None = None  # what replaced the environment's
 
 
+_INHERITED = Value(inherited=True)
 Changes = Mapping[str, Value]
 Action = Callable[[], object]
 
@@ -40,6 +40,8 @@ def concatenate(values: Iterable[Value], separator: str = "") -> Value:
 
 
 def either(values: list[Value]) -> Value:
+    if len(values) == 1:
+        return values[0]
     return Value(
         distinct(text for value in values for text in value.texts),
         _all_origins(values),
@@ -51,6 +53,10 @@ def either(values: list[Value]) -> Value:
 
 def _all_origins(values: list[Value]) -> frozenset[str]:
     return frozenset[str]().union(*(value.origins for value in values))
+
+
+def _same(new: Value, old: Value) -> bool:
+    return new == old or (old is _INHERITED and new._replace(depth=0) == old)
 
 
 class State:
@@ -69,21 +75,26 @@ class State:
 
     def get(self, name: str) -> Value:
         self.consulted.add(name)
-        value = self._values.get(name) or Value(inherited=True, depth=self.depth)
-        if value.depth == self.depth or value.exported:
+        value = self._values.get(name) or _INHERITED
+        if value.depth == self.depth or value.exported or value is _INHERITED:
             return value
         # A variable that came from the environment is passed on even without `export`.
-        return replace(value, texts=(HOLE,), origins=value.origins & {name})
+        return value._replace(texts=(HOLE,), origins=value.origins & {name})
 
     def set(self, name: str, value: Value) -> None:
+        self.consulted.add(name)
         self._trail.append((name, self._values.get(name)))
-        self._values[name] = replace(value, depth=self.depth)
+        self._values[name] = (
+            value if value.depth == self.depth else value._replace(depth=self.depth)
+        )
 
     def mark(self) -> int:
         return len(self._trail)
 
     def changes(self, mark: int) -> Changes:
-        return {name: value for name, _ in self._trail[mark:] if (value := self._values[name])}
+        at_mark = dict(reversed(self._trail[mark:]))
+        now = ((name, self._values[name], old or _INHERITED) for name, old in at_mark.items())
+        return {name: new for name, new, old in now if new and not _same(new, old)}
 
     def attempt(self, action: Action) -> list[Changes]:
         """Run `action` and undo it. Gives its changes, or nothing if it never comes to its end."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 
 from tree_sitter import Node
 
@@ -27,10 +26,10 @@ def evaluate_split(shell: Shell, node: Node) -> Value:
     """Evaluate an argument, which splits into words where it is not quoted."""
     value = evaluate(shell, node)
     if node.type in EXPANSIONS:
-        return replace(value, texts=distinct(GAP.join(text.split()) for text in value.texts))
+        return value._replace(texts=distinct(GAP.join(text.split()) for text in value.texts))
     if node.type in ("string", "raw_string") and "@" not in text_of(node):
         # An empty quoted word still holds its position.
-        return replace(value, texts=distinct(text or HOLE for text in value.texts))
+        return value._replace(texts=distinct(text or HOLE for text in value.texts))
     return value
 
 
@@ -180,17 +179,17 @@ def _operate(shell: Shell, name: str, value: Value, nodes: list[Node]) -> Value:
     if operator == ":":
         return _blend([value, *(arithmetic(shell, operand) for operand in operands)])
     if trim := _TRIMS.get("".join(map(text_of, nodes))):
-        return replace(value, texts=distinct(map(trim, value.texts)))
+        return value._replace(texts=distinct(map(trim, value.texts)))
     other = concatenate(_operand(shell, operand) for operand in operands)
     result = _blend([value, other])
     if operator in (":-", "-", ":=", "="):
         unset = "" in value.texts or HOLE in value.texts
         texts = [*(other.texts if unset else ()), *filter(None, value.texts)]
-        result = replace(result, texts=distinct(texts))
+        result = result._replace(texts=distinct(texts))
     elif operator in (":+", "+"):
-        result = replace(result, texts=distinct([*other.texts, ""]))
+        result = result._replace(texts=distinct([*other.texts, ""]))
     elif operator in (":?", "?"):
-        result = shell.use(replace(result, texts=value.texts))
+        result = shell.use(result._replace(texts=value.texts))
     if operator in (":=", "="):
         shell.assign(name, result, shell.source.place(nodes[0]))
     return result
