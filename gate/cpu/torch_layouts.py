@@ -14,7 +14,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from gate.cpu.recipe import ADAM_BETAS, ADAM_EPSILON, LEARNING_RATE
 from gate.cpu.settings import Megatron
-from gate.cpu.torch_llama import Layer, llama_stage, token_loss
+from gate.cpu.torch_llama import llama_stage, token_loss
 
 # Takes a replica's rows of tokens and leaves their gradients; returns this rank's loss, if any.
 Backward = Callable[[Tensor], float]

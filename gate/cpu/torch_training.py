@@ -56,7 +56,14 @@ def _connect(node: Node, listener: socket.socket | None, rank: int) -> None:
 def _iterations(settings: Megatron) -> Iterator[log.Iteration]:
     stages = settings.pipeline_model_parallel_size
     replicas = dist.get_world_size() // stages
-    mesh = init_device_mesh("cpu", (stages, replicas), mesh_dim_names=("pipeline", "data"))
+    # Naming a backend gives the pipeline a group of its own. In the default one, its sends
+    # would put the ranks' counts of collectives out of step, which torch's debug checks refuse.
+    mesh = init_device_mesh(
+        "cpu",
+        (stages, replicas),
+        mesh_dim_names=("pipeline", "data"),
+        backend_override={"pipeline": "gloo"},
+    )
     backward, update = build_step(settings, mesh)
     for step in range(settings.train_iters):
         start = time.perf_counter()
