@@ -62,19 +62,16 @@ class Controller:
 
     def _submit_once(self, script: Path, name: str, env: Mapping[str, str]) -> str:
         deadline = time.monotonic() + self.patience.retry
-        try:
+        with suppress(CouldNotAsk):
             return self._send(script, env)
-        except CouldNotAsk as error:
-            silence = error
         while True:
             time.sleep(self.patience.pause)
             try:
                 return self._keep_first(name, self._accepted(name) or self._send(script, env))
             except CouldNotAsk as error:
-                silence = error
-            if time.monotonic() >= deadline:
-                waited = spoken(self.patience.retry)
-                raise GateError("cluster", f"could not submit {name} in {waited}: {silence}")
+                if time.monotonic() >= deadline:
+                    message = f"could not submit {name} in {spoken(self.patience.retry)}: {error}"
+                    raise GateError("cluster", message) from None
 
     def _send(self, script: Path, env: Mapping[str, str]) -> str:
         try:

@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from gate.model.durations import parse_duration
+from gate.model.durations import parse_duration, slurm_time
 from gate.model.errors import refusal
 from gate.slurm import pyslurm_calls
 from gate.slurm.backend import Backend
@@ -35,6 +35,7 @@ _ATTRIBUTES = {
     "chdir": "working_directory",
     "output": "standard_output",
 }
+_FIND_PYSLURM = ("PYTHONPATH", "LD_LIBRARY_PATH")
 _OR_CLI = "or use the `cli` back end"
 
 
@@ -67,18 +68,25 @@ def _texts(row: list[object]) -> list[str]:
 
 
 def _submit(clients: Clients, script: Path, env: Mapping[str, str]) -> str:
-    options = read_directives(script.read_text())
+    text = script.read_bytes().decode()  # Reading it as text would change a carriage return.
+    options = read_directives(text)
     description: dict[str, object] = {
         attribute: options[option] for option, attribute in _ATTRIBUTES.items() if option in options
     }
+    # pyslurm fails on a bare number of minutes.
     description |= {
-        "script": str(script),
+        _ATTRIBUTES[option]: slurm_time(parse_duration(options[option]))
+        for option in ("time", "time-min")
+        if option in options
+    }
+    description |= {
+        "script": text,
         "ntasks": int(options.get("nodes", 1)),
         "is_requeueable": "no-requeue" not in options,
         "resource_sharing": "no" if "exclusive" in options else None,
     }
     # The values travel in the environment, since any user can read a command line.
-    loader = {name: clients.env[name] for name in ("LD_LIBRARY_PATH",) if name in clients.env}
+    loader = {name: clients.env[name] for name in _FIND_PYSLURM if name in clients.env}
     return str(_call(clients, "submit", json.dumps(description), *env, env={**loader, **env}))
 
 
