@@ -16,6 +16,7 @@ _LINE_CHARS = 300
 
 
 def any_of(*patterns: str) -> re.Pattern[str]:
+    """Several times faster to search when each pattern starts with a plain character."""
     return re.compile("|".join(patterns))
 
 
@@ -71,8 +72,11 @@ _STATEMENTS = {
 # Warnings quote these as well, about things that the program caught and survived.
 _STATEMENTS_UNLESS_WARNING = {
     "out_of_memory": any_of(
-        r"(?:CUDA|HIP|hip|[Cc]uda)(?: error:| failure)?(?: \S+)? '?out of memory",
-        r"(?:hipErrorOutOfMemory|CUDA_ERROR_OUT_OF_MEMORY|std::bad_alloc)",
+        *(
+            rf"{runtime}(?: error:| failure)?(?: \S+)? '?out of memory"
+            for runtime in ("CUDA", "Cuda", "HIP")
+        ),
+        r"hipErrorOutOfMemory|CUDA_ERROR_OUT_OF_MEMORY|std::bad_alloc",
         r"MemoryError(?::|$)",
         r"DefaultCPUAllocator: (?:can't allocate|not enough) memory",
     ),
@@ -83,9 +87,10 @@ _STATEMENTS_UNLESS_WARNING = {
         r"Check failed: ",
     ),
 }
-WARNING = re.compile(r"WARN|[Ww]arning|W\d{3,4} \d\d:")
+WARNING = re.compile(r"WARN|Warning|warning|W\d{3,4} \d\d:")
 EXIT_CUE = any_of(
-    r"(?:torchrun|launcher) exited with code ",
+    r"torchrun exited with code ",
+    r"launcher exited with code ",
     r"Exited with exit code ",
     r"exits with return code = ",
     r"EXIT_CODE=",
@@ -97,7 +102,7 @@ def stated_failure(text: str) -> Optional[str]:
     """The kind of failure that a line states, if any."""
     tables = [_STATEMENTS] if WARNING.search(text) else [_STATEMENTS, _STATEMENTS_UNLESS_WARNING]
     kinds = [kind for table in tables for kind, pattern in table.items() if pattern.search(text)]
-    if _BAD_EXIT.search(text):
+    if EXIT_CUE.search(text) and _BAD_EXIT.search(text):
         kinds.append("crash")
     return min(kinds, key=KINDS.index, default=None)
 

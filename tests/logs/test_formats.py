@@ -19,6 +19,7 @@ from tests.logs.samples import (
 
 PASS = "RUNNING: the benchserving script for iter: {}\n"
 ATTEMPT = "RUNNING: prompts isl 1024 osl 512 con {}\n"
+GAVE_UP = "ERROR: bench_serving failed after 3 attempt(s)\n"
 
 
 def figures(log):
@@ -95,7 +96,7 @@ def test_sweep_drops_warm_up_and_retried_attempts_but_keeps_passes():
         (ATTEMPT.format(16) + TRACEBACK, "crash"),
         (summary("0.00", requests=0), "crash"),
         (
-            ATTEMPT.format(9) + "ERROR: bench_serving failed after 3\n" + summary(),
+            ATTEMPT.format(9) + GAVE_UP + summary(),
             "crash",
         ),
     ],
@@ -117,7 +118,7 @@ def test_table_gives_out_of_place_busbw_by_size():
         "1024 256 float  sum  12734  84.32  79.05  5e-07  12543  85.61  80.26  5e-07\n",
         "1024 256 float       12734  84.32  79.05  N/A  12543  85.61  80.26  N/A\n",
         "1024 256 float  sum  -1                 12543  85.61  79.05  0\n",
-        "1024 256 half  none  0  1.2e+07  84.32  79.05  0  1.10 2.20 3.30 4.40  9.0  1.00  2.00  0\n",
+        "1024 256 half  none  0  1.2e+07  84.32  79.05  0 1.10 2.20 3.30 4.40 9.0 1.00 2.00 0\n",
         "1024 256 float  sum  -1n1:4:4 [0] NCCL INFO a\nNCCL INFO b\n  12.5  84.32  79.05  0\n",
         "[1,0]<stdout>: 1024 256 fp8_e4m3 sum -1 9.1 84.32 79.05 0 9.1 1.00 2.00 0 RING LL 8\n",
     ],

@@ -106,7 +106,7 @@ FORMAT = Format(
         r"\.\d+ +\d+\.\d+ +(?:\d|N/A)",
         *(rf"{operation}  +-?\d" for operation in _OPERATION.split("|")),
         r"# +Rank ",
-        _PROGRAM.pattern,
+        r"_perf\b(?![./])",
         "Collective test starting",
         _STARTED,
         "Out of bounds values",

@@ -44,7 +44,7 @@ def _take(tally: Tally, line: str) -> None:
 
 FORMAT = Format(
     name="maxtext",
-    cue=any_of("completed step: ", _CONFIGURED, " steps +: "),
+    cue=any_of("completed step: ", _CONFIGURED, "steps +: "),
     parser=lambda tally: partial(_take, tally),
     mentions=("maxtext",),
     first_step=0,
