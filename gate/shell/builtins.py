@@ -17,11 +17,17 @@ from gate.shell.state import GAP, HOLE, Value, distinct
 from gate.shell.syntax import parts_of, text_of
 from gate.shell.words import split
 
+# Commands that lead nowhere else, whatever their arguments say.
+_INCURIOUS = {"echo", "printf", "date", "hostname", "tee", "true", "shift", "return", "exit"}
+
 
 def execute(shell: Shell, words: list[Value], node: Node) -> None:
     """Run a command once for each text that its words may have."""
     for word in words:
         shell.use(word)
+    name = text_of(node.child_by_field_name("name") or node)
+    if name not in _INCURIOUS and HOLE in shell.state.get(f"{name}()").texts:
+        shell.depend_on_texts()
     lines = distinct(
         GAP.join(word.texts[i % len(word.texts)] for word in words)
         for i in range(max((len(word.texts) for word in words), default=1))
@@ -59,9 +65,11 @@ def _call_function(shell: Shell, calls: Sequence[Call], key: str) -> None:
     name, source, node = shell.functions[key]
     _, body, *redirects = parts_of(node)
     shell.notes.called.add(name)
-    run = partial(shell.within, "function", partial(shell.run_in, source, *redirects, body))
     arguments = ("@", Value(distinct(GAP.join(call.words[1:]) for call in calls)))
-    shell.within("arguments", partial(shell.call, key, calls[0].place, run), arguments)
+    # The inner frame undoes a `shift`, so that it is no part of the call's summary.
+    run = partial(shell.within, "function", partial(shell.run_in, source, *redirects, body))
+    summarised = partial(shell.call, key, calls[0].place, partial(run, arguments))
+    shell.within("arguments", summarised, arguments)
 
 
 def declare(

@@ -102,7 +102,12 @@ class Shell:
         self.notes.used |= value.origins
         return value
 
+    def depend_on_texts(self) -> None:
+        """Note that what happens here may depend on the very words that a function was given."""
+        self.state.get("-texts")
+
     def read(self, name: str, place: Place) -> None:
+        self.depend_on_texts()
         self.use(self.expand(name, place))
 
     def assign(self, name: str, value: Value, place: Place, how: str = "overwritten") -> None:
@@ -163,7 +168,10 @@ class Shell:
         outcomes = self.state.attempt(action)
         self._active.pop()
         consulted, self.state.consulted = self.state.consulted, outer
-        self._summaries[key].appendleft(({n: self.state.get(n) for n in consulted}, outcomes))
+        inputs = {name: self.state.get(name) for name in consulted}
+        if "-texts" not in inputs and not any(outcomes):
+            inputs.pop("@", None)  # as for a logging function: one run serves every message
+        self._summaries[key].appendleft((inputs, outcomes))
         self.state.join(outcomes)
 
     def run_traps(self, place: Place) -> None:

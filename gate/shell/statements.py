@@ -10,7 +10,7 @@ from gate.shell.builtins import declare, execute
 from gate.shell.machine import Shell
 from gate.shell.state import Value
 from gate.shell.syntax import parts_of, text_of
-from gate.shell.words import arithmetic, assignment, evaluate, evaluate_split, heredoc
+from gate.shell.words import EXPANSIONS, arithmetic, assignment, evaluate, evaluate_split, heredoc
 
 _NUMERIC_TESTS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 
@@ -27,6 +27,8 @@ def assign(shell: Shell, node: Node) -> None:
 
 
 def declaration(shell: Shell, node: Node) -> None:
+    if any(part.type in ("string", "concatenation", *EXPANSIONS) for part in parts_of(node)):
+        shell.depend_on_texts()
     operands = [
         assignment(shell, part) if part.type == "variable_assignment" else evaluate(shell, part)
         for part in parts_of(node)

@@ -28,14 +28,21 @@ class Source:
         return Place(self.file, self.first_line + node.start_point[0])
 
     def errors(self) -> Iterator[Place]:
-        if self.root.has_error:
-            yield from (self.place(n) for n in walk(self.root) if n.is_error or n.is_missing)
+        for node in walk(self.root) if self.root.has_error else ():
+            # Inside ${...} the grammar is stricter than bash, and the damage stays there.
+            broken = node.is_error or node.is_missing
+            if broken and not (node.parent and node.parent.type == "expansion"):
+                yield self.place(node)
 
 
 def parse(text: str, file: Path, first_line: int = 1) -> Source:
     # The grammar rejects a base before a variable, as in $((10#$X)).
     code = re.sub(r"(?<=[(\s])10#(?=\$)", "", text).encode(errors="replace") + b"\n"
     root = _parser().parse(code).root_node
+    if root.has_error:
+        # It takes some tests, such as [ -d / ], for arithmetic. As plain commands they parse.
+        code = re.sub(rb"(?<![^\s;&|(])\[(?=\s)", b"test", code)
+        root = _parser().parse(code).root_node
     # It also loses the last variable of words like $A/$B.sh, which braces bring back.
     lost = {n.start_byte for n in walk(root) if n.type == "$" and _is_loose(n)}
     if lost:

@@ -166,6 +166,7 @@ def _expansion(shell: Shell, node: Node) -> Value:
         return Value()
     name, value = _variable(shell, target)
     if prefix == "!" and target.type != "subscript":
+        shell.depend_on_texts()
         names = [text for text in value.texts if NAME.fullmatch(text)]
         value = _blend([value, *(shell.expand(n, shell.source.place(node)) for n in names)])
     elif prefix:
