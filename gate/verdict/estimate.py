@@ -60,7 +60,7 @@ class _Belief(NamedTuple):
 class _Side(NamedTuple):
     """The launches that remain when the slowest are set aside."""
 
-    count: int
+    launches: int
     mean: float
     squares: float
     log_weight: float
@@ -70,14 +70,14 @@ def estimate(
     baseline: Sequence[float], candidate: Sequence[float], noise: float | None, floor: float
 ) -> Estimate:
     """`floor` is the noise that the launches show within themselves."""
-    least = max(noise or 0.0, floor)
     beliefs = [_Belief(1.0, max(UNKNOWN_NOISE, floor), UNKNOWN_DOF)]
     if noise is not None:
+        least = max(noise, floor)
         beliefs = [
             _Belief(1 - STATED_WRONG_CHANCE, least, STATED_DOF),
             _Belief(STATED_WRONG_CHANCE, max(UNKNOWN_NOISE, 2 * least), UNKNOWN_DOF),
         ]
-    slow_by = max(SLOW_BY, 3 * least)
+    slow_by = usual_slowness(noise, floor)
     sides = _sides(baseline, slow_by), _sides(candidate, slow_by)
     guesses = [_guess(*parts) for parts in product(*sides, beliefs)]
     best = max(guesses).weight
@@ -86,10 +86,14 @@ def estimate(
     return Estimate([guess._replace(weight=guess.weight / total) for guess in likely])
 
 
+def usual_slowness(noise: float | None, floor: float) -> float:
+    return max(SLOW_BY, 3 * max(noise or 0.0, floor))
+
+
 def _sides(speeds: Sequence[float], slow_by: float) -> Iterator[_Side]:
-    """With none, one, ... of the launches taken for slow, up to half of them."""
+    """With none, one, ... of the launches taken for slow, the slowest first."""
     ordered = sorted(speeds)
-    for slow in range(len(ordered) // 2 + 1):
+    for slow in range(len(ordered)):
         kept = ordered[slow:]
         mean = fmean(kept)
         gaps = [mean - speed for speed in ordered[:slow]]
@@ -102,17 +106,17 @@ def _sides(speeds: Sequence[float], slow_by: float) -> Iterator[_Side]:
 
 def _guess(baseline: _Side, candidate: _Side, belief: _Belief) -> Guess:
     """Its weight is a log: the marginal likelihood of the normal model with a conjugate prior."""
-    dof = belief.dof + baseline.count + candidate.count - 2
+    dof = belief.dof + baseline.launches + candidate.launches - 2
     prior_squares = belief.dof * belief.noise**2
     squares = prior_squares + baseline.squares + candidate.squares
     weight = (
-        math.log(belief.chance / math.sqrt(baseline.count * candidate.count))
+        math.log(belief.chance / math.sqrt(baseline.launches * candidate.launches))
         + baseline.log_weight
         + candidate.log_weight
         + _log_normaliser(squares, dof)
         - _log_normaliser(prior_squares, belief.dof)
     )
-    scale = math.sqrt(squares / dof * (1 / baseline.count + 1 / candidate.count))
+    scale = math.sqrt(squares / dof * (1 / baseline.launches + 1 / candidate.launches))
     return Guess(weight, candidate.mean - baseline.mean, scale, dof)
 
 

@@ -11,6 +11,7 @@ WARMUP_STEPS = 3
 # A stall is slower than the usual step by a margin within these, as the steps' own spread asks.
 STALL_MARGINS = (0.12, 0.7)
 WARM_MARGIN = 0.04
+STEPS_PER_FACT = 2  # neighbouring steps correlate, by about 0.35, so two tell as much as one
 
 
 @dataclass(frozen=True)
@@ -113,4 +114,4 @@ def _relative_error(times: list[float]) -> float:
         return 0.0
     mean = fmean(times)
     squares = sum((time / mean - 1) ** 2 for time in times)
-    return math.sqrt(squares / (len(times) - 1) / len(times))
+    return math.sqrt(squares / (len(times) - 1) / len(times) * STEPS_PER_FACT)

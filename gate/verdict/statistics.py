@@ -7,14 +7,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median_low
 
-from gate.verdict.estimate import SLOW_BY, Estimate, estimate
+from gate.verdict.estimate import estimate, usual_slowness
 from gate.verdict.samples import Sample, from_steps
 from gate.verdict.stalls import keeps_stalling, suspected_cost
 
 DOUBT = 0.005  # "surely" slower or faster: strict, because the question is asked after each pair
+DOUBT_WITHOUT_SLOWEST = 0.1
 LEAST_NOISE = 0.001
-BEYOND_SLOW = 1.4 * SLOW_BY  # a loss that two slow launches in a row would not explain
 MOST_PAIRS = 99
+STALLS_UNSURE = "it also stalled, which may or may not be chance"
 
 
 @dataclass(frozen=True)
@@ -48,42 +49,69 @@ def judge(
 ) -> Comparison:
     """The same for samples. The error rates allow for asking again after each pair."""
     _check(baseline, candidate, tolerance, noise)
-    stalling = keeps_stalling(candidate, baseline)
-    count_stalls = stalling or keeps_stalling(baseline, candidate)
-    old, new = _speeds(baseline, count_stalls), _speeds(candidate, count_stalls)
-    floor = _noise_floor(baseline, candidate, count_stalls)
-    gain = estimate(old, new, noise, floor)
-    low, best, high = (gain.quantile(chance) for chance in (0.05, 0.5, 0.95))
-    limit = math.log1p(-tolerance)
+    evidence = _Evidence(baseline, candidate, noise)
+    verdict, reason, more_pairs = _decide(evidence, tolerance)
+    low = evidence.low
+    if reason == STALLS_UNSURE:
+        low -= evidence.suspected_stall_cost
+    ratio, low, high = (round(math.exp(gain), 6) for gain in (evidence.best, low, evidence.high))
+    sentence = _sentence(ratio, low, high, reason, more_pairs)
+    return Comparison(verdict, ratio, (low, high), sentence, more_pairs)
 
-    def answer(verdict: str, reason: str, more_pairs: int | None = None) -> Comparison:
-        ratio, lowest, highest = (round(math.exp(value), 6) for value in (best, low, high))
-        sentence = _sentence(ratio, lowest, highest, reason, more_pairs)
-        return Comparison(verdict, ratio, (lowest, highest), sentence, more_pairs)
 
-    allowed = f"the {100 * tolerance:g}% tolerance"
-    if best < limit:
-        needed = 2 if best < -BEYOND_SLOW else 3
-        if len(new) < needed:
-            return answer("inconclusive", "a slow launch could explain that", needed - len(new))
-        sure = high < 0 if stalling else gain.chance_below(0) > 1 - DOUBT
-        if sure and estimate(old, new[1:], noise, floor).chance_below(0) > 0.9:
-            return answer("regression", f"beyond {allowed}" + ", and it keeps stalling" * stalling)
-    if low < limit:
-        more = _more_pairs(gain, best, limit, min(len(old), len(new)))
-        return answer("inconclusive", f"the noise hides whether it is within {allowed}", more)
-    stall_cost = 0.0 if count_stalls else suspected_cost(baseline, candidate)
-    if best - stall_cost < limit:
-        low -= stall_cost
-        return answer("inconclusive", "its stalls may or may not be chance", 1)
-    if noise is None and min(len(old), len(new)) < 2:
-        return answer("inconclusive", "the noise between launches is not known yet", 1)
-    if len(old) < 2 and best > max(gain.standard_error, tolerance / 3):
-        return answer("inconclusive", "a slow baseline launch could be hiding a loss", 1)
-    sure = len(old) > 1 and best > math.log1p(tolerance) and gain.chance_below(0) < DOUBT
-    if sure and estimate(old[1:], new, noise, floor).chance_below(0) < 0.1:
-        return answer("improved", f"a gain beyond {allowed}")
-    return answer("pass", f"which rules out a loss beyond {allowed}")
+class _Evidence:
+    """What the launches say. Speeds and gains are logs; `old` and `new` start with the slowest."""
+
+    def __init__(
+        self, baseline: Sequence[Sample], candidate: Sequence[Sample], noise: float | None
+    ) -> None:
+        self.stalling = keeps_stalling(candidate, baseline)
+        count_stalls = self.stalling or keeps_stalling(baseline, candidate)
+        self.suspected_stall_cost = 0.0 if count_stalls else suspected_cost(baseline, candidate)
+        self.old, self.new = _speeds(baseline, count_stalls), _speeds(candidate, count_stalls)
+        self.pairs = min(len(baseline), len(candidate))
+        self.noise, self.floor = noise, _noise_floor([*baseline, *candidate], count_stalls)
+        self.gain = estimate(self.old, self.new, noise, self.floor)
+        self.low, self.best, self.high = map(self.gain.quantile, (0.05, 0.5, 0.95))
+
+    def launches_for_red(self) -> int:
+        """Two slow launches in a row do happen, so a loss of their size needs a third."""
+        return 2 if -self.best > 1.4 * usual_slowness(self.noise, self.floor) else 3
+
+    def surely_slower(self) -> bool:
+        # Where it keeps stalling, the count of stalls has already removed the doubt.
+        sure = self.high < 0 if self.stalling else self.gain.chance_below(0) > 1 - DOUBT
+        return sure and self._chance_slower(self.old, self.new[1:]) > 1 - DOUBT_WITHOUT_SLOWEST
+
+    def surely_faster(self) -> bool:
+        sure = len(self.old) > 1 and self.gain.chance_below(0) < DOUBT
+        return sure and self._chance_slower(self.old[1:], self.new) < DOUBT_WITHOUT_SLOWEST
+
+    def _chance_slower(self, old: list[float], new: list[float]) -> float:
+        return estimate(old, new, self.noise, self.floor).chance_below(0)
+
+
+def _decide(seen: _Evidence, tolerance: float) -> tuple[str, str, int | None]:
+    """The verdict, its reason, and the pairs that are still needed."""
+    limit, allowed = math.log1p(-tolerance), f"the {100 * tolerance:g}% tolerance"
+    missing = seen.launches_for_red() - len(seen.new)
+    if seen.best < limit and missing > 0:
+        return "inconclusive", "slow launches could explain that", missing
+    if seen.best < limit and seen.surely_slower():
+        because = " as it keeps stalling" if seen.stalling else ""
+        return "regression", f"which is beyond {allowed}{because}", None
+    if seen.low < limit:
+        reason = f"the noise hides whether it is within {allowed}"
+        return "inconclusive", reason, _more_pairs(seen, limit)
+    if seen.best - seen.suspected_stall_cost < limit:
+        return "inconclusive", STALLS_UNSURE, 1
+    if seen.noise is None and seen.pairs < 2:
+        return "inconclusive", "the noise between launches is not known yet", 1
+    if len(seen.old) < 2 and seen.best > max(seen.gain.standard_error, tolerance / 3):
+        return "inconclusive", "a slow baseline launch could be hiding a loss", 1
+    if seen.best > math.log1p(tolerance) and seen.surely_faster():
+        return "improved", f"which is a gain beyond {allowed}", None
+    return "pass", f"which rules out a loss beyond {allowed}", None
 
 
 def _samples(launches: Iterable[Iterable[float]], side: str) -> list[Sample]:
@@ -112,11 +140,8 @@ def _speeds(side: Sequence[Sample], count_stalls: bool) -> list[float]:
     return sorted(math.log(sample.score) - count_stalls * sample.stall_cost for sample in side)
 
 
-def _noise_floor(
-    baseline: Sequence[Sample], candidate: Sequence[Sample], count_stalls: bool
-) -> float:
+def _noise_floor(samples: Sequence[Sample], count_stalls: bool) -> float:
     """Launches differ at least as much as their own steps imply, whatever noise was stated."""
-    samples = [*baseline, *candidate]
     floor = max(LEAST_NOISE, median_low(sample.error for sample in samples))
     if not count_stalls:
         return floor
@@ -125,11 +150,11 @@ def _noise_floor(
     return math.sqrt(floor**2 + variance * fmean(s.stalls > 0 for s in samples) / 2)
 
 
-def _more_pairs(gain: Estimate, best: float, limit: float, pairs: int) -> int:
+def _more_pairs(seen: _Evidence, limit: float) -> int:
     """If the best estimate is right, and the error falls with the root of the pairs."""
-    distance, errors = (-best, 2.6) if best < limit else (best - limit, 1.7)
-    needed = pairs * (errors * gain.standard_error / max(distance, 1e-9)) ** 2
-    return min(MOST_PAIRS, max(1, math.ceil(needed) - pairs))
+    distance, errors = (-seen.best, 2.6) if seen.best < limit else (seen.best - limit, 1.7)
+    needed = seen.pairs * (errors * seen.gain.standard_error / max(distance, 1e-9)) ** 2
+    return min(MOST_PAIRS, max(1, math.ceil(needed) - seen.pairs))
 
 
 def _sentence(ratio: float, low: float, high: float, reason: str, more_pairs: int | None) -> str:
