@@ -17,8 +17,8 @@ from gate.shell.state import GAP, HOLE, Value, distinct
 from gate.shell.syntax import parts_of, text_of
 from gate.shell.words import split
 
-# Commands that lead nowhere else, whatever their arguments say.
-_INCURIOUS = {"echo", "printf", "date", "hostname", "tee", "true", "shift", "return", "exit"}
+# Builtins that lead nowhere else, whatever their arguments say.
+_INCURIOUS = {"printf", "shift", "return", "exit"}
 
 
 def execute(shell: Shell, words: list[Value], node: Node) -> None:
@@ -26,7 +26,7 @@ def execute(shell: Shell, words: list[Value], node: Node) -> None:
     for word in words:
         shell.use(word)
     name = text_of(node.child_by_field_name("name") or node)
-    if name not in _INCURIOUS and HOLE in shell.state.get(f"{name}()").texts:
+    if "$" in name or (name in _BUILTINS and name not in _INCURIOUS):
         shell.depend_on_texts()
     lines = distinct(
         GAP.join(word.texts[i % len(word.texts)] for word in words)
@@ -107,6 +107,8 @@ def _declare_one(
     if value and "n" in flags and keyword != "export":
         for target in value.texts:
             shell.read(target, place)
+    if "A" in flags:
+        shell.state.set(f"{name}[]", Value(("keyed",)))
     how = "overwritten"
     function = next((f for f in reversed(shell.frames) if f.kind == "function"), None)
     if function and keyword not in ("export", "readonly") and "g" not in flags:

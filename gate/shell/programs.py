@@ -37,6 +37,7 @@ Runner = Callable[[Shell, Call], None]
 
 def run_program(shell: Shell, call: Call) -> None:
     if runner := _runner(shell, call.words[0]):
+        shell.depend_on_texts()
         runner(shell, call)
     elif call.words[0].endswith(HOLE) and any(w.endswith(".py") for w in call.words):
         _python(shell, call)  # "$PYTHON" train.py

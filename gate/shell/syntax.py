@@ -28,11 +28,8 @@ class Source:
         return Place(self.file, self.first_line + node.start_point[0])
 
     def errors(self) -> Iterator[Place]:
-        for node in walk(self.root) if self.root.has_error else ():
-            # Inside ${...} the grammar is stricter than bash, and the damage stays there.
-            broken = node.is_error or node.is_missing
-            if broken and not (node.parent and node.parent.type == "expansion"):
-                yield self.place(node)
+        if self.root.has_error:
+            yield from (self.place(n) for n in walk(self.root) if n.is_error or n.is_missing)
 
 
 def parse(text: str, file: Path, first_line: int = 1) -> Source:
@@ -40,8 +37,7 @@ def parse(text: str, file: Path, first_line: int = 1) -> Source:
     code = re.sub(r"(?<=[(\s])10#(?=\$)", "", text).encode(errors="replace") + b"\n"
     root = _parser().parse(code).root_node
     if root.has_error:
-        # It takes some tests, such as [ -d / ], for arithmetic. As plain commands they parse.
-        code = re.sub(rb"(?<![^\s;&|(])\[(?=\s)", b"test", code)
+        code = _simplified(code)
         root = _parser().parse(code).root_node
     # It also loses the last variable of words like $A/$B.sh, which braces bring back.
     lost = {n.start_byte for n in walk(root) if n.type == "$" and _is_loose(n)}
@@ -72,6 +68,16 @@ def parts_of(node: Node) -> list[Node]:
 def is_quoted_heredoc(redirect: Node) -> bool:
     marks = [text_of(child) for child in redirect.children if child.type == "heredoc_start"]
     return any(quote in mark for mark in marks for quote in "'\"\\")
+
+
+def _simplified(code: bytes) -> bytes:
+    """Reword what bash accepts and the grammar does not: `[ -d / ]`, `${X#*[}`, `${X:-a;b}`."""
+    code = re.sub(rb"(?<![^\s;&|(])\[(?=\s)", b"test", code)
+    return re.sub(
+        rb"(\$\{\w+[:#%/=+?-])([^${}\n]*)(?=\})",
+        lambda found: found[1] + re.sub(rb"[][;&|<>()]", b"_", found[2]),
+        code,
+    )
 
 
 def _is_loose(dollar: Node) -> bool:

@@ -144,7 +144,8 @@ def _variable(shell: Shell, node: Node) -> tuple[str, Value]:
     value = shell.expand("@" if name == "*" else name, shell.source.place(node))
     if index and text_of(index[0]) not in ("@", "*"):
         items = distinct(item for text in value.texts for item in text.split(GAP))
-        value = Value(items, _blend([value, *(arithmetic(shell, i) for i in index)]).origins)
+        key = evaluate if "keyed" in shell.state.get(f"{name}[]").texts else arithmetic
+        value = Value(items, _blend([value, *(key(shell, part) for part in index)]).origins)
     return name, value
 
 

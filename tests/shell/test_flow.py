@@ -91,6 +91,9 @@ READ = [
     "exec 2>&1; echo $X",
     "Y=$X && true >/dev/null | cat; echo $Y",
     "declare -p X",
+    'f() { local s="a[b"; echo "${s#*[}" "${NO:-a;b}" $X; }; f',
+    "declare -A m=([7]=on); echo ${m[${X:-0}]}",
+    'say() { echo "$1"; }; run() { say a; "$@"; }; run true; run printenv X',
 ]
 DEAD = [
     ("# uses $X", "comment"),
@@ -170,7 +173,9 @@ def test_a_value_that_reaches_nothing_is_dead(tmp_path, code, reason):
     assert reason in knobs.dead["X"].reason
 
 
-@pytest.mark.parametrize("code", ["export MY_KNOB", 'echo "set MY_KNOB first"', "echo $MY_KNOB_2"])
+@pytest.mark.parametrize(
+    "code", ["export MY_KNOB", 'echo "set MY_KNOB first"', "declare -A m; echo ${m[MY_KNOB]}"]
+)
 def test_a_mention_is_not_a_read(tmp_path, code):
     assert "MY_KNOB" not in analyse(tmp_path, code).reads
 
