@@ -111,7 +111,8 @@ def effective_layout(
 
 def _filled(value: object, variables: Mapping[str, str]) -> object:
     if isinstance(value, str) and (found := re.fullmatch(r"\$\{(\w+):(.*)\}", value)):
-        return parse_overrides([f"value={variables.get(found[1], found[2])}"])["value"]
+        text = variables.get(found[1], found[2])
+        return None if text == "null" else parse_overrides([f"value={text}"])["value"]
     return value
 
 

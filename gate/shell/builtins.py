@@ -95,11 +95,10 @@ def declare(
 def _declare_one(
     shell: Shell, keyword: str, flags: str, name: str, value: Value | None, place: Place
 ) -> None:
-    if "f" in flags.lower():
-        if keyword == "export" or "f" in flags:
-            # It is handed to another shell, often one that cannot be followed.
-            shell.export(f"{name}()")
-            shell.subshell(partial(_dispatch, shell, Call([name, HOLE], place, name)))
+    if "f" in flags:
+        # The function is handed to another shell, often one that cannot be followed.
+        shell.export(f"{name}()")
+        shell.subshell(partial(_dispatch, shell, Call([name, HOLE], place, name)))
         return
     if "p" in flags:
         shell.read(name, place)

@@ -24,6 +24,7 @@ GPT_OSS = {
     "pipeline_model_parallel_size": "${PRIMUS_PP:2}",
     "virtual_pipeline_model_parallel_size": "${PRIMUS_VP:2}",
     "expert_model_parallel_size": "${PRIMUS_EP:8}",
+    "train_data_path": "${TOKENIZED_DATA_PATH:null}",
 }
 PLAIN = "--use_torch_fsdp2 false --use_distributed_optimizer true"
 PP, TP = "--pipeline_model_parallel_size", "--tensor_model_parallel_size"
