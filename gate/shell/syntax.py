@@ -34,7 +34,7 @@ class Source:
 
 def parse(text: str, file: Path, first_line: int = 1) -> Source:
     # The grammar rejects a base before a variable, as in $((10#$X)).
-    code = re.sub(r"(?<=[(\s])10#(?=\$)", "", text).encode(errors="replace") + b"\n"
+    code = re.sub(r"(?<=[(\s=<>+*-])10#(?=\$)", "", text).encode(errors="replace") + b"\n"
     root = _parser().parse(code).root_node
     if root.has_error:
         code = _simplified(code)
