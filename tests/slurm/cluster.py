@@ -33,8 +33,8 @@ def in_phase(slurm, job, phase):
 
 
 def until_file(path):
-    """A command that runs until the test creates `path`."""
-    return ["sh", "-c", 'until [ -e "$0" ]; do sleep 0.05; done', str(path)]
+    """A command that runs until the test creates `path`, or has surely failed."""
+    return ["timeout", "120", "sh", "-c", 'until [ -e "$0" ]; do sleep 0.05; done', str(path)]
 
 
 def scontrol(slurm, *words):

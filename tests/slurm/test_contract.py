@@ -4,6 +4,7 @@ import math
 import os
 import re
 import signal
+import subprocess
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -45,11 +46,22 @@ def slurm(access, home):
         yield slurm
 
 
+def clear(slurm):
+    subprocess.run(["scancel", "--me"], env={**os.environ, **slurm.env}, check=True)
+    eventually(lambda: all(node.state == "IDLE" for node in slurm.nodes()))
+
+
+@pytest.fixture(autouse=True)
+def _leave_no_job(slurm):
+    yield
+    clear(slurm)
+
+
 @pytest.fixture
 def small_partition(slurm):
     scontrol(slurm, "create", "PartitionName=small", "Nodes=n1", "MaxTime=30")
     yield
-    eventually(lambda: all(node.state == "IDLE" for node in slurm.nodes()))
+    clear(slurm)
     scontrol(slurm, "delete", "PartitionName=small")
 
 
@@ -117,7 +129,8 @@ def test_queues_and_cancels_only_its_own(slurm, tmp_path):
     first = submit(slurm, tmp_path, until_file(tmp_path / "go"), nodes=4)
     assert in_phase(slurm, first, "running").nodes == ("n1", "n2", "n3", "n4")
     second = submit(slurm, tmp_path, ["true"])
-    waiting = eventually(lambda: (job := slurm.job(*second)).expected_start and job)
+    waiting = eventually(lambda: (job := slurm.job(*second)).reason and job)
+    eventually(lambda: slurm.job(*second).expected_start)
     assert (waiting.phase, waiting.reason, waiting.hopeless) == ("queued", "Resources", False)
 
     assert slurm.job("another-run", first[1]) is None

@@ -180,14 +180,14 @@ def test_a_purged_job_is_explained_by_the_completion_file(tmp_path):
 
 
 def test_a_silent_controller_is_waited_for_but_not_for_ever(tmp_path, monkeypatch):
-    monkeypatch.setattr(daemons, "_ANSWER_SECONDS", 1)
+    monkeypatch.setattr(daemons, "_ANSWER_SECONDS", 2)
     monkeypatch.setattr(
         keeper.network, "bind_address", lambda: socket.gethostbyname(socket.gethostname())
     )
     anchor = Anchor.of(tmp_path)
     anchor.path.mkdir(parents=True)
     ours, theirs = socket.socketpair()
-    thread = threading.Thread(target=keeper.keep, args=(anchor, theirs, True, 4), daemon=True)
+    thread = threading.Thread(target=keeper.keep, args=(anchor, theirs, True, 7), daemon=True)
     thread.start()
     with ours, ours.makefile() as said:
         said.readline()
@@ -254,15 +254,15 @@ with connect(SlurmAccess(local=True), home) as slurm:
     bound = {socket.inet_ntoa(bytes.fromhex(r[1][:8])[::-1]) for r in rows if r[3] == "0A"}
     print(state, *bound, len(slurm.notices))
 """
-NOBODY = 65534
+USER = 1  # daemon; newer releases of Slurm refuse to run as nobody
 
 
 @pytest.mark.parametrize(
     ("address", "uid", "bound", "notices"),
     [
-        ("127.0.0.1", NOBODY, "127.0.0.1", 0),
-        ("127.0.1.1", NOBODY, "127.0.1.1", 1),
-        ("192.0.2.1", NOBODY, "192.0.2.1", 1),
+        ("127.0.0.1", USER, "127.0.0.1", 0),
+        ("127.0.1.1", USER, "127.0.1.1", 1),
+        ("192.0.2.1", USER, "192.0.2.1", 1),
         ("192.0.2.1", 0, "127.0.0.1", 0),
     ],
 )

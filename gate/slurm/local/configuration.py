@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pwd
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -68,6 +69,11 @@ def write(folder: Path, address: str, ports: Sequence[int], first_job_id: int) -
         nodes="\n".join(_NODE.format(node, address, port, GPUS_PER_NODE) for node, port in nodes),
     )
     (folder / CONF).write_text(text)
+
+
+def controller_address(folder: Path) -> tuple[str, int]:
+    address, port = re.findall(r"\((.+)\)\nSlurmctldPort=(\d+)", (folder / CONF).read_text())[0]
+    return address, int(port)
 
 
 def disable_cgroups(folder: Path, release: tuple[int, ...]) -> None:

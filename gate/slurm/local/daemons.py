@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 from collections.abc import Callable
@@ -61,8 +62,17 @@ class Daemons:
 
     def revive_controller(self) -> None:
         """A dead slurmd stays dead: that is how a node's failure is rehearsed."""
-        if not self.is_alive("slurmctld"):
-            self._spawn("slurmctld", "slurmctld", "-D")
+        if self.is_alive("slurmctld"):
+            return
+        self._spawn("slurmctld", "slurmctld", "-D")
+        address, port = configuration.controller_address(self.folder)
+        wait_until(lambda: network.is_listening(address, port), _ANSWER_SECONDS)
+        # This makes the nodes register. A step asked for before they have waits two minutes.
+        for node in NODES:
+            pid = recorded_pid(self.folder, f"slurmd-{node}")
+            if is_daemon(pid, self.folder):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGHUP)
 
     def jobs(self) -> list[Job]:
         return BACKEND.queue(self._clients, None)
