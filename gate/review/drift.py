@@ -6,18 +6,22 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
+from statistics import fmean
 from typing import NamedTuple
 
-from gate.verdict.noise import learn_noise
+from gate.verdict.noise import FLOOR, learn_noise
 from gate.verdict.samples import positive
 
 EVERYDAY_NOISE = 0.008
+NOISE_NIGHTS = 4  # the known noise weighs as much as this many nights of the history's own
 LEAST_CHANGE = 0.01
 LEAST_NIGHTS = 3
-THRESHOLD = 3.3  # standard errors; strict, since every night is another chance of a false alert
-SPANS = (3, 5, 8, 13, 21, 34, 55)  # how many nights back a change is looked for
-BASELINE_NIGHTS = 12  # the baseline's own ratio is 1, and stands as that many nights at the start
+THRESHOLD = 3.8  # standard errors; strict, since every night is another chance of a false alert
+GAIN_THRESHOLD = 4.5  # news of a gain can wait
+SPANS = (5, 6, 8, 10, 13, 21, 34, 55)  # how many nights back a change is looked for
+BASELINE_NIGHTS = 30  # the baseline's own ratio is 1, and stands as that many nights at the start
 HINDSIGHT = 5  # nights after an alarm that help to place its start
+RAMP_ROUNDS = 6
 PARAMETER_COST = 4  # in variances: what one more parameter must add to a fit
 
 
@@ -49,6 +53,20 @@ class _Series:
         rise = self.mean(first, end) - self.mean(start, first)
         return _Fit(rise * rise * (first - start) * (end - first) / (end - start), first, rise)
 
+    def ends_apart(self, start: int, earliest: int, end: int, scatter: float) -> bool:
+        """Whether a step that began one of the `SPANS` ago passes its threshold."""
+        sums, nights = self._sums, end - start
+        loss_bar = (THRESHOLD * scatter) ** 2 / nights
+        gain_bar = (GAIN_THRESHOLD * scatter) ** 2 / nights
+        mean = self.mean(start, end)
+        for span in SPANS:
+            if end - span < earliest:
+                break
+            excess = sums[end] - sums[end - span] - span * mean
+            if excess * excess > (loss_bar if excess < 0 else gain_bar) * span * (nights - span):
+                return True
+        return False
+
     def ramp(self, start: int, first: int, last: int, end: int) -> _Fit:
         """Flat, then a straight line over the nights from `first` to `last`, then flat again."""
         nights, after, sums = last - first, end - last, self._sums
@@ -66,8 +84,7 @@ def find_alerts(ratios: Sequence[float], noise: float | None = None) -> list[Cha
     if len(ratios) < LEAST_NIGHTS:
         return []
     logs = [math.log(ratio) for ratio in positive(ratios, "ratio")]
-    launch_noise = learn_noise([], noise or EVERYDAY_NOISE, ratios=ratios) or EVERYDAY_NOISE
-    scatter = math.sqrt(2) * launch_noise
+    scatter = _scatter(ratios, logs, noise or EVERYDAY_NOISE)
     series = _Series([0.0] * BASELINE_NIGHTS + _without_spikes(logs, scatter))
     edges = [0, *_cuts(series, scatter), series.length]
     changes = [
@@ -79,32 +96,38 @@ def find_alerts(ratios: Sequence[float], noise: float | None = None) -> list[Cha
     return [c for c in changes if c.change < 0 or c.kind == "drift" or c.index >= LEAST_NIGHTS]
 
 
+def _scatter(ratios: Sequence[float], logs: list[float], noise: float) -> float:
+    """Of one night's ratio, from the gaps between nights. Spikes and steps count, up to a cap."""
+    launch_noise = learn_noise([], noise, ratios=ratios) or noise
+    squares = [min(abs(b - a), 5 * launch_noise) ** 2 / 2 for a, b in pairwise(logs)]
+    return max(FLOOR, math.sqrt(fmean(squares + [2 * noise**2] * NOISE_NIGHTS)))
+
+
 def _without_spikes(logs: list[float], scatter: float) -> list[float]:
     """A night far from the median of the five around it is replaced by that median."""
-    cleaned = []
+    cleaned, far = [], max(2.5 * scatter, 2 * LEAST_CHANGE)
     for night, value in enumerate(logs):
         start = max(0, min(night - 2, len(logs) - 5))
         around = sorted([*logs[start : start + 5], 0.0, 0.0][:5])
-        cleaned.append(around[2] if abs(value - around[2]) > 2.5 * scatter else value)
+        cleaned.append(around[2] if abs(value - around[2]) > far else value)
     return cleaned
 
 
 def _cuts(series: _Series, scatter: float) -> Iterator[int]:
     """Each night, the latest nights are held against all the others since the last cut."""
-    start, bar = 0, (THRESHOLD * scatter) ** 2
+    start = 0
     for end in range(BASELINE_NIGHTS + LEAST_NIGHTS, series.length + 1):
         earliest = max(start + LEAST_NIGHTS, BASELINE_NIGHTS)
-        firsts = [end - span for span in SPANS if end - span >= earliest]
-        if any(series.step(start, first, end).explained > bar for first in firsts):
+        if series.ends_apart(start, earliest, end, scatter):
             seen = min(series.length, end + HINDSIGHT)
-            firsts = list(range(max(earliest, end - 2 * SPANS[-1]), min(end, seen - 2)))
+            firsts = range(max(earliest, end - 2 * SPANS[-1]), min(end, seen - LEAST_NIGHTS + 1))
             start = max(series.step(start, first, seen) for first in firsts).first
             yield start
 
 
 def _shapes(series: _Series, edges: list[int], scatter: float) -> Iterator[tuple[str, _Fit]]:
     """Cuts in one direction are one drift where a ramp fits them better than their steps do."""
-    steps = [(a, series.step(a, b, c), c) for a, b, c in zip(edges, edges[1:], edges[2:])]
+    steps = [(a, series.step(a, b, c), c) for (a, b), (_, c) in pairwise(pairwise(edges))]
     for _, group in groupby(steps, key=lambda step: step[1].rise > 0):
         starts, fits, ends = zip(*group, strict=True)
         start, end = starts[0], ends[-1]
@@ -127,9 +150,12 @@ def _best_ramp(series: _Series, start: int, first: int, end: int) -> _Fit:
     if end - earliest < shortest:
         return _Fit(-math.inf, first, 0.0)
     last = end
-    for _ in range(3):
+    for _ in range(RAMP_ROUNDS):
         fits = (series.ramp(start, at, last, end) for at in range(earliest, last - shortest + 1))
         first = max(fits).first
         lasts = range(first + shortest, end + 1)
-        _, last = max((series.ramp(start, first, at, end), at) for at in lasts)
+        _, better = max((series.ramp(start, first, at, end), at) for at in lasts)
+        if better == last:
+            break
+        last = better
     return series.ramp(start, first, last, end)

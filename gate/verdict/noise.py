@@ -31,7 +31,7 @@ def learn_noise(
         return prior
     # Slow launches are left out: the verdict allows for them apart from the noise.
     rough = sorted(gaps)[len(gaps) * 2 // 3]  # two thirds of normal values lie within one sigma
-    squares = [gap**2 for gap in gaps if gap <= 3 * max(rough, FLOOR)]
+    squares = [gap**2 for gap in gaps if gap <= 2.5 * max(rough, FLOOR)]
     if prior is not None:
         squares += [prior**2] * LEAST_EVIDENCE
     # A short history errs on the high side.
