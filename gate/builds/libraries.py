@@ -64,9 +64,19 @@ def _unpack(archive: Path, folder: Path) -> None:
             for member in tar:
                 name = Path(member.name)
                 if member.isfile() and (name.name.startswith(LIBRARY) or name.parent.name == KPACK):
-                    tar.extract(member, folder, filter="data")
+                    _extract(tar, member, folder)
     except (tarfile.TarError, zstandard.ZstdError) as error:
         raise wrong(f"cannot unpack {archive}: {error}", "fetch or pack it again") from error
+
+
+def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+    # Python 3.11 has tarfile's filters only from 3.11.4.
+    if ".." in Path(member.name).parts:
+        raise tarfile.TarError(f"{member.name} leads out of the archive")
+    member.name = member.name.lstrip("/")
+    tar.extraction_filter = lambda checked, _: checked
+    tar.extract(member, folder, set_attrs=False)
+    os.utime(folder / member.name, (member.mtime, member.mtime))
 
 
 def _library_in(folder: Path, origin: Path) -> Path:

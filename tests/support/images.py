@@ -157,13 +157,17 @@ def _install(program, root, target):
         shutil.copy(source, root / name[1:])
 
 
-def make_tree(root, *, step_ms=20, libraries=True):
+def make_tree(root, *, step_ms=20, libraries=True, shell=None):
     """An image's files. One copy of the library has a RUNPATH, and the other an RPATH."""
     require("busybox")
     _install(shutil.which("busybox"), root, "/bin/busybox")
     for applet in subprocess.check_output(["busybox", "--list"], text=True).split():
         if applet != "busybox":
             (root / "bin" / applet).symlink_to("busybox")
+    if shell:
+        require(shell)
+        (root / "bin/sh").unlink()
+        _install(shutil.which(shell), root, "/bin/sh")
     train = _compile(TRAIN, root / "tmp/train", f'-DDEFAULT_LIBRARY="{SDK_COPY}"', "-ldl")
     _install(train, root, "/bin/train")
     train.unlink()
@@ -191,6 +195,7 @@ def make_archive(tree, archive, name="localhost/gate-test:1"):
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
         "os": "linux",
         "config": {"Env": ["PATH=/bin", "FROM_IMAGE=yes"], "Entrypoint": ["/bin/false"]},
+        "history": [{"created": "2026-01-01T00:00:00Z"}],
         "rootfs": {"type": "layers", "diff_ids": layers},
     }
     manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]
@@ -234,7 +239,9 @@ def runtime_site(runtime, folder):
         return
     command = podman_command(folder)
     try:
-        yield NodeSite(runtime=runtime, runtime_command=command, **paths)
+        # One --ulimit of a launch drops all of containers.conf's.
+        options = ("--ulimit", "nproc=4096:4096")
+        yield NodeSite(runtime=runtime, runtime_command=command, runtime_options=options, **paths)
     finally:
         subprocess.run([*command, "rm", "--all", "--force", "--time", "0"], capture_output=True)
         shutil.rmtree(command[command.index("--runroot") + 1], ignore_errors=True)

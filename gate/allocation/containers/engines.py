@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from pathlib import Path
 
 from gate.allocation.containers import entry
 from gate.allocation.containers.interface import (
@@ -20,6 +19,9 @@ from gate.model.nodes import Container, NodeSite
 
 STOP_SECONDS = 15
 
+# Marks whose container it is. Passed by name, it keeps the command line the same for every user.
+_USER = "GATE_USER"
+
 
 def command_line(site: NodeSite, run: ContainerRun, own: list[Option]) -> list[str]:
     shell, *arguments = entry.command(run, {})
@@ -27,7 +29,6 @@ def command_line(site: NodeSite, run: ContainerRun, own: list[Option]) -> list[s
         ("--rm",),
         ("--name", _name(run.name)),
         ("--label", f"gate.job={run.job}"),
-        ("--label-file", f"{run.control}/labels"),
         ("--pull", "never"),
         # The gate keeps the output; a second copy would fill the runtime's disk.
         ("--log-driver", "none"),
@@ -38,7 +39,7 @@ def command_line(site: NodeSite, run: ContainerRun, own: list[Option]) -> list[s
         *own,
         *map(bind, run.mounts),
         *(("--env", f"{name}={value}") for name, value in run.env.items()),
-        *(("--env", name) for name in run.passed),
+        *(("--env", name) for name in (*run.passed, _USER)),
         ("--entrypoint", shell),
     ]
     return [*program(site), "run", *allowed(site, options), run.image, *arguments]
@@ -60,9 +61,7 @@ def _name(name: str) -> str:
 
 
 def prepare(site: NodeSite, run: ContainerRun) -> dict[str, str]:
-    # In a file, so that the command line is the same for every user.
-    Path(run.control, "labels").write_text(f"gate.user={os.getuid()}\n")
-    return {}
+    return {_USER: str(os.getuid())}
 
 
 def remove(site: NodeSite, name: str) -> None:
@@ -75,13 +74,15 @@ def remove(site: NodeSite, name: str) -> None:
 
 
 def jobs(site: NodeSite) -> dict[str, str]:
-    ours = f"label=gate.user={os.getuid()}"
-    listed = attempt([*program(site), "ps", "--all", "--quiet", "--filter", ours])
+    listed = attempt([*program(site), "ps", "--all", "--quiet", "--filter", "label=gate.job"])
     ids = checked(listed, "runtime", "cannot list containers").split()
     if not ids:
         return {}
-    form = '{{.Name}} {{index .Config.Labels "gate.job"}}'
+    form = (
+        '{{.Name}} {{range .Config.Env}}{{if eq . "'
+        + f"{_USER}={os.getuid()}"
+        + '"}}ours{{end}}{{end}} {{index .Config.Labels "gate.job"}}'
+    )
     # This fails for a container that ended meanwhile, and still describes the others.
     described = attempt([*program(site), "container", "inspect", "--format", form, *ids])
-    rows = (line.lstrip("/").partition(" ") for line in described.stdout.splitlines())
-    return {name: job for name, _, job in rows}
+    return dict(re.findall(r"^/?(\S+) ours (.*)$", described.stdout, re.MULTILINE))

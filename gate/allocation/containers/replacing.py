@@ -87,7 +87,9 @@ def _fit(
         edits += [["--remove-rpath"]] if built.search_kind else []
         if old.search_kind:
             kind = ["--force-rpath"] if old.search_kind == "RPATH" else []
-            edits += [[*kind, "--set-rpath", old.search_path]]
+            # Patchelf adds no empty search path, but it does empty one.
+            paths = [old.search_path] if old.search_path else ["/", ""]
+            edits += [[*kind, "--set-rpath", path] for path in paths]
     for edit in edits:
         done = attempt([str(patchelf), *edit, str(file)], seconds=600)
         checked(done, "library", f"patchelf {edit[0]} fails on the build's library")

@@ -1,0 +1,130 @@
+import base64
+import json
+import socket
+import threading
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from gate.allocation.containers import references
+from gate.builds.resolve import MissingBuild, resolve_build
+from gate.model.errors import GateError
+from gate.model.nodes import NodeSite
+from tests.support import images
+
+DIGEST = f"sha256:{'a' * 64}"
+LOGIN = base64.b64encode(b"user:password").decode()
+
+
+@pytest.fixture
+def resolve(tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+
+    def resolve(*specs, runtime="docker", **options):
+        given = {"recipe": None, "site": NodeSite(runtime=runtime), "default_image": None}
+        return resolve_build(specs, home=tmp_path, base=tmp_path, **given | options)
+
+    return resolve
+
+
+@pytest.mark.parametrize(
+    ("text", "full"),
+    [
+        ("ubuntu", "docker.io/library/ubuntu:latest"),
+        ("rocm/primus:v26.4", "docker.io/rocm/primus:v26.4"),
+        ("a.b:5000", "docker.io/library/a.b:5000"),
+        ("host:5000/a/b", "host:5000/a/b:latest"),
+        (f"example.org/a_b/c--d:1@{DIGEST}", f"example.org/a_b/c--d@{DIGEST}"),
+    ],
+)
+def test_names_follow_dockers_rules(text, full):
+    reference = references.parse(text)
+    assert reference.full(reference.digest) == full
+
+
+def test_tags_and_dated_patterns_in_a_real_registry(resolve, tmp_path):
+    old = images.make_tree(tmp_path / "old", libraries=False)
+    new = images.make_tree(tmp_path / "new")
+    with images.registry(tmp_path) as host:
+        name = f"{host}/rocm/dev"
+        for tag in ("v9-mi35x-20260301", "v1-mi30x-20260309", "v1-mi35x-20269999"):
+            old_digest = images.push(old, f"{name}:{tag}")
+        digest = images.push(new, f"{name}:v1-mi35x-20260302")
+        build, unresolved = resolve(f"image:{name}:*-mi35x-YYYYMMDD")
+        assert (build.image.reference, unresolved) == (f"{name}:v1-mi35x-20260302", [])
+        assert build.pinned == (f"image:{name}@{digest}",)
+        assert build.made == datetime(2026, 3, 2, tzinfo=UTC).timestamp()
+        assert resolve(*build.pinned)[0].identity == build.identity
+        stock, _ = resolve("stock", default_image=f"{name}:v9-mi35x-20260301")
+        assert stock.image.digest == old_digest != digest
+        absent, unresolved = resolve(f"image:{name}:absent")
+        assert absent.image.digest is None
+        assert "does not have it, so the first node pins it" in unresolved[0]
+        for pattern in (f"{name}:other-YYYYMMDD", f"{host}/other:YYYYMMDD"):
+            with pytest.raises(MissingBuild, match="has no tag like"):
+                resolve(f"image:{pattern}")
+
+
+def test_a_registry_that_does_not_answer(resolve):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        name = f"127.0.0.1:{closed.getsockname()[1]}/a"
+        build, unresolved = resolve(f"image:{name}:1")
+        assert build.image.digest is None
+        assert "cannot ask" in unresolved[0]
+        assert resolve(f"image:{name}@{DIGEST}")[0].image.digest == DIGEST
+        with pytest.raises(GateError, match="cannot ask"):
+            resolve(f"image:{name}:YYYYMMDD")
+        assert resolve(f"image:{name}:YYYYMMDD", offline=True)[1] == [
+            f"the newest tag of {name}:YYYYMMDD"
+        ]
+
+
+class TokenRegistry(BaseHTTPRequestHandler):
+    """Grants `public` to anyone and `private` to a login, and lists its tags on two pages."""
+
+    def do_GET(self):
+        authorization = self.headers["Authorization"]
+        if self.path.startswith("/token"):
+            granted = "public" in self.path or authorization == f"Basic {LOGIN}"
+            return self.answer(200, {}, {"token": "good" if granted else "useless"})
+        if authorization != "Bearer good":
+            challenge = f'Bearer realm="http://{self.headers["Host"]}/token",service="test"'
+            return self.answer(401, {"WWW-Authenticate": challenge})
+        if "/manifests/" in self.path:
+            return self.answer(200, {"Docker-Content-Digest": DIGEST})
+        if "last=" in self.path:
+            return self.answer(200, {}, {"tags": ["d-20260102"]})
+        link = f'<{self.path}&last=d-20260101>; rel="next"'
+        return self.answer(200, {"Link": link}, {"tags": ["d-20260101"]})
+
+    do_HEAD = do_GET
+
+    def answer(self, status, headers, body=None):
+        self.send_response(status)
+        for header in headers.items():
+            self.send_header(*header)
+        self.end_headers()
+        if body:
+            self.wfile.write(json.dumps(body).encode())
+
+
+def test_tokens_pages_and_dockers_login(resolve, tmp_path):
+    with HTTPServer(("127.0.0.1", 0), TokenRegistry) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        host = f"127.0.0.1:{server.server_port}"
+        build, _ = resolve(f"image:{host}/public:d-YYYYMMDD")
+        assert (build.image.reference, build.image.digest) == (f"{host}/public:d-20260102", DIGEST)
+        assert "401" in resolve(f"image:{host}/private:1")[1][0]
+        (tmp_path / "config.json").write_text(json.dumps({"auths": {host: {"auth": LOGIN}}}))
+        assert resolve(f"image:{host}/private:1")[0].image.digest == DIGEST
+        server.shutdown()
+
+
+def test_an_image_file(resolve, tmp_path):
+    with pytest.raises(MissingBuild):
+        resolve("image:a.sqsh", runtime="pyxis")
+    (tmp_path / "a.sqsh").touch()
+    assert resolve("image:a.sqsh", runtime="pyxis")[0].image.reference == f"{tmp_path}/a.sqsh"
+    assert resolve(f"image:a.sqsh@{DIGEST}", runtime="pyxis")[0].image.digest == DIGEST
