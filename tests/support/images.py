@@ -240,7 +240,7 @@ def runtime_site(runtime, folder):
     command = podman_command(folder)
     try:
         # One --ulimit of a launch drops all of containers.conf's.
-        options = ("--ulimit", "nproc=4096:4096")
+        options = ("--ulimit", "nproc=4096:4096", "--ulimit", "nofile=1024:1024")
         yield NodeSite(runtime=runtime, runtime_command=command, runtime_options=options, **paths)
     finally:
         subprocess.run([*command, "rm", "--all", "--force", "--time", "0"], capture_output=True)
