@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
 from statistics import fmean
@@ -21,7 +21,7 @@ GAIN_THRESHOLD = 4.5  # news of a gain can wait
 SPANS = (5, 6, 8, 10, 13, 21, 34, 55)  # how many nights back a change is looked for
 BASELINE_NIGHTS = 30  # the baseline's own ratio is 1, and stands as that many nights at the start
 HINDSIGHT = 5  # nights after an alarm that help to place its start
-RAMP_ROUNDS = 6
+RAMP_ROUNDS = 4
 PARAMETER_COST = 4  # in variances: what one more parameter must add to a fit
 
 
@@ -150,12 +150,21 @@ def _best_ramp(series: _Series, start: int, first: int, end: int) -> _Fit:
     if end - earliest < shortest:
         return _Fit(-math.inf, first, 0.0)
     last = end
+
+    def since(night: int) -> _Fit:
+        return series.ramp(start, night, last, end)
+
+    def until(night: int) -> _Fit:
+        return series.ramp(start, first, night, end)
+
     for _ in range(RAMP_ROUNDS):
-        fits = (series.ramp(start, at, last, end) for at in range(earliest, last - shortest + 1))
-        first = max(fits).first
-        lasts = range(first + shortest, end + 1)
-        _, better = max((series.ramp(start, first, at, end), at) for at in lasts)
-        if better == last:
-            break
-        last = better
-    return series.ramp(start, first, last, end)
+        first = _peak(since, range(earliest, last - shortest + 1))
+        last = _peak(until, range(first + shortest, end + 1))
+    return until(last)
+
+
+def _peak(fit: Callable[[int], _Fit], nights: range) -> int:
+    """Coarse, then fine: a ramp's fit changes smoothly with its corners."""
+    stride = math.isqrt(len(nights))
+    near = nights.index(max(nights[::stride], key=fit))
+    return max(nights[max(0, near - stride) : near + stride], key=fit)
