@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from gate.allocation.containers import runs
+from gate.allocation.containers.runtimes import RUNTIMES
 from gate.model.errors import GateError
 from gate.model.nodes import Container, Mount, NodeSite
 from tests.support import images
@@ -31,10 +32,10 @@ def plan(image, tmp_path):
 
 
 @contextmanager
-def started(site, run):
+def started(site, run, **options):
     env = os.environ | runs.prepare(site, run)
     command = runs.command_line(site, run)
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as child:
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True, **options) as child:
         try:
             yield child
         finally:
@@ -142,6 +143,22 @@ def test_it_lives_with_the_heartbeat_and_ends_without(site, plan):
             time.sleep(0.2)
         assert child.poll() is None
         assert child.wait(timeout=60) == 143
+
+
+@pytest.mark.parametrize("loss", ["killed client", "closed output"])
+def test_it_ends_itself_when_nobody_is_left(site, plan, loss):
+    run = plan("echo up; sleep 600", heartbeat_seconds=2, job="orphan")
+    with started(site, run, stderr=subprocess.STDOUT) as child:
+        while child.stdout.readline() not in ("up\n", ""):
+            pass
+        child.stdout.close()
+        if loss == "killed client":
+            child.kill()
+        child.wait(timeout=60)
+    deadline = time.monotonic() + 60
+    while run.name in RUNTIMES[site.runtime].jobs(site):
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
 
 
 @pytest.mark.parametrize("host_pids", [False, True])

@@ -44,7 +44,8 @@ watch_heartbeat() {
         beat=$(cat /gate/heartbeat)
         if [ "$beat" = "$last" ]; then still=$((still + 1)); else still=0 last=$beat; fi
         if [ "$still" -ge "$patience" ]; then
-            echo "gate: no heartbeat for $patience s, so the container ends" >&3
+            # The reader may be gone, or stuck with a full pipe.
+            echo "gate: no heartbeat for $patience s, so the container ends" >&3 &
             kill -s TERM $$
             return
         fi
