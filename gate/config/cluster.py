@@ -39,6 +39,7 @@ class Cluster:
     runtime_command: tuple[str, ...] = ()
     runtime_options: tuple[str, ...] = ()
     refused_options: tuple[str, ...] = ()
+    builder_command: tuple[str, ...] = ()
     insecure_registries: tuple[str, ...] = ()
     devices: tuple[str, ...] | None = None
     mpi: str = "pmix"
@@ -49,7 +50,7 @@ class Cluster:
     scratch: str | None = None
     shared_scratch: str | None = None
     models: str | None = None
-    python: str = "python3"
+    python: str | None = None
     min_free_disk: int = 1 << 30
     log_cap: int = 64 << 20
     checks: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -59,6 +60,7 @@ class Cluster:
     stall_floor: float = 300
     teardown_timeout: float = 300
     controller_timeout: float = 300
+    heartbeat_timeout: float = 30
     closing_time: float = 120
     queue_budget: float = 4 * 3600
     max_attempts: int = 3
@@ -97,7 +99,7 @@ class Cluster:
     @property
     def fabric_env(self) -> dict[str, str]:
         fabric, preset = self.fabric, FABRICS.get(self.fabric.preset)
-        env = {}
+        env: dict[str, str] = {}
         if fabric.interface:
             env |= {"NCCL_SOCKET_IFNAME": fabric.interface, "GLOO_SOCKET_IFNAME": fabric.interface}
         if self.has_fabric:

@@ -9,8 +9,6 @@ from gate.config.yamlfile import Document
 from gate.model.shape import Shape
 from gate.model.storage import decode
 
-DEFAULT_STEPS = 12
-
 
 @dataclass(frozen=True)
 class Source:
@@ -109,7 +107,7 @@ class Workload:
     def local_form(self) -> Workload:
         """The same layout and knobs on the packaged CPU trainer, with no image."""
         data, local = self.document.data, self.document.data["local"]
-        for_gpus = ("image", "prepare", "source", "files", "allowed_nodes", "mounts", "variants")
+        for_gpus = ("image", "prepare", "source", "allowed_nodes", "mounts", "variants")
         kept = {key: value for key, value in data.items() if key not in for_gpus}
         added = {key: data.get(key, {}) | local.get(key, {}) for key in ("env", "knobs")}
         return replace(workload_from(self.document, kept | local | added), scaled_down=True)

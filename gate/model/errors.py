@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from dataclasses import dataclass
 from typing import Optional
 
@@ -38,6 +39,13 @@ class GateError(Exception):
         super().__init__(message)
         self.kind = kind
         self.node = node
+
+
+def storage_fault(error: OSError) -> GateError:
+    where = f" at {error.filename}" if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return GateError("disk_full", f"the disk is full{where} ({error.strerror})")
+    return GateError("storage", f"a file operation failed{where}: {error.strerror or error}")
 
 
 def refusal(rule: str, cause: str, fix: str = "") -> InputError:

@@ -34,6 +34,14 @@ class RunFolder:
         return self.path / "finished.json"
 
     @property
+    def pruned_file(self) -> Path:
+        return self.path / "pruned.json"
+
+    @property
+    def libraries(self) -> Path:
+        return self.path / "libraries"
+
+    @property
     def loop(self) -> Path:
         return self.path / "loop.pyz"
 
@@ -44,6 +52,11 @@ class RunFolder:
     @property
     def tools(self) -> Path:
         return self.path / "tools"
+
+    @property
+    def reserve(self) -> Path:
+        """Takes up room while the run lasts, so that a full disk still has some for the result."""
+        return self.path / "reserve"
 
     def attempt(self, number: int) -> Path:
         return self.path / f"attempt-{number}"
@@ -63,6 +76,9 @@ class RunFolder:
 
     def launch_file(self, launch: Launch) -> Path:
         return self.launch(launch) / "launch.json"
+
+    def output(self, launch: Launch) -> Path:
+        return self.launch(launch) / "output"
 
     def log(self, launch: Launch, node: str) -> Path:
         return self.launch(launch) / f"{node}.log"

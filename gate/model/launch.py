@@ -81,6 +81,7 @@ class Submission:
     submitted: float
     job_id: Optional[str] = None
     excluded: tuple[str, ...] = ()
+    deadline: Optional[float] = None  # when the run's budget ends, in epoch seconds
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Allocation:
     cause: Optional[Cause] = None  # what cut it short
     faulty_nodes: tuple[str, ...] = ()
     loaded: dict[str, Loaded] = field(default_factory=dict)  # by the build's index
-    unusable: dict[str, Cause] = field(default_factory=dict)  # builds that could not be prepared
+    abandoned: dict[str, Cause] = field(default_factory=dict)  # builds not measured any further
     warnings: tuple[str, ...] = ()
 
 
@@ -103,3 +104,13 @@ class Progress:
     step: Optional[int] = None
     steps: Optional[int] = None
     finished: tuple[str, ...] = ()  # a line for each launch so far
+
+    def describe(self) -> str:
+        if self.step is None:
+            return self.activity
+        return f"{self.activity}, step {self.step}" + (f" of {self.steps}" if self.steps else "")
+
+
+@dataclass(frozen=True)
+class Finished:
+    at: float

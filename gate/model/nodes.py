@@ -47,5 +47,7 @@ class NodeSite:
     min_free_bytes: int = 0
     checks: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the site's own preflight
     on_hang: tuple[str, ...] = ()
+    on_hang_seconds: float = 120
+    heartbeat_seconds: float = 30  # a container ends itself this long after its agent
     secrets: tuple[str, ...] = ()  # names only
     mpi: str = "pmix"  # for `srun --mpi`

@@ -10,6 +10,9 @@ from gate.model.job import JobRequest, SlurmAccess
 from gate.model.nodes import Container, NodeSite
 from gate.model.suite import Expectation
 
+DEFAULT_STEPS = 12
+UNNAMED = "default"  # the variant of a workload that names none
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -46,8 +49,9 @@ class Launcher:
     task_per_gpu: bool = False  # an MPI program; otherwise one task a node
     container: Container = field(default_factory=Container)
     shared_folder: Optional[str] = None  # a path in the container that all nodes share
-    results: Optional[str] = None  # logs in the shared folder that hold the figures
-    addresses_variable: Optional[str] = None  # gets every node's address, in rank order
+    # Patterns of logs in the shared folder: with the figures, and with node {rank}'s evidence.
+    results: Optional[str] = None
+    evidence: Optional[str] = None
     log_cap: int = 64 << 20
 
 
@@ -60,7 +64,6 @@ class Deadlines:
     teardown: float
     stall: Optional[float] = None  # set by the workload; otherwise from the step times
     launch: Optional[float] = None  # for workloads with no steps
-    cold_start: float = 0
     controller: float = 300  # how long Slurm may fail to start a step
     closing: float = 120  # kept back from the time limit, to stop and write the result
 
@@ -78,9 +81,12 @@ class Rules:
 
 @dataclass(frozen=True)
 class Budget:
-    queue: float  # seconds that one job may wait
+    """In seconds; None is unlimited."""
+
     attempts: int
-    time_limit: Optional[float] = None  # of one job; None is unlimited
+    least: float  # what a job needs to be worth starting
+    queue: Optional[float] = None  # how long one job may wait
+    time_limit: Optional[float] = None  # of one job
     total: Optional[float] = None  # queue and run time of all attempts together
 
 

@@ -1,0 +1,1 @@
+"""What runs inside the job, on the nodes' own Python: the loop, and an agent on each node."""

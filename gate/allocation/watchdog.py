@@ -1,0 +1,56 @@
+"""Decides when a launch is hung. It goes by steps, not by output: a hung job can be chatty."""
+
+from __future__ import annotations
+
+from statistics import median
+
+from gate.judging.assessment import has_steps, last_step
+from gate.model.durations import spoken
+from gate.model.launch import Cause
+from gate.model.plan import Plan
+from gate.model.reading import Reading
+
+_STALL_STEPS = 10
+
+
+class Watchdog:
+    """Times are seconds since the launch started on all nodes."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._records = 0
+        self._progress_at = 0.0
+        self._gaps: list[float] = []
+
+    def hang(self, reading: Reading, now: float) -> Cause | None:
+        records = len(reading.steps) + len(reading.points)
+        if records > self._records:
+            self._gaps += [now - self._progress_at] if self._records else []
+            self._records, self._progress_at = records, now
+        stepped = has_steps(self._plan.launcher.log_format)
+        limit, doing = self._step_limit(reading) if stepped else self._point_limit(reading, now)
+        if limit is None or now - self._progress_at <= limit:
+            return None
+        return Cause("hang", f"hung {doing}")
+
+    def _step_limit(self, reading: Reading) -> tuple[float, str]:
+        deadlines = self._plan.deadlines
+        if not reading.steps:
+            return deadlines.startup, f"at start-up: no step in {spoken(deadlines.startup)}"
+        # A log need not print every step, so the time between its records counts too.
+        printed = [step.seconds for step in reading.steps if step.seconds]
+        usual = max(median(printed or [0]), median(self._gaps or [0]))
+        limit = deadlines.stall or max(_STALL_STEPS * usual, deadlines.stall_floor)
+        reached = reading.steps[-1].step
+        last = max(last_step(self._plan.launcher, reading) or 0, reading.final_step or 0)
+        if last and reached >= last:
+            return deadlines.teardown, f"at teardown, for {spoken(deadlines.teardown)}"
+        return limit, f"after step {reached}: no further step in {spoken(limit)}"
+
+    def _point_limit(self, reading: Reading, now: float) -> tuple[float | None, str]:
+        deadlines = self._plan.deadlines
+        if deadlines.launch and now > deadlines.launch:
+            return -1, f"and had not ended after {spoken(deadlines.launch)}"
+        if reading.points and deadlines.stall:
+            return deadlines.stall, f"with no further figure in {spoken(deadlines.stall)}"
+        return None, ""

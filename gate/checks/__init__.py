@@ -1,0 +1,1 @@
+"""Named rules that return findings. None needs an allocation."""

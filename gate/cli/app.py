@@ -1,0 +1,84 @@
+"""The commands, and the exit status of each way in which one can end."""
+
+import signal
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from gate.cli import logs, past_runs, runs, workloads
+from gate.cli.options import ConfigOption, shared
+from gate.cli.output import Done, print_findings, print_json
+from gate.model.errors import GateError, InputError, storage_fault
+
+_WRONG_INPUT, _NO_VERDICT = 2, 3
+
+app = typer.Typer(
+    help="Does this build train slower than the accepted one?",
+    epilog="Exit status: 0 pass, 1 regression, 2 wrong input, 3 error, 4 inconclusive.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in (workloads, runs, past_runs, logs):
+    app.add_typer(module.commands)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"gate {version('slurm-gate')}")
+        raise Done(0)
+
+
+@app.callback()
+def _before_any_command(
+    config: ConfigOption = None,
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    shared.config = config
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(_status())
+
+
+def _status() -> int:
+    try:
+        app(prog_name="gate")
+    except Done as done:
+        return done.status
+    except SystemExit as ending:
+        # Typer and Rich exit 1 on a closed pipe, and 1 must only ever mean a regression.
+        return int(ending.code or 0) if ending.code in (None, 0, _WRONG_INPUT) else _NO_VERDICT
+    except InputError as error:
+        print_findings(error.findings)
+        _print_if_json({"findings": error.findings})
+        return _WRONG_INPUT
+    except (GateError, OSError) as error:
+        fault = storage_fault(error) if isinstance(error, OSError) else error
+        print(f"error: {fault}", file=sys.stderr)
+        _print_error(fault.kind, str(fault))
+        return _NO_VERDICT
+    except Exception as error:  # noqa: BLE001  # Python's own status would read as a regression
+        traceback.print_exc()
+        print("error: this is a fault of the gate itself", file=sys.stderr)
+        _print_error("internal", repr(error))
+        return _NO_VERDICT
+    return 0
+
+
+def _print_error(kind: str, message: str) -> None:
+    _print_if_json({"verdict": "error", "cause": {"kind": kind, "message": message, "node": None}})
+
+
+def _print_if_json(record: dict[str, object]) -> None:
+    if "--json" in sys.argv:
+        print_json(record)

@@ -1,0 +1,68 @@
+"""Arguments and options that several commands take."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from gate.model.errors import refusal
+
+if TYPE_CHECKING:
+    from gate.config.site import Site
+
+_BUILD = "stock, env:NAME=VALUE, lib:PATH or image:REF; repeat it to combine them."
+
+WorkloadArgument = Annotated[str, Argument(metavar="WORKLOAD", help="A name or a file's path.")]
+RunArgument = Annotated[str, Argument(metavar="RUN", help="An id, a part of one, or `last`.")]
+ConfigOption = Annotated[
+    Path | None, Option("--config", metavar="FILE", help="Instead of $GATE_CONFIG or ./gate.yaml.")
+]
+JsonOption = Annotated[bool, Option("--json", help="Print one JSON document.")]
+ClusterOption = Annotated[
+    str | None, Option("--cluster", metavar="NAME", help="A cluster of gate.yaml, or `local`.")
+]
+BaselineOption = Annotated[
+    list[str] | None,
+    Option("--baseline", metavar="BUILD", help=f"{_BUILD} By default the accepted build."),
+]
+CandidateOption = Annotated[
+    list[str] | None,
+    Option("--candidate", metavar="BUILD", help="The same forms. By default gate.yaml's."),
+]
+VariantOption = Annotated[
+    list[str] | None, Option("--variant", metavar="NAME", help="Only this one; repeatable.")
+]
+NodesOption = Annotated[int | None, Option("--nodes", help="One of the workload's scales.")]
+OfflineOption = Annotated[bool, Option("--offline", help="Fetch nothing.")]
+DetachOption = Annotated[bool, Option("--detach", help="Submit, print the run's id and leave.")]
+ReportOnlyOption = Annotated[bool, Option("--report-only", help="Report a regression, and exit 0.")]
+
+
+@dataclass
+class _Shared:
+    config: Path | None = None  # --config, where it came before the command
+
+
+shared = _Shared()
+
+
+def site_of(config: Path | None, *, sound: bool = True) -> Site:
+    """Unless `sound`, the file's findings are left for the caller to report with others."""
+    from gate.config.site import load_site, sound_site
+
+    return (sound_site if sound else load_site)(config or shared.config)
+
+
+def converted(option: str, kind: str, text: str) -> float:
+    """An option's value, in the forms that the same kind has in a file."""
+    from gate.config.values import CONVERTERS
+
+    converter, meaning, example = CONVERTERS[kind]
+    try:
+        return float(str(converter(text)))
+    except ValueError as error:
+        cause = f"{option} must be {meaning}, not {text!r}"
+        raise refusal("option", cause, f"write it like {example}") from error

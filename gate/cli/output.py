@@ -1,0 +1,73 @@
+"""Printing: JSON, findings and tables."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from gate.model.errors import Finding
+from gate.model.storage import document, encode
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+_PIPE_WIDTH = 10_000  # a log or a mail must not have its lines broken
+
+VERDICT_STYLES = {
+    "pass": "bold green",
+    "improved": "bold green",
+    "regression": "bold red",
+    "error": "bold magenta",
+    "inconclusive": "bold yellow",
+}
+
+
+class Done(Exception):
+    """Ends the command with this exit status."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
+
+
+def console(stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    width = None if terminal else _PIPE_WIDTH
+    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
+
+
+def print_json(record: object) -> None:
+    print(json.dumps(encode(record) if isinstance(record, list) else document(record), indent=2))
+
+
+def print_findings(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        print(finding, file=sys.stderr)
+
+
+def verdict_text(verdict: str) -> Text:
+    from rich.text import Text
+
+    return Text(verdict, style=VERDICT_STYLES.get(verdict, ""))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    """A heading that starts with `>` is of a column of figures."""
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for heading in headings:
+        justify = heading.startswith(">")
+        table.add_column(
+            heading.lstrip(">"), justify="right" if justify else "left", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*row)
+    screen = console()
+    with screen.capture() as captured:
+        screen.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))

@@ -1,0 +1,158 @@
+"""Commands that start or follow a run."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+from gate.cli.options import (
+    BaselineOption,
+    CandidateOption,
+    ClusterOption,
+    ConfigOption,
+    DetachOption,
+    JsonOption,
+    NodesOption,
+    ReportOnlyOption,
+    RunArgument,
+    VariantOption,
+    WorkloadArgument,
+    site_of,
+)
+from gate.cli.output import Done, print_json
+from gate.model.errors import refusal
+
+if TYPE_CHECKING:
+    from gate.model.folder import RunFolder
+    from gate.model.result import Result
+
+commands = Typer()
+
+
+@commands.command()
+def run(
+    workload: Annotated[str | None, Argument(help="A name or a file's path.")] = None,
+    cluster: ClusterOption = None,
+    baseline: BaselineOption = None,
+    candidate: CandidateOption = None,
+    variant: VariantOption = None,
+    nodes: NodesOption = None,
+    repeat: Annotated[
+        str | None, Option("--from", metavar="RUN", help="Repeat that run, with its very builds.")
+    ] = None,
+    detach: DetachOption = False,
+    report_only: ReportOnlyOption = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Run a baseline and a candidate on the same nodes, and judge the candidate."""
+    from gate.cli.verdicts import conclude_with
+    from gate.records.home import gate_home
+    from gate.running.repeating import prepare_repeat
+    from gate.running.request import Request
+    from gate.running.runs import prepare_run
+
+    site, home = site_of(config, sound=repeat is not None), gate_home()
+    prepared: RunFolder | Result
+    if repeat and any((workload, cluster, baseline, candidate, variant, nodes)):
+        raise refusal("option", "--from repeats a run as it was", "leave the other choices out")
+    if repeat:
+        prepared = prepare_repeat(home.find(repeat), home)
+    elif workload:
+        builds = tuple(baseline or ()), tuple(candidate or ())
+        prepared = prepare_run(
+            site, home, Request(workload, cluster, *builds, tuple(variant or ()), nodes)
+        )
+    else:
+        raise refusal("option", "no workload is named", "`gate list` shows them")
+    result = _carried_out(prepared, detach, as_json)
+    raise conclude_with(result, as_json, report_only)
+
+
+@commands.command()
+def bisect(
+    workload: WorkloadArgument,
+    builds: Annotated[list[str], Argument(metavar="BUILD...", help="From good to bad.")],
+    cluster: ClusterOption = None,
+    baseline: Annotated[
+        list[str] | None,
+        Option("--baseline", metavar="BUILD", help="The good build. By default the first."),
+    ] = None,
+    variant: VariantOption = None,
+    nodes: NodesOption = None,
+    detach: DetachOption = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Find the first bad build. The same command takes up a search that was cut short."""
+    from gate.cli.verdicts import conclude_with
+    from gate.records.home import gate_home
+    from gate.review.bisecting import prepare_bisect
+    from gate.running.request import Request
+
+    request = Request(workload, cluster, tuple(baseline or ()), (), tuple(variant or ()), nodes)
+    prepared = prepare_bisect(site_of(config, sound=False), gate_home(), request, builds)
+    raise conclude_with(_carried_out(prepared, detach, as_json), as_json)
+
+
+def _carried_out(prepared: RunFolder | Result, detach: bool, as_json: bool) -> Result:
+    from gate.cli.live import live_audience
+    from gate.model.result import Result
+    from gate.records.home import gate_home
+    from gate.running.following import start
+
+    if isinstance(prepared, Result):
+        return prepared
+    with live_audience() as audience:
+        audience.planned(prepared.plan())
+        result = start(prepared, gate_home(), audience.progress, detach)
+    if result:
+        return result
+    _print_detached(prepared, as_json)
+    raise Done(0)
+
+
+def _print_detached(folder: RunFolder, as_json: bool) -> None:
+    plan, job_id = folder.plan(), folder.submissions()[-1].job_id
+    if as_json:
+        names = {"run": plan.run, "workload": plan.workload, "cluster": plan.cluster}
+        print_json({**names, "job_id": job_id, "folder": str(folder.path)})
+    else:
+        print(plan.run)
+
+
+@commands.command()
+def attach(
+    run: RunArgument = "last",
+    report_only: ReportOnlyOption = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Follow a run to its end, or show how it ended. Ctrl-C cancels it."""
+    from gate.cli.live import live_audience
+    from gate.cli.verdicts import conclude_with
+    from gate.records.home import gate_home
+    from gate.running import following
+
+    home = gate_home()
+    folder = home.find(run)
+    with live_audience() as audience:
+        result = following.attach(folder, home, audience.progress)
+    raise conclude_with(result, as_json, report_only)
+
+
+@commands.command()
+def cancel(run: RunArgument, as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Cancel a run's job, queued or running."""
+    from gate.records.home import gate_home
+    from gate.running import following
+
+    home = gate_home()
+    result = following.attach(home.find(run), home, lambda progress: None, cancel=True)
+    if as_json:
+        print_json(result)
+    elif result.cause and result.cause.kind == "cancelled":
+        print(f"{result.run} is cancelled.")
+    else:
+        print(f"{result.run} had ended already: {result.verdict}.")

@@ -1,0 +1,1 @@
+"""From logs to judged launches, and from launches to a result. Starts nothing."""

@@ -1,0 +1,99 @@
+"""Launches to samples, and to the figures of a side."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from statistics import median
+
+from gate.model.plan import UNNAMED, Variant
+from gate.model.reading import Point, Step
+from gate.model.result import Score
+from gate.verdict.samples import Sample, classify_steps, from_steps, from_values
+
+
+def step_costs(steps: Sequence[Step]) -> dict[int, float]:
+    """By step, what the statistics compare: the time for a unit of work."""
+    timed = [(step, step.seconds) for step in steps if step.seconds]
+    if timed and all(step.work for step, _ in timed):
+        return {step.step: seconds / (step.work or 1) for step, seconds in timed}
+    if timed:
+        return {step.step: seconds for step, seconds in timed}
+    rates = ((step.step, step.tokens_per_s_per_gpu) for step in steps)
+    return {number: 1 / rate for number, rate in rates if rate and math.isfinite(rate)}
+
+
+def step_kinds(steps: Sequence[Step]) -> dict[int, str]:
+    """By step: warmup, steady, stall or implausible."""
+    costs = step_costs(steps)
+    return dict(zip(costs, classify_steps(costs.values()))) if costs else {}
+
+
+def step_sample(steps: Sequence[Step]) -> Sample:
+    return from_steps(step_costs(steps).values())
+
+
+def point_sample(points: Sequence[Point], name: str) -> Sample:
+    passes = [point for point in points if point.name == name and point.value > 0]
+    return from_values([point.value for point in passes], passes[0].higher_is_better)
+
+
+def each_point(variant: Variant, points: Sequence[Point]) -> list[Variant]:
+    """A variant for each point of a log. Figures below 1 are printed with too few digits."""
+    names = [p.name for p in points if p.value >= 1] or [p.name for p in points if p.value > 0]
+    prefix = "" if variant.name == UNNAMED else f"{variant.name}/"
+    return [replace(variant, name=prefix + name, point=name) for name in dict.fromkeys(names)]
+
+
+def point_score(launches: Sequence[Sequence[Point]], name: str) -> Score:
+    samples = [point_sample(points, name) for points in launches]
+    return Score(
+        launches=len(samples),
+        value=_middle(sample.typical for sample in samples),
+        unit=next((p.unit for points in launches for p in points if p.name == name), None),
+        scores=tuple(sample.score for sample in samples),
+    )
+
+
+def step_score(
+    launches: Sequence[Sequence[Step]],
+    tokens_per_gpu_per_work: float | None = None,
+    flops_per_token: float | None = None,
+    peak_tflops: float | None = None,
+) -> Score:
+    """Figures that the log does not print are worked out from the model's shape."""
+    steady = [_steady(steps) for steps in launches]
+    tokens = _middle(
+        _middle(_tokens(step, tokens_per_gpu_per_work, flops_per_token) for step in steps)
+        for steps in steady
+    )
+    tflops = _middle(_middle(step.tflops_per_gpu for step in steps) for steps in steady)
+    if not tflops and tokens and flops_per_token:
+        tflops = tokens * flops_per_token / 1e12
+    return Score(
+        tokens_per_s_per_gpu=tokens,
+        tflops_per_gpu=tflops,
+        launches=len(launches),
+        mfu=tflops / peak_tflops if tflops and peak_tflops else None,
+        step_seconds=_middle(_middle(step.seconds for step in steps) for steps in steady),
+        scores=tuple(step_sample(steps).score for steps in launches),
+    )
+
+
+def _steady(steps: Sequence[Step]) -> list[Step]:
+    kinds = step_kinds(steps)
+    return [step for step in steps if kinds.get(step.step) == "steady"]
+
+
+def _tokens(step: Step, tokens_per_work: float | None, flops: float | None) -> float | None:
+    if step.tokens_per_s_per_gpu:
+        return step.tokens_per_s_per_gpu
+    if tokens_per_work and step.work and step.seconds:
+        return tokens_per_work * step.work / step.seconds
+    return step.tflops_per_gpu * 1e12 / flops if flops and step.tflops_per_gpu else None
+
+
+def _middle(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(f"{median(known):.8g}") if known else None

@@ -1,0 +1,1 @@
+"""What lies under GATE_HOME, and the accepted baselines."""

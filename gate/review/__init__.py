@@ -1,0 +1,1 @@
+"""Around the runs: schedules, history, bisect, reports and notifications."""

@@ -1,0 +1,1 @@
+"""A run on the submit host: plan, submit, follow, finish."""

@@ -1,0 +1,119 @@
+"""Which builds a run compares."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gate.builds.resolve import MissingBuild, resolve_build
+from gate.checks.rules import is_secret
+from gate.config.site import Site
+from gate.families.scenario import Scenario
+from gate.model.build import Build, ImageRecipe
+from gate.model.durations import spoken
+from gate.model.errors import GateError, refusal
+from gate.model.nodes import NodeSite
+from gate.records.accepted import accepted_baseline
+from gate.records.home import Home
+from gate.running.request import Request
+
+
+@dataclass
+class BuildResolver:
+    site: Site
+    home: Home
+    scenario: Scenario
+    node_site: NodeSite
+    recipe: ImageRecipe | None = None
+    offline: bool = False
+    store: bool = True
+    notes: list[str] = field(default_factory=list)
+    unresolved: list[str] = field(default_factory=list)
+
+    def builds(self, request: Request) -> tuple[Build, ...]:
+        baseline = self._baseline(request)
+        if request.bisect:
+            others = (self.resolve(specs, Path.cwd(), baseline) for specs in request.bisect)
+            return (baseline, *others)
+        return baseline, self._candidate(request, baseline)
+
+    def _baseline(self, request: Request) -> Build:
+        if request.baseline:
+            return self.resolve(request.baseline, Path.cwd())
+        workload, cluster = self.scenario.workload.name, self.scenario.cluster.name
+        accepted = accepted_baseline(self.site.root, workload, cluster)
+        if accepted is None:
+            self.notes.append("No build is accepted yet, so the baseline is stock.")
+            return self.resolve(("stock",), self.site.root)
+        self.notes.append(f"The baseline was accepted on {accepted.accepted}: {accepted.reason}")
+        try:
+            return replace(self.resolve(accepted.build, self.site.root), specs=(accepted.label,))
+        except MissingBuild as error:
+            cause = f"the accepted baseline is gone: {error.findings[0].cause}"
+            raise GateError("baseline_missing", cause) from error
+
+    def _candidate(self, request: Request, baseline: Build) -> Build:
+        if request.candidate and not request.schedule:
+            return self.resolve(request.candidate, Path.cwd(), baseline)
+        sources, workload = self.site.builds, self.scenario.workload
+        specs = request.candidate or sources.workloads.get(workload.name) or sources.candidate
+        # The site's nightly library or image is for GPUs; a run with no image cannot take it.
+        for_images = any(spec.startswith(("lib:", "image:")) for spec in specs)
+        if not specs or (workload.scaled_down and for_images):
+            return baseline
+        try:
+            build = self.resolve(specs, self.site.root, baseline)
+        except MissingBuild as error:
+            cause = f"the candidate is missing: {error.findings[0].cause}"
+            raise GateError("candidate_missing", cause) from error
+        age = time.time() - build.made if build.made else 0
+        if sources.max_age and age > sources.max_age:
+            limit = spoken(sources.max_age)
+            cause = f"the candidate {build.label} is {spoken(age)} old, and `max_age` is {limit}"
+            raise GateError("candidate_stale", cause)
+        return build
+
+    def resolve(self, specs: Sequence[str], base: Path, baseline: Build | None = None) -> Build:
+        """Relative paths start at `base`."""
+        for name in (spec[4:].partition("=")[0] for spec in specs if spec.startswith("env:")):
+            if is_secret(name, self.node_site.secrets):
+                cause = f"{name} is a secret, and a build is written into every record"
+                raise refusal("build", cause, "export it, and list it under `secrets`")
+        build, unresolved = resolve_build(
+            specs,
+            default_image=self._stock_image(specs, baseline),
+            recipe=self.recipe,
+            site=self.node_site,
+            home=self.home.path,
+            base=base,
+            offline=self.offline,
+            store=self.store,
+        )
+        self.unresolved += unresolved
+        if baseline and baseline.image and build.image and build.image.digest:
+            same = build.image.digest == baseline.image.digest
+            return replace(build, image=baseline.image) if same else build
+        return build
+
+    def _stock_image(self, specs: Sequence[str], baseline: Build | None) -> str | None:
+        """A library or a variable is tried in the baseline's own copy of the stock image."""
+        workload = self.scenario.workload
+        if not workload.image:
+            return None
+        if baseline and baseline.image and not _names_an_image(baseline) and "stock" not in specs:
+            pinned = next(spec for spec in baseline.pinned if spec.startswith("image:"))
+            if pinned.removeprefix("image:").startswith(_repository(workload.image)):
+                return pinned.removeprefix("image:")
+        is_file = workload.image.endswith((".sif", ".sqsh"))
+        return str(workload.beside("image", workload.image)) if is_file else workload.image
+
+
+def _names_an_image(build: Build) -> bool:
+    return any(word.startswith("image:") for word in build.label.split())
+
+
+def _repository(image: str) -> str:
+    path, slash, name = image.partition("@")[0].rpartition("/")
+    return path + slash + name.partition(":")[0]

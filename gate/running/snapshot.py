@@ -1,0 +1,97 @@
+"""A copy of the launch script's folder, so that an edit cannot change a queued job."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+import stat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gate.config.site import FILE_NAME
+
+_ROOM_BYTES = 32 << 20
+_ROOM_FILES = 1000
+_LEFT_OUT = (".git", "__pycache__")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Data sets and the like are too large to copy, and hidden files may hold secrets."""
+
+    copied: tuple[Path, ...]
+    linked: tuple[Path, ...]
+
+    @property
+    def targets(self) -> list[Path]:
+        """What a container must mount for the links to lead anywhere."""
+        visible = (path for path in self.linked if not _may_hold_secrets(path))
+        return [path.resolve() for path in visible if path.exists()]
+
+    def write(self, target: Path) -> None:
+        target.mkdir(parents=True, exist_ok=True)
+        for path in self.copied:
+            if path.is_dir():
+                ignore = shutil.ignore_patterns(*_LEFT_OUT)
+                shutil.copytree(path, target / path.name, symlinks=True, ignore=ignore)
+            else:
+                shutil.copy2(path, target / path.name)
+        for path in target.rglob("*"):
+            if not path.is_symlink():
+                path.chmod(path.stat().st_mode | stat.S_IWUSR)
+        for path in self.linked:
+            (target / path.name).symlink_to(path.resolve())
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for file in sorted(file for path in self.copied for file in _files(path)):
+            digest.update(file.name.encode(errors="replace") + file.read_bytes())
+        return digest.hexdigest()
+
+
+def snapshot_of(folder: Path, home: Path, named: Sequence[str] = ()) -> Snapshot:
+    """What the command names gets room first, and then the smallest."""
+    first = {Path(word).parts[0] for word in named if Path(word).parts}
+    entries = [path for path in folder.iterdir() if path.name not in _LEFT_OUT]
+    entries = [path for path in entries if path.resolve() != home.resolve()]
+    sizes = {path: _size(path, home) for path in entries}
+    copied, linked, used_bytes, used_files = [], [], 0, 0
+    for path in sorted(entries, key=lambda path: (path.name not in first, sizes[path])):
+        size, files = sizes[path]
+        if used_bytes + size > _ROOM_BYTES or used_files + files > _ROOM_FILES:
+            linked.append(path)
+        else:
+            copied.append(path)
+            used_bytes, used_files = used_bytes + size, used_files + files
+    return Snapshot(tuple(copied), tuple(linked))
+
+
+def _may_hold_secrets(path: Path) -> bool:
+    return path.name.startswith(".") or path.name == FILE_NAME
+
+
+def _size(path: Path, home: Path) -> tuple[int, int]:
+    """Bytes and files. What must not be copied, or cannot be, counts as too large."""
+    too_large = (_ROOM_BYTES + 1, 0)
+    if _may_hold_secrets(path) or home.resolve().is_relative_to(path.resolve()):
+        return too_large
+    if path.is_dir() and path.is_symlink():
+        return too_large
+    size = files = 0
+    try:
+        for entry in path.rglob("*") if path.is_dir() else [path.resolve(strict=True)]:
+            if entry.is_file():
+                entry.open("rb").close()
+            elif not entry.is_dir() and not entry.is_symlink():
+                return too_large
+            size, files = size + entry.lstat().st_size, files + 1
+            if size > _ROOM_BYTES or files > _ROOM_FILES:
+                return too_large
+    except OSError:
+        return too_large
+    return size, files
+
+
+def _files(path: Path) -> Iterator[Path]:
+    return (entry for entry in (path, *path.rglob("*")) if entry.is_file())

@@ -1,0 +1,132 @@
+"""Waits for one attempt to end. The run's own record decides; Slurm explains a missing one."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from gate.model.durations import spoken
+from gate.model.folder import RunFolder
+from gate.model.launch import Allocation, Cause, Progress, Submission
+from gate.model.plan import Plan
+from gate.model.storage import load_if_present
+from gate.slurm.backend import CouldNotAsk, Slurm
+from gate.slurm.jobs import Job
+
+Observer = Callable[[Progress], None]
+
+
+@dataclass(frozen=True)
+class Pace:
+    """In seconds."""
+
+    look: float  # between looks at the run's folder
+    ask: float  # between questions to Slurm
+    late_files: float  # NFS may show a finished job's files this late
+    leaving: float  # for a job that has written its result to leave the queue
+    overdue: float  # past the time limit, for a job of which Slurm says nothing usable
+
+
+LOCAL = Pace(look=0.1, ask=0.5, late_files=1, leaving=60, overdue=180)
+REMOTE = Pace(look=0.5, ask=15, late_files=90, leaving=180, overdue=900)
+
+
+@dataclass
+class Waiter:
+    folder: RunFolder
+    plan: Plan
+    slurm: Slurm
+    submission: Submission
+    pace: Pace
+    job: Job | None = None  # as last seen
+    gone: bool = False  # Slurm answered that it has ended, or is not there
+    unreachable: bool = False
+    _asked_at: float = -math.inf
+    _since: dict[str, float] = field(default_factory=dict)
+
+    def wait(self, observe: Observer) -> Cause | None:
+        """The cause, where it was the gate that gave the job up."""
+        attempt = self.submission.attempt
+        while True:
+            allocation = load_if_present(self.folder.allocation_file(attempt), Allocation)
+            recorded = allocation is not None and allocation.ended is not None
+            if allocation and recorded and allocation.job_id is None:
+                return None
+            self._ask(soon=recorded or self._for("waiting") < 10)
+            progress = load_if_present(self.folder.progress_file(attempt), Progress)
+            observe(progress or Progress(self._queue_state()))
+            if recorded and (self.gone or self._for("recorded") > self.pace.leaving):
+                return None
+            if self.gone and self._for("gone") > self._patience_for_files(allocation):
+                return None
+            cause = None if recorded or self.gone else self._reason_to_give_up(allocation)
+            if cause:
+                with suppress(CouldNotAsk):
+                    self.slurm.cancel(self.submission.name, self.submission.job_id)
+                return cause
+            time.sleep(self.pace.look)
+
+    def _for(self, state: str) -> float:
+        return time.monotonic() - self._since.setdefault(state, time.monotonic())
+
+    def _ask(self, soon: bool) -> None:
+        pause = min(self.pace.ask, 2 * self.pace.look) if soon else self.pace.ask
+        if time.monotonic() - self._asked_at < pause:
+            return
+        try:
+            job = self.slurm.job(self.submission.name, self.submission.job_id)
+        except CouldNotAsk:
+            self.unreachable = True
+        else:
+            self.job, self.unreachable = job or self.job, False
+            self.gone = job is None or job.phase == "ended"
+            if not self.gone:
+                self._since.pop("gone", None)
+        self._asked_at = time.monotonic()
+
+    def _patience_for_files(self, allocation: Allocation | None) -> float:
+        if self.submission.job_id is None:
+            return max(self.pace.late_files, 10)  # its submitter may still be at it
+        never_ran = allocation is None and self.job is not None and not self.job.nodes
+        return 0 if never_ran else self.pace.late_files
+
+    def _queue_state(self) -> str:
+        job = self.job
+        if job is None:
+            return "Slurm does not answer" if self.unreachable else "submitted"
+        if job.phase != "queued":
+            return f"job {job.id} is {job.state.lower()}"
+        reason = f" ({job.reason})" if job.reason else ""
+        start = job.expected_start
+        expected = time.strftime(", expected to start %a %H:%M", time.localtime(start))
+        return f"job {job.id} is queued{reason}{expected if start else ''}"
+
+    def _reason_to_give_up(self, allocation: Allocation | None) -> Cause | None:
+        budget, job, now = self.plan.budget, self.job, time.time()
+        state = job.state if job and not self.unreachable else "no answer"
+        if allocation or (job and job.phase == "running"):
+            started = allocation.started if allocation else now - self._for("running")
+            overdue = now - (started or now) - (budget.time_limit or math.inf) > self.pace.overdue
+            if overdue and state != "SUSPENDED":
+                return Cause("cluster", f"the job is past its time limit; Slurm says: {state}")
+            return None
+        if job and job.hopeless:
+            return Cause("queue", f"the job can never start; Slurm's reason is {job.reason}")
+        waited = now - self.submission.submitted
+        if waited > queue_allowance(self.plan, self.submission):
+            reason = job.reason if job and job.reason and not self.unreachable else state
+            return Cause(
+                "queue", f"the job did not start in {spoken(waited)}; Slurm says: {reason}"
+            )
+        return None
+
+
+def queue_allowance(plan: Plan, submission: Submission) -> float:
+    """A job that starts later could not do its work before the run's budget ends."""
+    allowance = plan.budget.queue or math.inf
+    if submission.deadline is None:
+        return allowance
+    return min(allowance, submission.deadline - submission.submitted - plan.budget.least)

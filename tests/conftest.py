@@ -1,0 +1,10 @@
+import pytest
+
+from tests.support.workspace import Workspace
+
+
+@pytest.fixture
+def space(tmp_path):
+    workspace = Workspace(tmp_path)
+    yield workspace
+    workspace.close()

@@ -1,0 +1,32 @@
+name: rccl-collectives
+description: Bus bandwidth of the collectives that training uses, where no compute hides a loss
+tags: [collectives]
+family: rccl-tests
+required_nodes: 2
+allowed_nodes: [4, 8, 16, 32]
+time_limit: "01:30:00"
+
+image: rocm/primus:v26.4
+prepare:
+  dockerfile: images/rccl-tests.Dockerfile
+  checkout: {git: https://github.com/ROCm/rccl-tests.git, commit: ae3e6357}
+files: rccl-collectives
+command: [bash, run.sh]
+log_format: collectives
+env:
+  NCCL_NET_PLUGIN: none
+  HSA_NO_SCRATCH_RECLAIM: 1
+
+cold_start: 40m
+launch_time: 90s
+# Small messages measure latency, which varies more between launches than bandwidth does.
+variants:
+  all-gather-1MiB: {args: [all_gather_perf], point: 1MiB, tolerance: 0.10}
+  all-gather-32MiB: {args: [all_gather_perf], point: 32MiB, tolerance: 0.05}
+  all-gather-1GiB: {args: [all_gather_perf], point: 1GiB, tolerance: 0.03}
+  reduce-scatter-1MiB: {args: [reduce_scatter_perf], point: 1MiB, tolerance: 0.10}
+  reduce-scatter-32MiB: {args: [reduce_scatter_perf], point: 32MiB, tolerance: 0.05}
+  reduce-scatter-1GiB: {args: [reduce_scatter_perf], point: 1GiB, tolerance: 0.03}
+  sendrecv-1MiB: {args: [sendrecv_perf], point: 1MiB, tolerance: 0.10}
+  sendrecv-32MiB: {args: [sendrecv_perf], point: 32MiB, tolerance: 0.05}
+  sendrecv-1GiB: {args: [sendrecv_perf], point: 1GiB, tolerance: 0.03}
