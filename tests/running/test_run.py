@@ -135,8 +135,8 @@ def test_rescore_reads_the_logs_again_and_prune_keeps_the_result(space):
     first = space.run().json
     assert space.gate("rescore", "last", "--json").json == first
     log = space.last.log(space.last.launches()[1], "n2")
-    log.write_text(log.read_text().replace("(ms): 1000.0", "(ms): 990.0"))
-    assert space.gate("rescore", "last", "--json").json["variants"][0]["ratio"] > 1.005
+    log.write_text(log.read_text().replace("(ms): 1000.0", "(ms): 1005.0"))
+    assert space.gate("rescore", "last", "--json").json["variants"][0]["ratio"] < 0.999
     assert space.gate("prune", "--json").json["runs"] == []
     assert space.gate("prune", "--older-than", "0s", "--json").json["runs"] == [first["run"]]
     assert not log.exists() and space.last.launches()[1].steps
