@@ -1,0 +1,117 @@
+"""Moving the pinned baseline, and saying what is in force."""
+
+from __future__ import annotations
+
+import getpass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from gate.allocation.containers import folders, references
+from gate.config.site import Site
+from gate.model.errors import refusal
+from gate.model.result import BuildSummary, Result
+from gate.records.accepted import Accepted, accepted_baseline, store_accepted
+from gate.records.history_marks import mark_accepted
+from gate.records.home import Home
+from gate.records.results import set_aside_reason
+from gate.running.folders import link_tree, storage
+from gate.running.planning import scenario_of
+from gate.running.request import Request
+
+KEPT_LIBRARY = "lib:sha256:"
+
+
+def accept(site: Site, home: Home, result: Result, reason: str) -> Path:
+    """Makes the run's candidate the baseline, whatever the verdict. Returns the file to commit."""
+    if not reason.strip():
+        raise refusal("baseline", "accepting a build needs a reason", 'add --reason "..."')
+    return _store(site, home, result, reason.strip(), getpass.getuser())
+
+
+def accept_if_improved(site: Site, home: Home, result: Result) -> Path | None:
+    """Only for a scheduled run that beat the baseline in force, with no variant worse."""
+    verdicts = {variant.verdict for variant in result.variants}
+    improved = "improved" in verdicts and verdicts <= {"pass", "improved"}
+    if not (improved and result.schedule) or result.same_build or result.bisection:
+        return None
+    if set_aside_reason(home.folder(result.run)) or not _faced_the_baseline(site, result):
+        return None
+    if not _ran_every_variant(site, result):
+        return None
+    gains = ", ".join(
+        f"{variant.name} {variant.ratio - 1:+.1%}" if variant.ratio else variant.name
+        for variant in result.variants
+        if variant.verdict == "improved"
+    )
+    return _store(site, home, result, f"Improved: {gains}.", f"schedule {result.schedule}")
+
+
+def _faced_the_baseline(site: Site, result: Result) -> bool:
+    """Not so where another build was accepted while the run lasted, or this one already."""
+    current = accepted_baseline(site.root, result.workload, result.cluster)
+    if result.baseline is None:
+        return False
+    if current is None:
+        return result.baseline.label == "stock"
+    return set(current.build) <= {*result.baseline.pinned, *_pinned(result.baseline)}
+
+
+def _ran_every_variant(site: Site, result: Result) -> bool:
+    scenario = scenario_of(site, Request(result.workload, result.cluster))
+    ran = {variant.name for variant in result.variants}
+    wanted = [variant for recipe in scenario.recipes for variant in recipe.variants]
+    # A workload's only variant may stand for every point of its log, under their own names.
+    return len(wanted) == 1 or all(
+        any(name == variant.name or name.startswith(f"{variant.name} ") for name in ran)
+        for variant in wanted
+    )
+
+
+def _store(site: Site, home: Home, result: Result, reason: str, by: str) -> Path:
+    candidate = _measured_candidate(result)
+    build, today = _pinned(candidate), datetime.now(UTC).date().isoformat()
+    accepted = Accepted(
+        result.workload, result.cluster, build, candidate.label, result.run, reason, today, by
+    )
+    with storage():
+        for spec in build:
+            if spec.startswith(KEPT_LIBRARY):
+                _keep_library(home, result.run, spec.removeprefix(KEPT_LIBRARY))
+        file = store_accepted(site.root, accepted)
+        mark_accepted(home, result.run)
+    return file
+
+
+def _measured_candidate(result: Result) -> BuildSummary:
+    if result.bisection:
+        cause = f"{result.run} is a bisect, which has no one candidate"
+        raise refusal("baseline", cause, "run the build with `gate run`, and accept that run")
+    measured = any(variant.candidate.launches for variant in result.variants)
+    if not (measured and result.candidate and result.candidate.pinned):
+        cause = f"{result.run} measured no candidate. {result.summary}".strip()
+        raise refusal("baseline", cause, "accept a run in which the build ran")
+    return result.candidate
+
+
+def _pinned(build: BuildSummary) -> tuple[str, ...]:
+    """With the digest that the first node found, where no registry gave one."""
+    return tuple(
+        f"image:{_at_digest(spec.removeprefix('image:'), build.digest)}"
+        if spec.startswith("image:") and build.digest and "@sha256:" not in spec
+        else spec
+        for spec in build.pinned
+    )
+
+
+def _at_digest(image: str, digest: str) -> str:
+    return f"{image if references.is_file(image) else references.parse(image).name}@{digest}"
+
+
+def _keep_library(home: Home, run: str, name: str) -> None:
+    kept, own = home.libraries / name, home.folder(run).libraries / name
+    if not kept.is_dir() and not own.is_dir():
+        cause = f"the library of {run} was pruned"
+        raise refusal("baseline", cause, "run that build again, and accept the new run")
+    home.pins.mkdir(parents=True, exist_ok=True)
+    (home.pins / name).touch()
+    folders.made_once(kept, lambda draft: link_tree(own, draft))
