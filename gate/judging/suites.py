@@ -6,11 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import date
+from functools import cache
 
 from gate.model.launch import Cause, Launch
 from gate.model.result import Score, VariantResult
 from gate.model.suite import ComparedTest, Expectation
 
+NOT_ENABLED = ("skipped", "backlog", "unsupported")
+PASSING = ("passing", "fixed")
 _NAMED = 5
 
 
@@ -21,9 +24,11 @@ def judge_suite(
     expectations: Sequence[Expectation],
     today: date,
 ) -> VariantResult:
-    in_force = [e for e in expectations if not _expired(e, today)]
     names = sorted({test for launch in (*baseline, *candidate) for test in launch.tests})
-    tests = tuple(_compared(test, baseline, candidate, in_force) for test in names)
+    tests = tuple(
+        _compared(test, baseline, candidate, expectation_for(test, expectations, today))
+        for test in names
+    )
     verdict, summary, cause = _verdict(tests, repeated=len(candidate) > 1)
     return VariantResult(
         name,
@@ -38,49 +43,72 @@ def judge_suite(
     )
 
 
-def _matches(expectation: Expectation, test: str) -> bool:
+def expectation_for(
+    test: str, expectations: Sequence[Expectation], today: date
+) -> Expectation | None:
+    """The first that matches and is in force."""
+    name = _dotted(test)
+    matching = (e for e in expectations if _matcher(e.pattern).search(name))
+    return next((e for e in matching if not _expired(e, today)), None)
+
+
+def _dotted(name: str) -> str:
+    """One spelling for pytest's `dir/file.py::Class::test` and JUnit's `dir.file.Class::test`."""
+    return re.sub(r"\.py::|::|/", ".", name)
+
+
+@cache
+def _matcher(pattern: str) -> re.Pattern[str]:
     # Only `*` is special: the brackets of a parametrised test's name stand for themselves.
-    pattern = ".*".join(map(re.escape, expectation.pattern.split("*")))
-    return re.fullmatch(f"(?:.*(?:::|\\.))?{pattern}", test, re.DOTALL) is not None
+    spelt = ".*".join(map(re.escape, _dotted(pattern).split("*")))
+    return re.compile(rf"(?:^|\.){spelt}(?:\[.*\])?\Z", re.DOTALL)
 
 
 def _expired(expectation: Expectation, today: date) -> bool:
     return expectation.expires is not None and expectation.expires < today.isoformat()
 
 
-def _statuses(test: str, launches: Sequence[Launch]) -> set[str]:
-    return {launch.tests[test].status if test in launch.tests else "absent" for launch in launches}
+def _statuses(test: str, launches: Sequence[Launch]) -> list[str]:
+    return [launch.tests[test].status if test in launch.tests else "absent" for launch in launches]
 
 
 def _compared(
     test: str,
     baseline: Sequence[Launch],
     candidate: Sequence[Launch],
-    expectations: Sequence[Expectation],
+    expectation: Expectation | None,
 ) -> ComparedTest:
     outcomes = [launch.tests[test] for launch in (*candidate, *baseline) if test in launch.tests]
     return ComparedTest(
         test,
         _change(_statuses(test, baseline), _statuses(test, candidate)),
         next((outcome.message for outcome in outcomes if outcome.message), ""),
-        next((e for e in expectations if _matches(e, test)), None),
+        expectation,
     )
 
 
-def _change(before: set[str], after: set[str]) -> str:
-    if not after & {"passed", "failed"}:
-        return "gone" if "passed" in before or after == {"absent"} else "skipped"
-    if "passed" in after and len(after) > 1:
-        return "flaky"
-    if {"passed", "failed"} <= before:
-        return "flaky"
+def _change(before: list[str], after: list[str]) -> str:
+    unsteady = "passed" in before and "failed" in before
     if "passed" in after:
+        if unsteady or len(set(after)) > 1:
+            return "flaky"
         return "fixed" if "failed" in before else "passing"
-    return "already_failing" if "failed" in before else "newly_failing"
+    if "failed" not in after:
+        return "gone" if "passed" in before or set(after) == {"absent"} else "skipped"
+    if "failed" in before:
+        return "flaky" if unsteady else "already_failing"
+    # A failure that did not repeat, in a test that then did not run, is neither flaky nor proved.
+    return "newly_failing" if after.count("failed") >= min(2, len(after)) else "gone"
+
+
+def _excused(test: ComparedTest) -> bool:
+    """A test that is expected to fail must still run."""
+    expected = test.expectation
+    return expected is not None and (test.change != "gone" or expected.status in NOT_ENABLED)
 
 
 def _verdict(tests: Sequence[ComparedTest], repeated: bool) -> tuple[str, str, Cause | None]:
-    unexpected = [test for test in tests if test.expectation is None]
+    unexpected = [test for test in tests if not _excused(test)]
     failing = [test for test in unexpected if test.change == "newly_failing"]
     gone = [test for test in unexpected if test.change == "gone"]
     if failing or gone:
@@ -92,10 +120,11 @@ def _verdict(tests: Sequence[ComparedTest], repeated: bool) -> tuple[str, str, C
         cause = Cause("test_failure" if failing else "tests_gone", message, lines=lines)
         return "regression" if failing else "error", f"Again and again, {message}.", cause
     counts = Counter(test.change for test in tests)
-    if not counts["passing"] + counts["fixed"] + counts["flaky"]:
+    if counts.keys().isdisjoint((*PASSING, "flaky")):
         return "error", "No test passes.", Cause("no_results", "no test passes")
-    tally = ", ".join(f"{count} {change.replace('_', ' ')}" for change, count in counts.items())
-    return "pass", f"No new failure: {tally}.", None
+    tally = ", ".join(f"{n} {change.replace('_', ' ')}" for change, n in counts.most_common())
+    lead = "No unexpected failure" if counts["newly_failing"] else "No new failure"
+    return "pass", f"{lead}: {tally}.", None
 
 
 def _listed(tests: Sequence[ComparedTest]) -> str:
@@ -106,12 +135,15 @@ def _listed(tests: Sequence[ComparedTest]) -> str:
 def _stale(
     expectations: Sequence[Expectation], tests: Sequence[ComparedTest], today: date
 ) -> Iterator[str]:
+    names = [_dotted(test.name) for test in tests]
     for expectation in expectations:
         subject = f"the expectation `{expectation.pattern}` ({expectation.status})"
-        changes = {test.change for test in tests if _matches(expectation, test.name)}
+        covered = [test for test in tests if test.expectation == expectation]
+        passing = [test for test in covered if test.change in PASSING]
         if _expired(expectation, today):
             yield f"{subject} expired on {expectation.expires}"
-        if not changes:
+        if not any(map(_matcher(expectation.pattern).search, names)):
             yield f"{subject} matches nothing"
-        elif expectation.status != "flaky" and changes <= {"passing", "fixed"}:
-            yield f"{subject} now passes: remove it"
+        elif passing and expectation.status != "flaky":
+            partly = f" in part: {_listed(passing)}" if len(passing) < len(covered) else ""
+            yield f"{subject} now passes{partly}"
