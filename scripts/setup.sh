@@ -61,5 +61,8 @@ install_gate() {
     pip_install "$torch_cpu" 2>/dev/null ||
         pip_install "$torch_cpu" --index-url https://download.pytorch.org/whl/cpu || return
     say "installing the gate with its extras: $1"
-    pip_install --editable "${root}[$1]" && cp "$root/pyproject.toml" "$stamp"
+    pip_install --editable "${root}[$1]" || return
+    # As pip does for a wheel: where Python may not cache bytecode, every start would compile.
+    "$venv/bin/python" -m compileall -q "$root/gate" >&2
+    cp "$root/pyproject.toml" "$stamp"
 }

@@ -28,4 +28,3 @@ variants:
   FP8:
     step_time: 116s
     defaults: {micro_batch_size: 1, global_batch_size: 2048, recompute_num_layers: 9}
-architectures: null

@@ -9,7 +9,7 @@ from typing import Any
 
 from gate.config.schema import conform, convert, nearest
 from gate.config.workload import Workload, workload_from
-from gate.config.yamlfile import Document, overlay, read_yaml
+from gate.config.yamlfile import Document, Key, overlay, read_yaml
 from gate.model.errors import InputError, refusal
 
 _REQUIRED = {
@@ -19,7 +19,12 @@ _REQUIRED = {
     "command": "command: [bash, train.sh]",
     "log_format": "log_format: megatron",
 }
-_SHAPE = ("layers", "hidden", "ffn", "heads", "kv_heads", "head_size", "vocabulary", "sequence")
+# Not required by the schema, since a file that extends another may change just one of them.
+_REQUIRED_WITHIN = {
+    "model": "layers hidden ffn heads kv_heads head_size vocabulary sequence",
+    "source": "git commit",
+    "prepare": "dockerfile",
+}
 _SUFFIXES = (".yaml", ".yml")
 
 
@@ -65,15 +70,23 @@ def load_workload(path: Path, root: Path, *, trust_shipped: bool = False) -> Wor
     `trust_shipped` spares a listing the import of jsonschema.
     """
     document = _with_parents(path, root, (), trust_shipped)
-    model = document.data.get("model", {})
-    lacking = [key for key in _SHAPE if key not in model]
-    if model and lacking:
-        document.report(("model",), "schema", f"`model` lacks {', '.join(lacking)}", "add them")
-        del document.data["model"]
+    _drop_incomplete(document, document.data, ())
+    _drop_incomplete(document, document.data.get("local", {}), ("local",))
     for key, example in _REQUIRED.items():
         if key not in document.data and not _explained_already(document, key):
             document.report((), "schema", f"`{key}` is missing", f"add a line like `{example}`")
     return workload_from(document, document.data)
+
+
+def _drop_incomplete(document: Document, data: dict[str, Any], within: Key) -> None:
+    for section, keys in _REQUIRED_WITHIN.items():
+        given = data.pop(section, None)
+        lacking = [f"`{key}`" for key in keys.split() if key not in (given or {})]
+        if not lacking:
+            data[section] = given
+        elif given:
+            cause = f"`{section}` lacks {', '.join(lacking)}"
+            document.report((*within, section), "schema", cause, "add what is lacking")
 
 
 def _explained_already(document: Document, key: str) -> bool:

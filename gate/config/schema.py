@@ -14,7 +14,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 from gate.config.values import CONVERTERS
-from gate.config.yamlfile import Document, Key, overlay
+from gate.config.yamlfile import NO_VALUE, Document, Key, overlay
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -60,6 +60,7 @@ def conform(document: Document, name: str) -> None:
         for key, cause, fix in _explained(error):
             document.report(key, "schema", cause, fix)
             wrong.append(key[:-1] if error.validator == "required" else key)
+    document.findings.sort(key=lambda finding: finding.line or 0)
     for key in wrong:
         _leave_out(document.data, key)
 
@@ -73,6 +74,8 @@ def _converted(document: Document, value: Any, key: Key, schema: Schema, root: S
         _, section, name = schema["$ref"].split("/")
         schema = root[section][name]
     types = schema.get("type", [])
+    if value is NO_VALUE:
+        return _for_no_value(document, key, schema)
     if isinstance(value, str) and types == ["array", "string"]:
         value = [value]
     if isinstance(value, list):
@@ -80,11 +83,29 @@ def _converted(document: Document, value: Any, key: Key, schema: Schema, root: S
         return [_converted(document, v, (*key, at), item, root) for at, v in enumerate(value)]
     if isinstance(value, dict):
         named, others = schema.get("properties", {}), schema.get("additionalProperties") or {}
-        return {
+        items = {
             name: _converted(document, item, (*key, name), named.get(name, others), root)
             for name, item in value.items()
         }
-    kind = schema.get("format", str(types))
+        return {name: item for name, item in items.items() if item is not NO_VALUE}
+    return _scalar(document, value, key, schema)
+
+
+def _for_no_value(document: Document, key: Key, schema: Schema) -> Any:
+    """A section whose lines are all commented out changes nothing."""
+    if schema.get("type") == "object" or not schema:
+        return {}
+    if isinstance(key[-1], int) or "array" not in schema.get("type", []):
+        fix = 'write `key: value`; quote a value with a comma; "" is empty and null removes'
+        document.report(key, "schema", f"`{dotted(key)}` has no value", fix)
+    return "" if isinstance(key[-1], int) else NO_VALUE
+
+
+def _scalar(document: Document, value: Any, key: Key, schema: Schema) -> Any:
+    for choice in schema.get("enum", ()):
+        if choice.lower() == str(value).lower():
+            return choice
+    kind = schema.get("format", str(schema.get("type")))
     if value is None or kind not in CONVERTERS:
         return value
     converter, meaning, example = CONVERTERS[kind]
@@ -93,7 +114,7 @@ def _converted(document: Document, value: Any, key: Key, schema: Schema, root: S
     except ValueError:
         cause = f"`{dotted(key)}` must be {meaning}, not {value!r}"
         document.report(key, "schema", cause, f"write it like {example}")
-        return None
+        return "" if isinstance(key[-1], int) else NO_VALUE
 
 
 def _explained(error: ValidationError) -> list[tuple[Key, str, str]]:

@@ -19,6 +19,8 @@ MAX_DEPTH = 20
 MAX_VALUES = 20_000
 
 Key = tuple[str | int, ...]
+# A key with nothing after it. Unlike an explicit null, it is often a slip: `{A=1}`, `{A: x,y}`.
+NO_VALUE = object()
 
 
 @dataclass
@@ -70,6 +72,8 @@ def _compose(file: Path, content: bytes) -> yaml.Node | None:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         cause = ", ".join(filter(None, (error.context, error.problem)))
         fix = "indent with spaces, not tabs, and quote a value that holds `: `, `#` or brackets"
+        if (at := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            line, fix = content.count(b"\n", 0, at) + 1, "replace the no-break space in this line"
         raise _unreadable(file, line, cause, fix) from error
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
@@ -101,7 +105,9 @@ class _Reader:
             return self._mapping(node, key, depth + 1)
         if isinstance(node, yaml.SequenceNode):
             return [self.value(item, (*key, at), depth + 1) for at, item in enumerate(node.value)]
-        return None if node.tag.endswith(":null") else node.value
+        if node.tag.endswith(":null"):
+            return None if node.value else NO_VALUE
+        return node.value
 
     def _mapping(self, node: yaml.MappingNode, key: Key, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}

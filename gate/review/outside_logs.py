@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gate.judging.scoring import step_costs
-from gate.judging.variants import Criteria, judge_recipe
+from gate.judging.variants import Criteria, judge_recipe, with_cause
 from gate.logs.formats import FORMATS
 from gate.logs.reader import read_logs
 from gate.model.errors import refusal
@@ -56,10 +56,14 @@ def compare_logs(
     launches, left_out = _with_common_points(launches)
     recipe = Recipe(UNNAMED, (), (Variant(UNNAMED, tolerance),))
     variants = judge_recipe(Criteria("".join(formats), rules), recipe, launches)
+    lost = [x.failure for x in launches if x.side == BASELINE and x.failure]
+    if lost and len(lost) == len(baseline):
+        cause = replace(lost[0], message=f"the baseline {lost[0].message}")
+        variants = [with_cause(variant, "error", cause) for variant in variants]
     verdict = overall(variant.verdict for variant in variants)
-    cause = next(variant.cause for variant in variants if variant.verdict == verdict)
+    deciding = next(variant.cause for variant in variants if variant.verdict == verdict)
     warnings += [*left_out, *(warning for variant in variants for warning in variant.warnings)]
-    return Compared(verdict, cause, tuple(variants), tuple(dict.fromkeys(warnings)))
+    return Compared(verdict, deciding, tuple(variants), tuple(dict.fromkeys(warnings)))
 
 
 def _failure(path: Path, reading: Reading) -> Cause | None:
