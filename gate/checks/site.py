@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gate.checks.schedules import check_notifications, check_schedules
 from gate.checks.validation import validate
 from gate.config.catalog import find_workload, load_workload, workload_files
 from gate.config.cluster import Cluster
@@ -43,6 +44,8 @@ def validate_site(
             # Not every workload is meant for every cluster.
             foreign = not references and any(finding.rule == "cluster" for finding in found)
             findings += workload.document.findings if foreign else found
+    if not references:
+        findings += (*check_schedules(site), *check_notifications(site))
     return Report(names, [cluster.name for cluster in clusters], list(dict.fromkeys(findings)))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
@@ -21,9 +22,13 @@ from gate.cli.options import (
     site_of,
 )
 from gate.cli.output import Done, print_json
-from gate.model.errors import refusal
+from gate.cli.telling import JunitOption, NoNotifyOption, SummaryOption, tell_people
+from gate.model.errors import InputError, refusal
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
+    from gate.config.site import Notification
     from gate.model.folder import RunFolder
     from gate.model.result import Result
 
@@ -43,12 +48,18 @@ def run(
     ] = None,
     detach: DetachOption = False,
     report_only: ReportOnlyOption = False,
+    summary: SummaryOption = None,
+    junit: JunitOption = None,
+    no_notify: NoNotifyOption = False,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
     """Run a baseline and a candidate on the same nodes, and judge the candidate."""
     from gate.cli.verdicts import conclude_with
+    from gate.model.folder import RunFolder
     from gate.records.home import gate_home
+    from gate.review.telling.news import news_of
+    from gate.review.telling.sending import keep_quiet
     from gate.running.repeating import prepare_repeat
     from gate.running.request import Request
     from gate.running.runs import prepare_run
@@ -57,6 +68,9 @@ def run(
     prepared: RunFolder | Result
     if repeat and any((workload, cluster, baseline, candidate, variant, nodes)):
         raise refusal("option", "--from repeats a run as it was", "leave the other choices out")
+    if detach and (summary or junit):
+        fix = "give --summary and --junit to `gate attach`"
+        raise refusal("option", "--detach leaves before there is anything to write", fix)
     if repeat:
         prepared = prepare_repeat(home.find(repeat), home)
     elif workload:
@@ -66,7 +80,11 @@ def run(
         )
     else:
         raise refusal("option", "no workload is named", "`gate list` shows them")
+    folder = prepared if isinstance(prepared, RunFolder) else home.folder(prepared.run)
+    if no_notify:
+        keep_quiet(folder)
     result = _carried_out(prepared, detach, as_json)
+    tell_people(news_of(result), [folder], summary, junit, () if no_notify else site.notifications)
     raise conclude_with(result, as_json, report_only)
 
 
@@ -100,13 +118,12 @@ def _carried_out(prepared: RunFolder | Result, detach: bool, as_json: bool) -> R
     from gate.cli.live import live_audience
     from gate.model.result import Result
     from gate.records.home import gate_home
-    from gate.running.following import start
+    from gate.running.runs import carry_out
 
     if isinstance(prepared, Result):
         return prepared
     with live_audience() as audience:
-        audience.planned(prepared.plan())
-        result = start(prepared, gate_home(), audience.progress, detach)
+        result = carry_out(prepared, gate_home(), audience, detach)
     if result:
         return result
     _print_detached(prepared, as_json)
@@ -126,6 +143,9 @@ def _print_detached(folder: RunFolder, as_json: bool) -> None:
 def attach(
     run: RunArgument = "last",
     report_only: ReportOnlyOption = False,
+    summary: SummaryOption = None,
+    junit: JunitOption = None,
+    no_notify: NoNotifyOption = False,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
@@ -133,13 +153,26 @@ def attach(
     from gate.cli.live import live_audience
     from gate.cli.verdicts import conclude_with
     from gate.records.home import gate_home
+    from gate.review.telling.news import news_of
     from gate.running import following
 
     home = gate_home()
     folder = home.find(run)
     with live_audience() as audience:
         result = following.attach(folder, home, audience.progress)
+    notifications = () if no_notify or result.bisection else _notifications(config)
+    tell_people(news_of(result), [folder], summary, junit, notifications)
     raise conclude_with(result, as_json, report_only)
+
+
+def _notifications(config: Path | None) -> tuple[Notification, ...]:
+    """A run needs no gate.yaml once it is planned, so a broken one must not hide its verdict."""
+    try:
+        return site_of(config, sound=False).notifications
+    except InputError as error:
+        first = error.findings[0]
+        print(f"warning: nobody is notified: {first.file}: {first.cause}", file=sys.stderr)
+        return ()
 
 
 @commands.command()

@@ -29,7 +29,7 @@ class Leg:
     workload: str | None = None
     tag: str | None = None
     nodes: int | None = None
-    budget: float | None = None
+    budget: float | None = None  # seconds for the queue, the job and the reserve
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Notification:
-    url: str | None = None
+    url: str | None = field(default=None, repr=False)  # a secret
     url_env: str | None = None
     when: tuple[str, ...] = ()  # verdicts; empty means all
 

@@ -2,6 +2,18 @@
 
 from dataclasses import dataclass
 
+from gate.model.build import Image
+
+
+@dataclass(frozen=True)
+class HeldCandidate:
+    """A candidate as it was at one moment, whatever has landed under its name since."""
+
+    specs: tuple[str, ...]  # as given
+    pinned: tuple[str, ...]
+    image: Image | None = None
+    made: float | None = None
+
 
 @dataclass(frozen=True)
 class Request:
@@ -14,3 +26,4 @@ class Request:
     schedule: str | None = None
     budget: float | None = None  # seconds for all attempts, queue included
     bisect: tuple[tuple[str, ...], ...] = ()  # builds after the baseline, in order
+    held: HeldCandidate | None = None  # a schedule's candidate

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,11 +11,11 @@ from gate.checks.rules import is_secret
 from gate.config.site import Site
 from gate.families.scenario import Scenario
 from gate.model.build import Build, ImageRecipe
-from gate.model.durations import spoken
 from gate.model.errors import GateError, refusal
 from gate.model.nodes import NodeSite
 from gate.records.accepted import accepted_baseline
 from gate.records.home import Home
+from gate.running.candidates import missing_as_error, refuse_stale, site_candidate
 from gate.running.request import Request
 
 
@@ -55,25 +54,22 @@ class BuildResolver:
             raise GateError("baseline_missing", cause) from error
 
     def _candidate(self, request: Request, baseline: Build) -> Build:
-        if request.candidate and not request.schedule:
+        if request.candidate:
             return self.resolve(request.candidate, Path.cwd(), baseline)
-        sources, workload = self.site.builds, self.scenario.workload
-        specs = request.candidate or sources.workloads.get(workload.name) or sources.candidate
-        # The site's nightly library or image is for GPUs; a run with no image cannot take it.
-        for_images = any(spec.startswith(("lib:", "image:")) for spec in specs)
-        if not specs or (workload.scaled_down and for_images):
-            return baseline
-        try:
-            build = self.resolve(specs, self.site.root, baseline)
-        except MissingBuild as error:
-            cause = f"the candidate is missing: {error.findings[0].cause}"
-            raise GateError("candidate_missing", cause) from error
-        age = time.time() - build.made if build.made else 0
-        if sources.max_age and age > sources.max_age:
-            limit = spoken(sources.max_age)
-            cause = f"the candidate {build.label} is {spoken(age)} old, and `max_age` is {limit}"
-            raise GateError("candidate_stale", cause)
-        return build
+        held = request.held
+        if held is None:
+            specs = site_candidate(self.site, self.scenario.workload)
+            if not specs:
+                return baseline
+            with missing_as_error():
+                build = self.resolve(specs, self.site.root, baseline)
+            refuse_stale(self.site, build.label, build.made)
+            return build
+        with missing_as_error():
+            build = self.resolve(held.pinned, self.site.root, baseline)
+        if held.image and build.image and build.image != baseline.image:
+            build = replace(build, image=replace(held.image, recipe=self.recipe))
+        return replace(build, specs=held.specs, made=held.made)
 
     def resolve(self, specs: Sequence[str], base: Path, baseline: Build | None = None) -> Build:
         """Relative paths start at `base`."""

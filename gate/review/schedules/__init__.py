@@ -1,0 +1,1 @@
+"""Nightly and weekly runs: running them, and the entries that start them."""

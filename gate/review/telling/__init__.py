@@ -1,0 +1,1 @@
+"""Telling people: a Markdown summary, JUnit XML and messages."""
