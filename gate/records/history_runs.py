@@ -46,7 +46,7 @@ class PastVariant:
 @dataclass(frozen=True)
 class PastBuild:
     label: str
-    identity: str
+    identity: str  # empty where an imported line has no hash
     image: str | None = None
     digest: str | None = None
 
@@ -56,7 +56,7 @@ class PastRun:
     run: str
     workload: str
     cluster: str
-    created: float | None  # epoch seconds; only an imported run can lack it
+    created: float  # epoch seconds
     verdict: str  # an imported run that nothing judged is `unjudged`
     summary: str = ""
     cause: str | None = None  # its kind

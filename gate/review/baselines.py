@@ -1,4 +1,4 @@
-"""Moving the pinned baseline, and saying what is in force."""
+"""The two ways in which the pinned baseline moves."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from pathlib import Path
 
 from gate.allocation.containers import folders, references
 from gate.config.site import Site
-from gate.model.errors import refusal
+from gate.model.errors import InputError, refusal
+from gate.model.plan import UNNAMED
 from gate.model.result import BuildSummary, Result
 from gate.records.accepted import Accepted, accepted_baseline, store_accepted
 from gate.records.history_marks import mark_accepted
@@ -57,14 +58,14 @@ def _faced_the_baseline(site: Site, result: Result) -> bool:
 
 
 def _ran_every_variant(site: Site, result: Result) -> bool:
-    scenario = scenario_of(site, Request(result.workload, result.cluster))
-    ran = {variant.name for variant in result.variants}
-    wanted = [variant for recipe in scenario.recipes for variant in recipe.variants]
-    # A workload's only variant may stand for every point of its log, under their own names.
-    return len(wanted) == 1 or all(
-        any(name == variant.name or name.startswith(f"{variant.name} ") for name in ran)
-        for variant in wanted
-    )
+    try:
+        scenario = scenario_of(site, Request(result.workload, result.cluster))
+    except InputError:
+        # Its leg named it by path, and a leg cannot choose among the variants.
+        return True
+    # A variant that stands for every point of its log is scored as `variant/point`.
+    ran = {name for v in result.variants for name in (v.name, v.name.partition("/")[0])}
+    return scenario.variants.keys() <= {*ran, UNNAMED}
 
 
 def _store(site: Site, home: Home, result: Result, reason: str, by: str) -> Path:
@@ -114,4 +115,7 @@ def _keep_library(home: Home, run: str, name: str) -> None:
         raise refusal("baseline", cause, "run that build again, and accept the new run")
     home.pins.mkdir(parents=True, exist_ok=True)
     (home.pins / name).touch()
-    folders.made_once(kept, lambda draft: link_tree(own, draft))
+    if not kept.is_dir():
+        with folders.draft_in(home.libraries) as draft:
+            link_tree(own, draft / name)
+            folders.publish(draft / name, kept)

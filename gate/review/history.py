@@ -9,8 +9,9 @@ from itertools import pairwise
 from gate.records.history_marks import acceptance_times
 from gate.records.history_runs import PastRun, past_runs
 from gate.records.home import Home
+from gate.records.imported_runs import imported_runs
 from gate.review.history_alerts import Alert, alerts_in, iso_time
-from gate.review.history_series import grouped, when
+from gate.review.history_series import grouped
 from gate.review.slow_nodes import SlowNode, slow_nodes
 
 
@@ -39,8 +40,8 @@ def load_runs(
     home: Home, workload: str | None, cluster: str | None, warnings: list[str]
 ) -> list[PastRun]:
     """Oldest first. What cannot be read is named in `warnings`."""
-    runs = past_runs(home, workload, warnings)
-    return sorted((run for run in runs if cluster in (None, run.cluster)), key=when)
+    runs = imported_runs(home, workload, warnings) + past_runs(home, workload, warnings)
+    return sorted((run for run in runs if cluster in (None, run.cluster)), key=lambda r: r.created)
 
 
 def load_history(home: Home, workload: str | None = None, cluster: str | None = None) -> History:
@@ -53,7 +54,7 @@ def load_history(home: Home, workload: str | None = None, cluster: str | None = 
 
 def _fingerprint_changes(runs: list[PastRun]) -> Iterator[FingerprintChange]:
     """Only a fingerprint's first run is news: two scales may take turns for years."""
-    known = (run for run in runs if run.fingerprint and run.created)
+    known = (run for run in runs if run.fingerprint)
     for group in grouped(known, lambda run: (run.workload, run.cluster)).values():
         seen = {group[0].fingerprint}
         for before, run in pairwise(group):
@@ -63,7 +64,7 @@ def _fingerprint_changes(runs: list[PastRun]) -> Iterator[FingerprintChange]:
 
 
 def _change(before: str, run: PastRun) -> FingerprintChange:
-    since, after = iso_time(when(run)), run.fingerprint
+    since, after = iso_time(run.created), run.fingerprint
     summary = (
         f"The fingerprint of {run.workload} on {run.cluster} changed on {since[:10]} "
         f"from {before} to {after}; figures are not compared across it."

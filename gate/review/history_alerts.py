@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from gate.records.history_runs import PastRun
 from gate.review.drift import Change, find_alerts
-from gate.review.history_series import grouped, nightly_series, track, when
+from gate.review.history_series import grouped, nightly_series, track
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def alerts_in(runs: list[PastRun], accepted: dict[str, float]) -> tuple[list[Ale
         for series in everything:
             if alerts := list(_alerts(series)):
                 last = series[-1]
-                ended = when(last) < max(moves, default=0) or _succeeded(last, everything)
+                ended = last.created < max(moves, default=0) or _succeeded(last, everything)
                 (past if ended else standing).extend(alerts)
     return sorted(standing, key=_order), sorted(past, key=_order)
 
@@ -51,7 +51,7 @@ def _order(alert: Alert) -> tuple[str, ...]:
 def _succeeded(last: PastRun, everything: list[list[PastRun]]) -> bool:
     """Whether the nights went on in another series. Another scale runs beside it, not after it."""
     return any(
-        when(first) > when(last)
+        first.created > last.created
         and first.node_count == last.node_count
         and (track(first) == track(last) or (first.schedule and not last.schedule))
         for first in (series[0] for series in everything)
@@ -71,7 +71,7 @@ def _alerts(series: list[PastRun]) -> Iterator[Alert]:
 
 
 def _alert(change: Change, variant: str, run: PastRun) -> Alert:
-    since = iso_time(when(run))
+    since = iso_time(run.created)
     size = f"{abs(change.change):.1%} {'slower' if change.change < 0 else 'faster'}"
     what = f"has been {size}" if change.kind == "step" else f"has drifted {size}"
     build = f", from {run.candidate.label} on" if run.candidate else ""

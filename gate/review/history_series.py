@@ -24,13 +24,13 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return groups
 
 
-def when(run: PastRun) -> float:
-    return run.created or 0
-
-
 def comparable(run: PastRun) -> tuple[str, ...]:
     """Equal for runs whose figures may be held against each other."""
     return run.workload, run.cluster, run.fingerprint, run.baseline.identity if run.baseline else ""
+
+
+def has_known_baseline(run: PastRun) -> bool:
+    return bool(run.baseline and run.baseline.identity)
 
 
 def track(run: PastRun) -> str:
@@ -55,7 +55,7 @@ def nightly_series(runs: Iterable[PastRun]) -> list[list[PastRun]]:
 
 
 def _has_a_ratio(run: PastRun) -> bool:
-    return bool(run.baseline and run.created and any(variant.ratio for variant in run.variants))
+    return has_known_baseline(run) and any(variant.ratio for variant in run.variants)
 
 
 def _tracks(runs: list[PastRun]) -> list[list[PastRun]]:
@@ -63,19 +63,19 @@ def _tracks(runs: list[PastRun]) -> list[list[PastRun]]:
     tracks = grouped(runs, track).values()
     known = [nights for nights in tracks if nights[0].schedule or nights[0].imported]
     others = [_one_a_day(t) for t in tracks if not (t[0].schedule or t[0].imported)]
-    taken = {when(run) // _DAY for nights in known for run in nights}
+    taken = {run.created // _DAY for nights in known for run in nights}
     for nights in sorted(others, key=len, reverse=True):
-        known.append([run for run in nights if when(run) // _DAY not in taken])
-        taken.update(when(run) // _DAY for run in nights)
+        known.append([run for run in nights if run.created // _DAY not in taken])
+        taken.update(run.created // _DAY for run in nights)
     return known
 
 
 def _one_a_day(runs: list[PastRun]) -> list[PastRun]:
     """The one nearest the usual hour: an afternoon of repeats is one piece of evidence."""
-    hours = Counter(hour % 24 for hour in sorted({when(run) // _HOUR for run in runs}))
+    hours = Counter(hour % 24 for hour in sorted({run.created // _HOUR for run in runs}))
     usual = (hours.most_common(1)[0][0] + 0.5) * _HOUR
-    days = grouped(runs, lambda run: round((when(run) - usual) / _DAY))
+    days = grouped(runs, lambda run: round((run.created - usual) / _DAY))
     return [
-        min(same_day, key=lambda run: abs(when(run) - usual - day * _DAY))
+        min(same_day, key=lambda run: abs(run.created - usual - day * _DAY))
         for day, same_day in days.items()
     ]

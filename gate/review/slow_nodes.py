@@ -8,7 +8,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from gate.records.history_runs import PastRun
-from gate.review.history_series import comparable, grouped, when
+from gate.review.history_series import comparable, grouped, has_known_baseline
 
 SLOW = 0.98  # of the usual speed
 LEAST_SLOW_RUNS = 3
@@ -34,10 +34,10 @@ class _Reading(NamedTuple):
 
 
 def slow_nodes(runs: list[PastRun]) -> list[SlowNode]:
-    usable = (run for run in runs if run.nodes and run.baseline and not run.set_aside)
+    usable = (run for run in runs if run.nodes and has_known_baseline(run) and not run.set_aside)
     groups = grouped(usable, comparable).values()
     readings = [reading for group in groups for reading in _readings(group[-NEWEST_OF_A_BUILD:])]
-    readings.sort(key=lambda reading: when(reading.run))
+    readings.sort(key=lambda reading: reading.run.created)
     clusters = grouped(readings, lambda reading: reading.run.cluster).values()
     return [node for cluster in clusters for node in _blamed(cluster[-NEWEST_OF_A_CLUSTER:])]
 

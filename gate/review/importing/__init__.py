@@ -1,0 +1,1 @@
+"""`gate import`: the history that madengine and the gate built on it have left."""
