@@ -1,0 +1,1 @@
+"""`gate report`: static pages that open from a file, with no network."""
