@@ -15,8 +15,10 @@ from gate.allocation.containers.staging import Staged
 from gate.allocation.nodes import Nodes
 from gate.allocation.watch import Watch
 from gate.judging.assessment import assess, last_step
+from gate.judging.blame import BUILD_FAULTS
 from gate.judging.ledger import Ledger
 from gate.judging.wording import launch_line, launch_title
+from gate.model.durations import spoken
 from gate.model.errors import GateError
 from gate.model.folder import RunFolder
 from gate.model.launch import Allocation, Cause, Launch, Loaded, Progress
@@ -25,6 +27,7 @@ from gate.model.reading import Reading
 from gate.model.storage import save
 
 _MOST_LOST_STEPS = 3
+_STANDSTILL_SECONDS = 10
 
 
 @dataclass
@@ -109,6 +112,8 @@ class Attempt:
         self._keep(launch)
         if launch.counts and launch.stopped:
             self.warn(f"the {side} reached its last step, and then {launch.stopped.message}")
+        if launch.failure and launch.failure.kind == "cluster":
+            self.warn(f"launch {number} does not count: {launch.failure.message}")
         lost = [x.failure for x in self.launches if x.failure and x.failure.kind == "cluster"]
         if len(lost) >= _MOST_LOST_STEPS:
             raise GateError("cluster", lost[-1].message, lost[-1].node)
@@ -143,7 +148,19 @@ class Attempt:
             if order.shared:
                 discard(Path(order.shared))
         readings = {node: reader.reading() for node, reader in watch.readers.items()}
-        return assess(plan, self.folder, self.allocation, launch, readings, self.launches[:-1])
+        launch = assess(plan, self.folder, self.allocation, launch, readings, self.launches[:-1])
+        if watch.clock.longest_gap > _STANDSTILL_SECONDS:
+            return self._excused(launch, watch.clock.longest_gap)
+        return launch
+
+    def _excused(self, launch: Launch, seconds: float) -> Launch:
+        """Collectives time out in a job that was suspended, and that is not the build's fault."""
+        message = f"the job stood still for {spoken(seconds)} (suspended, or its storage stalled)"
+        if launch.failure and launch.failure.kind in BUILD_FAULTS:
+            cause = Cause("cluster", message)
+            return replace(launch, stopped=cause, failure=cause)
+        self.warn(f"in launch {launch.number}, {message}")
+        return launch
 
 
 def _free_port() -> str:

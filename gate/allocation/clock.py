@@ -11,9 +11,11 @@ class WorkingClock:
     def __init__(self) -> None:
         self._read_at = time.monotonic()
         self._seconds = 0.0
+        self.longest_gap = 0.0  # between two readings
 
     def now(self) -> float:
         read_at = time.monotonic()
         self._seconds += min(read_at - self._read_at, _LONGEST_TICK)
+        self.longest_gap = max(self.longest_gap, read_at - self._read_at)
         self._read_at = read_at
         return self._seconds

@@ -24,6 +24,8 @@ _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 def run_attempt(folder: RunFolder, number: int) -> None:
+    if _given_up(folder, number):
+        return
     started, ledger = time.time(), read_ledger(folder)
     plan, names = ledger.plan, slurm_facts.job_nodes()
     budget_end = load(folder.submission_file(number), Submission).deadline or math.inf
@@ -32,13 +34,19 @@ def run_attempt(folder: RunFolder, number: int) -> None:
     ledger.allocations.append(Allocation(number, os.environ["SLURM_JOB_ID"], names, started))
     attempt = Attempt(folder, ledger, nodes)
     fault = _measured(attempt)
-    # The submit host may have given this job up already.
-    if not folder.finished_file.exists() and not folder.attempt(number + 1).exists():
-        _conclude(attempt, fault)
-    if not fault or fault.kind not in ("interrupted", "cluster"):
-        nodes.stop_by += plan.deadlines.closing
-        nodes.clean_up()
-    scratch.remove_job(nodes.order)
+    try:
+        if not _given_up(folder, number):
+            _conclude(attempt, fault)
+    finally:
+        if not fault or fault.kind not in ("interrupted", "cluster"):
+            nodes.stop_by += plan.deadlines.closing
+            nodes.clean_up()
+        scratch.remove_job(nodes.order)
+
+
+def _given_up(folder: RunFolder, number: int) -> bool:
+    """By the submit host, whose `scancel` may not have got through."""
+    return folder.finished_file.exists() or folder.attempt(number + 1).exists()
 
 
 def _conclude(attempt: Attempt, fault: GateError | None) -> None:

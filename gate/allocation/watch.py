@@ -24,7 +24,7 @@ from gate.model.launch import Cause, Launch
 from gate.model.reading import Reading
 
 # One node may exit, even badly, a moment before another prints the last step.
-_LAST_WORDS_SECONDS = 1.5
+_LAST_WORDS_SECONDS = 2.0
 _JUDGE_EVERY = 0.1
 _FILES_APPEAR_SECONDS = 90
 
@@ -36,6 +36,7 @@ class Watch:
     launch: Launch
     on_progress: Callable[[Reading], None]
     readers: dict[str, LogReader] = field(default_factory=dict)
+    clock: WorkingClock = field(default_factory=WorkingClock)
     _logs: dict[Path, FoldedLog] = field(default_factory=dict)
     _files: ExitStack = field(default_factory=ExitStack)
 
@@ -57,13 +58,13 @@ class Watch:
         return replace(self.launch, ended=time.time(), exits=exits, stopped=_lost(step) or stopped)
 
     def _follow(self, step: NodeStep) -> Cause | None:
-        plan, clock = self.nodes.plan, WorkingClock()
+        plan = self.nodes.plan
         watchdog = Watchdog(plan)
         started_at = judged_at = 0.0
         doomed_at = None
         while step.running and step.lacking("exited"):
             self._save(step.poll())
-            now = clock.now()
+            now = self.clock.now()
             if now - judged_at < _JUDGE_EVERY:
                 continue
             judged_at = now
@@ -80,7 +81,7 @@ class Watch:
             if reading.spoiled or (doomed_at and now - doomed_at > _LAST_WORDS_SECONDS):
                 return None
             hang = watchdog.hang(reading, now - started_at)
-            if hang:
+            if hang and not doomed_at:
                 waiting = step.lacking("exited")
                 return replace(hang, node=waiting[0] if len(waiting) == 1 else None)
         return None

@@ -11,6 +11,7 @@ from gate.model.plan import Plan
 from gate.model.reading import Reading
 
 _STALL_STEPS = 10
+_WARM_STEPS = 3  # with fewer, the median is that of compiling
 
 
 class Watchdog:
@@ -40,7 +41,10 @@ class Watchdog:
         # A log need not print every step, so the time between its records counts too.
         printed = [step.seconds for step in reading.steps if step.seconds]
         usual = max(median(printed or [0]), median(self._gaps or [0]))
-        limit = deadlines.stall or max(_STALL_STEPS * usual, deadlines.stall_floor)
+        allowed = _STALL_STEPS * usual
+        if len(reading.steps) < _WARM_STEPS:
+            allowed = min(allowed, deadlines.startup)
+        limit = deadlines.stall or max(allowed, deadlines.stall_floor)
         reached = reading.steps[-1].step
         last = max(last_step(self._plan.launcher, reading) or 0, reading.final_step or 0)
         if last and reached >= last:

@@ -17,7 +17,7 @@ from gate.allocation.containers.interface import attempt
 from gate.allocation.node import scratch
 from gate.allocation.node.collecting import collect
 from gate.allocation.node.link import STDIN, Link
-from gate.allocation.node.processes import adopt_orphans, end_descendants
+from gate.allocation.node.processes import end_descendants, guard_descendants
 from gate.allocation.wire import LaunchOrder, Reply
 from gate.logs.lines import LineBuffer
 from gate.model.errors import GateError
@@ -52,7 +52,7 @@ def _run(link: Link, order: LaunchOrder, folder: Path) -> None:
         run = container_run(link.order, order, staged, link.rank, os.environ)
         command, env, container = runs.command_line(site, run), runs.prepare(site, run), run.name
     else:
-        adopt_orphans()
+        guard_descendants()
         command = list(order.command)
         env = task_env(order, link.rank, order.output, str(folder / "control"))
     try:
@@ -78,7 +78,8 @@ def _run(link: Link, order: LaunchOrder, folder: Path) -> None:
             if container and child.poll() != 0:
                 runs.remove(site, container)
         finally:
-            end_descendants(child)
+            end_descendants()
+            child.poll()
     relay.drain()
 
 

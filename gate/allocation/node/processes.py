@@ -5,18 +5,28 @@ from __future__ import annotations
 import ctypes
 import os
 import signal
-import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
 
-_SET_CHILD_SUBREAPER = 36
+_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 _GRACE_SECONDS = 1.0
 
 
-def adopt_orphans() -> None:
-    """A process that leaves its session, as torchrun's workers do, stays this one's descendant."""
-    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+def guard_descendants() -> None:
+    """Goes on in a child. Whichever of the two is killed, the other ends what was started.
+
+    Both adopt orphans, so a process that leaves its session, as torchrun's workers do, is found.
+    """
+    prctl = ctypes.CDLL(None).prctl
+    prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if worker := os.fork():
+        status = os.waitpid(worker, 0)[1]
+        if status:
+            end_descendants()
+        os._exit(bool(status))
+    prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGTERM), 0, 0, 0)
 
 
 def _descendants() -> list[int]:
@@ -32,7 +42,7 @@ def _descendants() -> list[int]:
     return found
 
 
-def end_descendants(child: subprocess.Popen[bytes]) -> None:
+def end_descendants() -> None:
     for number in (signal.SIGTERM, signal.SIGKILL):
         deadline = time.monotonic() + _GRACE_SECONDS
         while (left := _descendants()) and time.monotonic() < deadline:
@@ -40,4 +50,3 @@ def end_descendants(child: subprocess.Popen[bytes]) -> None:
                 with suppress(ProcessLookupError, PermissionError):
                     os.kill(pid, number)
             time.sleep(0.05)
-    child.poll()
