@@ -19,6 +19,8 @@ _ENDINGS = {
     "preempted": "the job was preempted",
     "out_of_memory": "Slurm ended the job, which ran out of memory",
 }
+# What the loop sees when Slurm takes its job or its nodes away.
+_SYMPTOMS = ("interrupted", "cluster", "node_failure")
 
 
 def explained(
@@ -29,7 +31,8 @@ def explained(
     allocation = load_if_present(folder.allocation_file(number), Allocation) or Allocation(
         number, job.id if job else submission.job_id, job.nodes if job else ()
     )
-    if allocation.ended is not None and (allocation.cause is None or allocation.job_id is None):
+    unexplained = allocation.job_id and allocation.cause and allocation.cause.kind in _SYMPTOMS
+    if allocation.ended is not None and not unexplained:
         return allocation
     log = _job_log(folder, number)
     kind = job.cause_kind if job else None
@@ -38,14 +41,22 @@ def explained(
         faulty, cause = _failed_nodes(slurm, allocation, log)
     elif kind in _ENDINGS and not given:
         cause, faulty = Cause(kind, _ENDINGS[kind]), ()
-    if cause is None:
-        state = f"ended as {job.state}" if job and job.phase == "ended" else "is gone from Slurm"
-        lines = tuple(log.splitlines()[-5:])
-        full = "No space left on device" in log or "Disk quota exceeded" in log
-        cause = Cause("job_lost", f"the job {state} and left no result", lines=lines)
-        cause = replace(cause, kind="disk_full", message="the disk is full") if full else cause
+    cause = cause or _lost(allocation, job, log)
     ended = allocation.ended or _last_sign(folder, number, allocation)
     return replace(allocation, ended=ended, cause=cause, faulty_nodes=faulty)
+
+
+def _lost(allocation: Allocation, job: Job | None, log: str) -> Cause:
+    lines = tuple(log.splitlines()[-5:])
+    if "No space left on device" in log or "Disk quota exceeded" in log:
+        return Cause("disk_full", "the disk is full", lines=lines)
+    if allocation.job_id is None and not log:
+        return Cause("job_lost", "the job never reached Slurm")
+    state = f"ended as {job.state}" if job and job.phase == "ended" else "is gone from Slurm"
+    message = f"the job {state} and left no result"
+    if allocation.started is None and job and job.state == "FAILED":
+        message += "; check that its nodes have the cluster's `python`, and see the run's folder"
+    return Cause("job_lost", message, lines=lines)
 
 
 def _job_log(folder: RunFolder, attempt: int) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import shutil
 import time
+import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,9 +16,11 @@ from gate.model.launch import Allocation, Cause, Submission
 from gate.model.plan import Plan
 from gate.model.storage import save, write_bytes
 from gate.running.folders import reserve_room, storage
-from gate.slurm.backend import CouldNotAsk, Slurm
+from gate.slurm.backend import Slurm
 from gate.slurm.environment import job_environment
 from gate.slurm.script import job_script
+
+_SCRIPT = "job.sh"
 
 
 def job_name(plan: Plan, attempt: int) -> str:
@@ -45,24 +49,38 @@ def submit(folder: RunFolder, slurm: Slurm, attempt: int, excluded: Sequence[str
     name = job_name(plan, attempt)
     submission = Submission(attempt, name, time.time(), None, tuple(excluded), deadline)
     with storage():
-        try:
-            folder.attempt(attempt).mkdir()
-        except FileExistsError:
-            return  # another process that follows this run was first
-        save(folder.submission_file(attempt), submission)
-        folder.finished_file.unlink(missing_ok=True)
-        folder.result_file.unlink(missing_ok=True)
         if not folder.reserve.exists():
             reserve_room(folder)
-        script_file = folder.attempt(attempt) / "job.sh"
-        write_bytes(script_file, os.fsencode(script))
+        if not _claimed(folder, submission, script):
+            return
+        folder.finished_file.unlink(missing_ok=True)
+        folder.result_file.unlink(missing_ok=True)
         try:
-            job_id = slurm.submit(script_file, name, environment_for(plan))
+            job_id = slurm.submit(folder.attempt(attempt) / _SCRIPT, name, environment_for(plan))
         except GateError as error:
             if error.kind != "rejected":
-                with suppress(CouldNotAsk):
+                with suppress(GateError):
                     slurm.cancel(name, None)
             refused = Allocation(attempt, ended=time.time(), cause=Cause(error.kind, str(error)))
             save(folder.allocation_file(attempt), refused)
         else:
-            save(folder.submission_file(attempt), replace(submission, job_id=job_id))
+            with suppress(OSError):  # the job is found by its name too
+                save(folder.submission_file(attempt), replace(submission, job_id=job_id))
+
+
+def _claimed(folder: RunFolder, submission: Submission, script: str) -> bool:
+    """The attempt's folder appears whole. False where another follower of this run was first."""
+    target = folder.attempt(submission.attempt)
+    draft = folder.path / f".draft-{uuid.uuid4().hex[:8]}"
+    try:
+        draft.mkdir()
+        save(draft / folder.submission_file(submission.attempt).name, submission)
+        write_bytes(draft / _SCRIPT, os.fsencode(script))
+        draft.rename(target)
+    except OSError:
+        if not target.exists():
+            raise
+        return False
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return True

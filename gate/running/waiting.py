@@ -44,6 +44,7 @@ class Waiter:
     job: Job | None = None  # as last seen
     gone: bool = False  # Slurm answered that it has ended, or is not there
     unreachable: bool = False
+    warnings: list[str] = field(default_factory=list)
     _asked_at: float = -math.inf
     _since: dict[str, float] = field(default_factory=dict)
 
@@ -78,8 +79,9 @@ class Waiter:
             return
         try:
             job = self.slurm.job(self.submission.name, self.submission.job_id)
-        except CouldNotAsk:
+        except CouldNotAsk as error:
             self.unreachable = True
+            self.warnings = self.warnings or [f"Slurm did not answer for a time: {error}"]
         else:
             self.job, self.unreachable = job or self.job, False
             self.gone = job is None or job.phase == "ended"
@@ -107,11 +109,18 @@ class Waiter:
     def _reason_to_give_up(self, allocation: Allocation | None) -> Cause | None:
         budget, job, now = self.plan.budget, self.job, time.time()
         state = job.state if job and not self.unreachable else "no answer"
-        if allocation or (job and job.phase == "running"):
-            started = allocation.started if allocation else now - self._for("running")
-            overdue = now - (started or now) - (budget.time_limit or math.inf) > self.pace.overdue
-            if overdue and state != "SUSPENDED":
+        running = allocation or (job and job.phase == "running")
+        if running or (job and job.phase == "unknown"):
+            started = allocation.started if allocation else None
+            limit = (budget.time_limit or math.inf) + self.pace.overdue
+            if state == "SUSPENDED":
+                # Slurm's clock stands still then, so this is time in the queue again.
+                limit += queue_allowance(self.plan, self.submission)
+            if (now - started if started else self._for("running")) > limit:
                 return Cause("cluster", f"the job is past its time limit; Slurm says: {state}")
+        else:
+            self._since.pop("running", None)
+        if running:
             return None
         if job and job.hopeless:
             return Cause("queue", f"the job can never start; Slurm's reason is {job.reason}")
