@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import marshal
 import os
 import shutil
 import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.machinery import SourceFileLoader
 from importlib.resources import files
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 from gate.builds.tools import install_tools
@@ -25,6 +28,8 @@ from gate.running.snapshot import Snapshot
 
 _NODE_PACKAGES = ("allocation", "judging", "logs", "verdict", "model")
 _RESERVE_BYTES = 256 << 10
+# Hash-based and unchecked (PEP 552), since a zip file keeps only rough times.
+_PYC_HEADER = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
 
 
 @contextmanager
@@ -64,7 +69,11 @@ def write_loop(file: Path) -> None:
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         archive.writestr("__main__.py", "from gate.allocation.entry import main\n\nmain()\n")
         for path in (package / "__init__.py", *sources):
-            archive.write(path, path.relative_to(package.parent))
+            name = path.relative_to(package.parent)
+            archive.write(path, name)
+            # An agent starts for every launch. Another release of Python ignores this copy.
+            code = SourceFileLoader(path.stem, str(path)).get_code(path.stem)
+            archive.writestr(f"{name}c", _PYC_HEADER + marshal.dumps(code))
 
 
 def _keep_libraries(folder: RunFolder, plan: Plan) -> None:
