@@ -7,6 +7,7 @@
 #   FAULT_TIMES  in how many of the build's launches, from the first; by default in all
 #   FAULT_NODE   the rank of the node that crashes; by default the last
 #   AT_START     a command that every node runs first
+#   MIDWAY       a command that every node runs before step 5
 #   STATE        a folder in which the launches of each build are counted
 last=$((NNODES - 1))
 launch=1
@@ -26,6 +27,7 @@ echo "node $NODE_RANK of $NNODES, layout ${MY_LAYOUT:-none}"
 for ((step = 1; step <= GATE_STEPS; step++)); do
     loss=$((12 + ${LOSS_SHIFT:-0})).$((99 - step))
     if ((step == 5)); then
+        eval "${MIDWAY:-}"
         case $fault in
         crash | oom)
             ((NODE_RANK == ${FAULT_NODE:-last})) || sleep 600

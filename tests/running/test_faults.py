@@ -1,0 +1,25 @@
+"""The quick faults of `scripts/fault_drill.py`, on the real local Slurm."""
+
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.faults.fault import rehearse
+from tests.support.faults.scene import CannotInject
+from tests.support.faults.table import FAULTS, markdown
+
+
+@pytest.mark.parametrize("fault", [f for f in FAULTS if f.quick], ids=lambda fault: fault.name)
+def test_a_fault_gets_its_verdict_and_leaves_nothing_running(fault, tmp_path):
+    # In a shell's background job Ctrl-C is ignored, which `gate` would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        rehearse(fault, tmp_path)
+    except CannotInject as error:
+        pytest.skip(str(error))
+
+
+def test_the_troubleshooting_page_has_the_drills_table():
+    page = Path(__file__).parents[2] / "docs/troubleshooting.md"
+    assert markdown(FAULTS) in page.read_text()

@@ -1,0 +1,139 @@
+"""A node fails, or the gate's own processes on it do."""
+
+import signal
+
+from tests.support.faults.fault import fault
+from tests.support.faults.scene import PAUSE, STICK, parent, send
+
+
+def _without(node, done):
+    assert (done.json["attempts"], node in done.json["nodes"]) == (2, False), done.text
+    return done
+
+
+def _set_down(scene, node, side, **workload):
+    submitter = scene.held(STICK, side, **workload)
+    scene.slurm("scontrol", "update", f"node={node}", "state=down", "reason=drill")
+    return scene.finish(submitter)
+
+
+@fault("pass", shows="node n1 failed", quick=True)
+def first_node_down_in_candidate(scene):
+    """The first node, which runs the loop, goes down under the candidate"""
+    return _without("n1", _set_down(scene, "n1", "candidate"))
+
+
+@fault("pass", shows="node n1 failed")
+def first_node_down_in_baseline(scene):
+    """The first node goes down under the baseline"""
+    return _without("n1", _set_down(scene, "n1", "baseline"))
+
+
+@fault("pass", shows="node n2 failed")
+def node_down_in_candidate(scene):
+    """Another node goes down under the candidate"""
+    return _without("n2", _set_down(scene, "n2", "candidate"))
+
+
+@fault("pass", shows="node n2 failed")
+def node_down_in_baseline(scene):
+    """Another node goes down under the baseline"""
+    return _without("n2", _set_down(scene, "n2", "baseline"))
+
+
+@fault("error", "node_failure", "node n2 failed", quick=True)
+def too_few_nodes(scene):
+    """A node goes down, and too few are left to submit again"""
+    return _set_down(scene, "n2", "baseline", required_nodes=4)
+
+
+@fault("pass")
+def node_drained(scene):
+    """A node is drained; Slurm lets its job finish"""
+    submitter = scene.held(PAUSE)
+    scene.slurm("scontrol", "update", "node=n2", "state=drain", "reason=drill")
+    scene.release()
+    return scene.finish(submitter)
+
+
+@fault("pass", shows="node n2")
+def slurmd_killed(scene):
+    """A node's `slurmd` is killed"""
+    submitter = scene.held(PAUSE)
+    send(signal.SIGKILL, scene.daemon("slurmd-n2"))
+    scene.release()
+    return _without("n2", scene.finish(submitter))
+
+
+@fault("pass", shows="node n2")
+def node_frozen(scene):
+    """A node freezes under the candidate"""
+    submitter = scene.held(STICK, "candidate", stall_timeout="5s")
+    agent = scene.agent("n2")
+    scene.freeze(scene.daemon("slurmd-n2"), agent, parent(agent), parent(parent(agent)))
+    return _without("n2", scene.finish(submitter))
+
+
+@fault("pass", shows="node n2 fails the check `marked`")
+def preflight_fails(scene):
+    """A node fails a preflight check"""
+    scene.site(scene.failing_where_marked)
+    scene.workload()
+    (scene.state / "n2").touch()
+    return _without("n2", scene.run())
+
+
+@fault("error", "node_failure", "node n2 fails the check `never`", quick=True)
+def preflight_always_fails(scene):
+    """A node fails preflight in every attempt"""
+    scene.site({"max_attempts": 2, "checks": {"never": ["false"]}})
+    scene.workload(required_nodes=1)
+    done = scene.run()
+    assert done.json["attempts"] == 2
+    return done
+
+
+def _killed_in_candidate(scene, victim):
+    """The lost launch's trainers must be gone before the next one is measured."""
+    overlap = 'for f in "$STATE"/trainer-*; do [[ -e /proc/$(cat "$f")/cwd ]] && exit 1; done'
+    note = f'[[ -e $STATE/go ]] || echo $$ >"$STATE/trainer-$NODE_RANK"; {STICK}'
+    scene.site({"env": {"AT_START": f"[[ -e $STATE/go ]] && {overlap}"}})
+    submitter = scene.held(note, "candidate")
+    scene.release()
+    send(signal.SIGKILL, victim())
+    done = scene.finish(submitter)
+    assert scene.story == "b c! b c", scene.story
+    return done
+
+
+@fault("pass", shows="launch 2 does not count", quick=True)
+def agent_killed(scene):
+    """The gate's agent on a node is killed"""
+    return _killed_in_candidate(scene, lambda: scene.agent("n2"))
+
+
+@fault("pass", shows="launch 2 does not count", quick=True)
+def srun_killed(scene):
+    """`srun` is killed"""
+
+    def srun():
+        # It forks a helper with the same command line.
+        return next(pid for pid in scene.having("srun") if parent(pid) in scene.having("job"))
+
+    return _killed_in_candidate(scene, srun)
+
+
+@fault("error", "job_lost", "left no result", quick=True)
+def loop_killed(scene):
+    """The loop is killed"""
+    submitter = scene.held()
+    send(signal.SIGKILL, *scene.having("job"))
+    return scene.finish(submitter)
+
+
+@fault("error", "job_lost", "/no/such/python3", quick=True)
+def python_missing(scene):
+    """The nodes have no Python"""
+    scene.site({"python": "/no/such/python3"})
+    scene.workload()
+    return scene.run()
