@@ -39,7 +39,7 @@ def check_schedule(site: Site, name: str) -> Iterator[Finding]:
         fix = nearest(schedule.cluster, site.clusters) if site.clusters else fix
         yield finding((*key, "cluster"), "cluster", cause, fix)
     # Legs that break the schema are left out, and have their finding already.
-    if not schedule.legs and (*key, "legs", 0) not in site.document.places:
+    if not schedule.legs and not site.document.findings:
         yield finding(key, "schedule", f"`{name}` has no legs", "add `legs: [{workload: NAME}]`")
     cluster = assumed_cluster(site, schedule.cluster)
     for leg in planned_legs(site, name, cluster):

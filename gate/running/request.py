@@ -9,7 +9,7 @@ from gate.model.build import Image
 class HeldCandidate:
     """A candidate as it was at one moment, whatever has landed under its name since."""
 
-    specs: tuple[str, ...]  # as given
+    specs: tuple[str, ...]  # as given; with none, the baseline runs against itself
     pinned: tuple[str, ...]
     image: Image | None = None
     made: float | None = None

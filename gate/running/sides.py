@@ -65,6 +65,8 @@ class BuildResolver:
                 build = self.resolve(specs, self.site.root, baseline)
             refuse_stale(self.site, build.label, build.made)
             return build
+        if not held.specs:
+            return baseline
         with missing_as_error():
             build = self.resolve(held.pinned, self.site.root, baseline)
         if held.image and build.image and build.image != baseline.image:

@@ -136,7 +136,7 @@ class _Night:
     def _request(self, leg: PlannedLeg) -> Request:
         if leg.findings or leg.workload is None:
             raise InputError(*leg.findings)
-        held = self.held.get(self._specs(leg))
+        held = self.held.get(self._specs(leg), HeldCandidate((), ()))
         if isinstance(held, GateError):
             raise held
         return Request(
