@@ -22,7 +22,8 @@ def test_the_shipped_schedules_are_valid(space, text):
 def test_a_shipped_schedule_that_the_site_never_mentions_refuses_nothing(space):
     space.workload("llama-3.1-405b-maxtext")
     (finding,) = check_schedules(site_with(space, ""))
-    assert finding.severity == "notice" and "shipped schedule `weekly`" in finding.cause
+    assert finding.severity == "notice"
+    assert "shipped schedule `weekly`" in finding.cause
 
 
 @pytest.mark.parametrize("budget", ["450", "450m", '"07:30:00"', "420m", "UNLIMITED"])
@@ -47,7 +48,9 @@ def test_a_budget_that_leaves_an_hour_of_queue_is_accepted(space, budget):
 def test_a_wrong_leg_gets_one_finding_at_its_line(space, leg, cause, fix):
     (finding,) = leg_findings(space, leg)
     assert (finding.file, finding.line) == (str(space.root / "gate.yaml"), 4)
-    assert finding.severity == "error" and cause in finding.cause and fix in finding.fix
+    assert finding.severity == "error"
+    assert cause in finding.cause
+    assert fix in finding.fix
 
 
 def test_a_tag_gives_a_leg_for_each_workload_with_a_budget_that_fits(space):
@@ -67,13 +70,14 @@ def test_a_tag_gives_a_leg_for_each_workload_with_a_budget_that_fits(space):
         ("cron: 0 1 L * *", "only numbers"),
         ("cron: 0 1 31 2 *", "no cron line"),
         ("cluster: mi355", "no cluster"),
-        ("cluster: local", "needs GPUs"),
+        ("cluster: local\n    legs: [{tag: serving}]", "needs GPUs"),
         ("legs: null", "no legs"),
     ],
 )
 def test_a_wrong_schedule(space, keys, cause):
     (finding,) = check_schedules(site_with(space, f"schedules:\n  nightly:\n    {keys}\n"))
-    assert finding.severity == "error" and cause in finding.cause
+    assert finding.severity == "error"
+    assert cause in finding.cause
 
 
 def test_cron_lines_as_people_type_them():
@@ -110,5 +114,6 @@ def test_validate_checks_schedules_only_where_no_workload_is_named(space):
     space.workload()
     space.site(schedules={"mine": {"legs": [{"workload": "scripted", "budget": "20m"}]}})
     done = space.gate("validate", "--offline")
-    assert done.status == 2 and "too short for scripted" in done.stdout
+    assert done.status == 2
+    assert "too short for scripted" in done.stdout
     assert space.gate("validate", "scripted", "--offline").status == 0

@@ -34,7 +34,8 @@ def test_the_cron_command_runs_in_an_empty_environment(space, tmp_path, monkeypa
     monkeypatch.setenv("HOOK", "json://127.0.0.1/s3cret")
     text = exported(space, "cron")
     (line,) = entry_lines(text)
-    assert line.startswith("0 0 * * * ") and "s3cret" not in text
+    assert line.startswith("0 0 * * * ")
+    assert "s3cret" not in text
     assert not re.search(r"(?<!\\)%", line)
     command = line.split(" ", 5)[5].replace(r"\%", "%")
     with inbox() as hook:
@@ -42,7 +43,8 @@ def test_the_cron_command_runs_in_an_empty_environment(space, tmp_path, monkeypa
         done = subprocess.run(["/bin/sh", "-c", command], env={}, cwd="/", capture_output=True)
     log = (home.path / "schedules" / "mine.log").read_text()
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b""), log
-    assert "PASS" in log and len(hook.received) == 1
+    assert "PASS" in log
+    assert len(hook.received) == 1
 
 
 def test_scrontab_asks_for_the_time_of_all_budgets(space, monkeypatch):
@@ -52,7 +54,8 @@ def test_scrontab_asks_for_the_time_of_all_budgets(space, monkeypatch):
     *directives, entry = exported(space, "scrontab", "weekly").splitlines()
     for option in ("time=15:30:00", "partition=cpu", "account=team"):
         assert f"#SCRON --{option}" in directives
-    assert entry.startswith("0 1 * * 6 ") and "SLURM_CONF=/site/slurm.conf" in entry
+    assert entry.startswith("0 1 * * 6 ")
+    assert "SLURM_CONF=/site/slurm.conf" in entry
     assert entry.endswith("schedule run weekly --cluster big")
 
 
@@ -62,10 +65,13 @@ def test_the_workflow_has_a_job_for_each_schedule(space):
     workflow = yaml.safe_load(exported(space, "github"))
     assert workflow["on"]["schedule"] == [{"cron": "0 1 * * 0-5"}, {"cron": "0 1 * * 0,6"}]
     nightly, weekly = workflow["jobs"].values()
-    assert "'0 1 * * 0,6'" in weekly["if"] and nightly["timeout-minutes"] == 210 + 390
+    assert "'0 1 * * 0,6'" in weekly["if"]
+    assert nightly["timeout-minutes"] == 210 + 390
     run, report, upload = nightly["steps"]
-    assert run["env"]["TEAMS"] == "${{ secrets.TEAMS }}" and sys.prefix in run["run"]
-    assert "report --out" in report["run"] and upload["if"] == "always()"
+    assert run["env"]["TEAMS"] == "${{ secrets.TEAMS }}"
+    assert sys.prefix in run["run"]
+    assert "report --out" in report["run"]
+    assert upload["if"] == "always()"
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,8 @@ def test_legs_go_on_past_failures_and_end_in_one_message(space):
     assert space.last.plan().budget.total == (10 + 60) * 60
     (accepted,) = done.json["accepted"]
     (message,) = hook.received
-    assert message["title"] == "REGRESSION: mine on local" and accepted in message["message"]
+    assert message["title"] == "REGRESSION: mine on local"
+    assert accepted in message["message"]
     assert "| slower | regression |" in (space.root / "summary.md").read_text()
 
 
@@ -114,7 +115,8 @@ def test_no_candidate_is_a_loud_aa(space):
     space.workload()
     space.site(schedules=mine("scripted"))
     done = space.gate("schedule", "run", "mine", "--summary", "summary.md")
-    assert done.status == 0 and "A/A: scripted has no candidate" in done.stdout
+    assert done.status == 0
+    assert "A/A: scripted has no candidate" in done.stdout
     assert (space.root / "summary.md").read_text().startswith("## PASS: mine on local (A/A)")
 
 
@@ -135,7 +137,8 @@ def test_a_slip_in_the_site_file_is_told(space):
         space.site(notifications=[{"url": f"json://{hook.address}"}], bilds={})
         done = space.gate("schedule", "run", "nightly")
     (message,) = hook.received
-    assert done.status == 2 and "unknown key `bilds`" in message["message"]
+    assert done.status == 2
+    assert "unknown key `bilds`" in message["message"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -167,7 +170,8 @@ def test_it_never_overlaps_itself_and_outlives_a_kill(space):
     first = space.start(*RUN)
     space.wait_for_launch()
     refused = space.gate(*RUN)
-    assert refused.status == 3 and f"as process {first.pid}" in refused.json["summary"]
+    assert refused.status == 3
+    assert f"as process {first.pid}" in refused.json["summary"]
     first.kill()
     first.wait()
     orphan = space.last
@@ -175,7 +179,8 @@ def test_it_never_overlaps_itself_and_outlives_a_kill(space):
     (space.state / "go").touch()
     space.wait_until(orphan.result_file.exists)
     tomorrow = space.gate(*RUN)
-    assert tomorrow.status == 0 and orphan.finished_file.exists()
+    assert tomorrow.status == 0
+    assert orphan.finished_file.exists()
     assert f"{orphan.path.name} ended as pass" in tomorrow.json["warnings"][0]
 
 

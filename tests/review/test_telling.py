@@ -132,7 +132,8 @@ def test_teams_gets_a_card_that_mentions_nobody(send, tmp_path):
     (message,) = teams.received
     card = message["attachments"][0]["content"]
     title, body = (block["text"] for block in card["body"])
-    assert title == "REGRESSION: llama on mi355x" and "entities" not in card["msteams"]
+    assert title == "REGRESSION: llama on mi355x"
+    assert "entities" not in card["msteams"]
     assert all(fact in body.replace("\\", "") for fact in FACTS)
     assert r"\[e\](f) &lt;b&gt;" in body
 
@@ -143,15 +144,18 @@ def test_slack_gets_plain_text_that_calls_no_channel(send, monkeypatch):
         assert send("slack://T0000/B0000/abcdef") == []
     (message,) = slack.received
     text = message["attachments"][0]["text"]
-    assert message["mrkdwn"] is False and all(fact in text for fact in FACTS)
-    assert "&lt;!channel&gt;" in text and "@all" not in text
+    assert message["mrkdwn"] is False
+    assert all(fact in text for fact in FACTS)
+    assert "&lt;!channel&gt;" in text
+    assert "@all" not in text
 
 
 def test_mattermost_gets_escaped_markdown(send):
     with inbox() as mattermost:
         assert send(f"mmost://{mattermost.address}/token") == []
     (message,) = mattermost.received
-    assert r"\[e\](f)" in message["text"] and "@all" not in message["text"]
+    assert r"\[e\](f)" in message["text"]
+    assert "@all" not in message["text"]
 
 
 def test_mail_has_a_table_and_escaped_log_lines(send):
@@ -161,12 +165,15 @@ def test_mail_has_a_table_and_escaped_log_lines(send):
     page = message.get_body(("html",)).get_content()
     assert message["Subject"] == "REGRESSION: llama on mi355x"
     assert all(fact in page for fact in FACTS)
-    assert "<td>BF16</td>" in page and "&lt;b&gt;g" in page
+    assert "<td>BF16</td>" in page
+    assert "&lt;b&gt;g" in page
 
 
 def test_a_long_chat_message_is_cut_and_says_so():
     text = chat_text(news_of(replace(RESULT, warnings=("x" * 100,) * 1000)))
-    assert len(text) < 13_000 and text.startswith(RESULT.summary) and "left out" in text
+    assert len(text) < 13_000
+    assert text.startswith(RESULT.summary)
+    assert "left out" in text
 
 
 def test_only_the_message_that_failed_is_sent_again(send, tmp_path):
@@ -174,7 +181,8 @@ def test_only_the_message_that_failed_is_sent_again(send, tmp_path):
         urls = [f"json://{server.address}/s3cret" for server in (down, up)]
         down.status = 500
         (warning,) = send(*urls)
-        assert warning.startswith("notification 1 is not sent") and "s3cret" not in warning
+        assert warning.startswith("notification 1 is not sent")
+        assert "s3cret" not in warning
         down.status = 200
         assert send(*urls) == send(*urls) == []
     assert (len(down.received), len(up.received)) == (1, 1)
