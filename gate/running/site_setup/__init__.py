@@ -1,0 +1,1 @@
+"""Setting a site up: `gate init` and `gate doctor`."""
