@@ -1,4 +1,7 @@
-"""The start of `loop.pyz`: `job RUN_FOLDER ATTEMPT` in the batch script, `node` under srun."""
+"""The start of `loop.pyz`: `job RUN_FOLDER ATTEMPT` in the batch script, `node` under srun.
+
+`gate doctor` has the same two roles: `doctor FOLDER` and `doctor-node FOLDER`.
+"""
 
 import sys
 from pathlib import Path
@@ -10,6 +13,14 @@ def main() -> None:
         from gate.allocation.node.agent import serve
 
         serve()
+    elif sys.argv[1] == "doctor":
+        from gate.allocation.doctor.job import run_job
+
+        run_job(Path(sys.argv[2]))
+    elif sys.argv[1] == "doctor-node":
+        from gate.allocation.doctor.node import examine
+
+        examine(Path(sys.argv[2]))
     else:
         from gate.allocation.loop import run_attempt
         from gate.model.folder import RunFolder
