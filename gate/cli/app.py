@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gate.cli import baselines, history, logs, past_runs, reports, runs, schedules, workloads
+from gate.cli import baselines, history, logs, past_runs, reports, runs, schedules, sites, workloads
 from gate.cli.options import ConfigOption, shared
 from gate.cli.output import Done, print_findings, print_json
 from gate.model.errors import GateError, InputError, storage_fault
@@ -23,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (workloads, runs, schedules, past_runs, history, baselines, logs, reports):
+for module in (sites, workloads, runs, schedules, past_runs, history, baselines, logs, reports):
     app.add_typer(module.commands)
 
 
