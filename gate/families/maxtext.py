@@ -28,7 +28,7 @@ def _configure(setting: Setting) -> Configured:
     # With no coordinator each node trains alone, and with no quantization in BF16: both silently.
     arguments = {
         "Num_devices": str(setting.gpus),
-        "quantization": "fp8" if setting.precision == "FP8" else "",
+        "quantization": "*fp8*" if setting.precision == "FP8" else "",  # nanoo_fp8 on gfx942
     }
     if "per_device_batch_size" in overrides:
         arguments["per_device_batch_size"] = overrides["per_device_batch_size"]

@@ -5,14 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Callable
 
 from gate.logs.lines import matching_lines
+from gate.logs.sieve import NOTE
 from gate.model.folder import RunFolder
 from gate.model.launch import Allocation, Launch, Loaded, Proof
 from gate.model.plan import Plan, Recipe
 
 _HASH = re.compile(r"gate: loaded library ([0-9a-f]{64}) (.*)")
+# A launcher's `RCCL version: 2.27.7`, with no space, is what PyTorch was compiled against.
+_BANNER = re.compile(r"RCCL version (?:: )?(\d+\.\d+\.\d+)(?:(?:-|\S* )\S*?:([0-9a-f]{7,}))?")
 _NETWORK = re.compile(r"(?:Using network |via NET/)([\w-]+)")
 _PRINTED = (
     r"(?:^|\s){key} \.{{3,}} (\S*)",  # Megatron
@@ -35,7 +39,9 @@ class Case:
     def lines(self, node: str, *needles: str) -> Iterator[str]:
         for file in (self.folder.evidence(self.launch, node), self.folder.log(self.launch, node)):
             if file.exists():
-                yield from matching_lines(file, [needle.encode() for needle in needles])
+                found = matching_lines(file, [needle.encode() for needle in needles])
+                # A note on folded lines quotes a part of one.
+                yield from (line for line in found if not line.startswith(NOTE))
 
 
 def prove(case: Case) -> tuple[Proof, ...]:
@@ -61,20 +67,28 @@ def _library_on(node: str, case: Case, loaded: Loaded) -> Proof:
         return Proof("library", status, message, node)
 
     hashes = [m.groups() for m in map(_HASH.search, case.lines(node, "gate: loaded")) if m]
-    banners = [line for line in case.lines(node, "RCCL version") if re.search(r"\d\.\d", line)]
-    expected = [part for part in (loaded.version, loaded.commit) if part]
+    banners = [m for line in case.lines(node, "RCCL version") for m in _BANNER.finditer(line)]
+    expected = "-".join(filter(None, (loaded.version, loaded.commit)))
     for digest, path in hashes:
         if digest not in loaded.hashes.get(node, ()):
             return proof("contradicted", f"{path} ({digest[:12]}) is not this side's RCCL")
     for banner in banners:
-        if not all(re.search(re.escape(part) + r"(?!\d)", banner) for part in expected):
-            shown = banner[banner.index("RCCL version") :]
-            return proof("contradicted", f"`{shown}`, but this side has {'-'.join(expected)}")
+        if _names_another_build(banner, loaded):
+            return proof("contradicted", f"`{banner[0]}`, but this side has {expected}")
     if not banners:
         return proof("not_found", "RCCL printed no version banner")
     if not hashes:
         return proof("not_found", "no loaded RCCL could be hashed")
-    return proof("proved", f"RCCL {'-'.join(expected)} ({hashes[0][0][:12]}) on every node")
+    return proof("proved", f"RCCL {expected} ({hashes[0][0][:12]}) on every node")
+
+
+def _names_another_build(banner: re.Match[str], loaded: Loaded) -> bool:
+    """Ranks that share an output splice their lines, so the commit may be cut off or run on."""
+    version, commit = banner.groups()
+    own_commit = (loaded.commit or "").rpartition(":")[2].rstrip("+")
+    return loaded.version not in (None, version) or not (commit or own_commit).startswith(
+        own_commit
+    )
 
 
 def _transport(case: Case) -> Proof:
@@ -119,8 +133,9 @@ def _same(printed: str, planned: str) -> bool:
     try:
         return float(printed) == float(planned)
     except ValueError:
-        # An enumeration prints as `QuantizationType.FP8`.
-        return printed.lower().rpartition(".")[2] == planned.lower()
+        # An enumeration prints as `QuantizationType.FP8`, and its empty member as `NONE`.
+        name = printed.lower().rpartition(".")[2]
+        return fnmatchcase(name or "none", planned.lower() or "none")
 
 
 def _knobs(case: Case) -> Proof:
