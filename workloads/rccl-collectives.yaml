@@ -9,7 +9,9 @@ time_limit: "01:30:00"
 image: rocm/primus:v26.4
 prepare:
   dockerfile: images/rccl-tests.Dockerfile
-  checkout: {git: https://github.com/ROCm/rccl-tests.git, commit: ae3e6357}
+  checkout:   # the last commit there, before the project moved into rocm-systems
+    git: https://github.com/ROCm/rccl-tests.git
+    commit: 40b1b17901370a7880d4a56854b5361c89f8d324
 files: rccl-collectives
 command: [bash, run.sh]
 log_format: collectives
