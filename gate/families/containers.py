@@ -7,6 +7,7 @@ from gate.config.workload import Workload
 from gate.model.nodes import Container, Mount
 
 MODELS = "/models"
+_DEVICE_FACTS = ("/sys:ro", "/run/udev:ro")  # a site that names its devices names these too
 
 
 def container_for(workload: Workload, cluster: Cluster) -> Container:
@@ -28,9 +29,10 @@ def container_for(workload: Workload, cluster: Cluster) -> Container:
     if amd and workload.family:
         # What MAD's own launcher gives its multi-node scripts.
         devices.append("/dev/fuse")
+        device_facts = _DEVICE_FACTS if cluster.devices is None else ()
         container = replace(
             container,
-            mounts=(*container.mounts, _mount("/sys:ro"), _mount("/run/udev:ro")),
+            mounts=(*container.mounts, *map(_mount, device_facts)),
             groups=("video", "render"),
             capabilities=(*container.capabilities, "SYS_ADMIN"),
             privileged=True,
