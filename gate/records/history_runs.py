@@ -1,11 +1,11 @@
-"""Light records of past runs. They are read by hand: `decode` is too slow for thousands."""
+"""Light records of past runs. For thousands, `decode` and frozen dataclasses are too slow."""
 
 from __future__ import annotations
 
 import json
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gate.model.errors import GateError
@@ -16,7 +16,7 @@ from gate.records.results import SET_ASIDE_FILE, set_aside_reason
 _LAST_SECOND = 253402300800  # of the year 9999, beyond which no date can be printed
 
 
-@dataclass(frozen=True)
+@dataclass
 class Figures:
     tokens_per_s_per_gpu: float | None = None
     tflops_per_gpu: float | None = None
@@ -32,18 +32,18 @@ class Figures:
         return self.tokens_per_s_per_gpu or self.value or per_second or self.tflops_per_gpu
 
 
-@dataclass(frozen=True)
+@dataclass
 class PastVariant:
     name: str
     verdict: str
     ratio: float | None = None
     interval: tuple[float, ...] | None = None
     tolerance: float | None = None
-    baseline: Figures = Figures()
-    candidate: Figures = Figures()
+    baseline: Figures = field(default_factory=Figures)
+    candidate: Figures = field(default_factory=Figures)
 
 
-@dataclass(frozen=True)
+@dataclass
 class PastBuild:
     label: str
     identity: str  # empty where an imported line has no hash
@@ -51,7 +51,7 @@ class PastBuild:
     digest: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class PastRun:
     run: str
     workload: str
@@ -82,7 +82,7 @@ def past_runs(home: Home, workload: str | None, warnings: list[str]) -> list[Pas
         try:
             # Making a Path for each run would take as long as reading it.
             with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-                data = json.loads(file.read())
+                data = json.loads(file.read().decode())
             aside = os.access(f"{root}/{run}/{SET_ASIDE_FILE}", os.F_OK)
             runs.append(_run(run, data, set_aside_reason(home.folder(run)) if aside else None))
         except (FileNotFoundError, NotADirectoryError):

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import csv
 from collections.abc import Iterable, Iterator
-from typing import Any, TextIO
+from operator import attrgetter
+from typing import TextIO
 
 from gate.model.launch import BASELINE, CANDIDATE
-from gate.records.history_runs import PastBuild, PastRun, PastVariant
+from gate.records.history_runs import Figures, PastBuild, PastRun, PastVariant
 from gate.review.history_alerts import iso_time
 
 _TEXT, _NUMBER = "string", "float64"
-_SIDE = {
-    **dict.fromkeys(("label", "identity", "image", "digest"), _TEXT),
+_BUILD = dict.fromkeys(("label", "identity", "image", "digest"), _TEXT)
+_FIGURES = {
     **dict.fromkeys(("tokens_per_s_per_gpu", "tflops_per_gpu", "step_seconds", "value"), _NUMBER),
     "unit": _TEXT,
     "launches": "int64",
 }
+_SIDE = _BUILD | _FIGURES
 COLUMNS = {  # with their types in pandas
     **dict.fromkeys(("run", "workload", "cluster"), _TEXT),
     "created": "datetime64[ns, UTC]",
@@ -29,30 +31,23 @@ COLUMNS = {  # with their types in pandas
     **dict.fromkeys(("imported", "scaled_down", "bisect"), "bool"),
 }
 _FORMULA_STARTS = ("=", "+", "-", "@")
-_NO_BUILD = dict.fromkeys(vars(PastBuild("", "")))
+_BUILD_CELLS, _FIGURE_CELLS = attrgetter(*_BUILD), attrgetter(*_FIGURES)
 
 
-def table_rows(runs: Iterable[PastRun]) -> Iterator[list[Any]]:
-    """A run that scored no variant still has a row."""
+def table_rows(runs: Iterable[PastRun]) -> Iterator[tuple[object, ...]]:
+    """In the order of `COLUMNS`. A run that scored no variant still has a row."""
     for run in runs:
-        shared = vars(run) | {
-            "created": iso_time(run.created),
-            "run_verdict": run.verdict,
-            "nodes": ",".join(run.nodes) or None,
-        }
-        for variant in run.variants or [PastVariant("", run.verdict)]:
-            cells = shared | _variant_cells(run, variant)
-            yield [cells[name] for name in COLUMNS]
+        head = run.run, run.workload, run.cluster, iso_time(run.created), run.verdict
+        place = run.fingerprint, run.schedule, ",".join(run.nodes) or None, run.node_hours
+        notes = run.cause, run.summary, run.set_aside, run.imported, run.scaled_down, run.bisect
+        for each in run.variants or [PastVariant("", run.verdict)]:
+            judged = each.verdict, each.ratio, *(each.interval or (None, None)), each.tolerance
+            sides = _side(run.baseline, each.baseline) + _side(run.candidate, each.candidate)
+            yield *head, each.name or None, *judged, *sides, *place, *notes
 
 
-def _variant_cells(run: PastRun, variant: PastVariant) -> dict[str, Any]:
-    low, high = variant.interval or (None, None)
-    cells = vars(variant) | {"variant": variant.name or None, "ratio_low": low, "ratio_high": high}
-    for side in (BASELINE, CANDIDATE):
-        build = getattr(run, side)
-        facts = (vars(build) if build else _NO_BUILD) | vars(getattr(variant, side))
-        cells |= {f"{side}_{name}": value for name, value in facts.items()}
-    return cells
+def _side(build: PastBuild | None, figures: Figures) -> tuple[object, ...]:
+    return *(_BUILD_CELLS(build) if build else [None] * len(_BUILD)), *_FIGURE_CELLS(figures)
 
 
 def write_csv(runs: Iterable[PastRun], file: TextIO) -> None:

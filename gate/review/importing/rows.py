@@ -38,7 +38,7 @@ def _document(text: str, problems: Problems) -> list[Row]:
     try:
         data = json.loads(text)
     except ValueError as error:
-        if text.lstrip().startswith("[") and isinstance(error, json.JSONDecodeError):
+        if re.match(r"\s*\[\s*\{", text) and isinstance(error, json.JSONDecodeError):
             problems.append((error.lineno, f"it is not JSON: {error.msg}"))
         return []
     records = list(enumerate(data if isinstance(data, list) else [data], 1))
