@@ -15,7 +15,7 @@ from gate.allocation.containers.staging import Staged
 from gate.allocation.nodes import Nodes
 from gate.allocation.watch import Watch
 from gate.judging.assessment import assess, last_step
-from gate.judging.blame import BUILD_FAULTS
+from gate.judging.blame import BUILD_FAULTS, UNSTARTED
 from gate.judging.ledger import Ledger
 from gate.judging.wording import launch_line, launch_title
 from gate.model.durations import spoken
@@ -99,7 +99,7 @@ class Attempt:
         launch = Launch(self.allocation.attempt, number, recipe.name, side, candidate, time.time())
         self.folder.output(launch).mkdir(parents=True)
         self.ledger.launches.append(launch)
-        self._keep(launch)
+        self._keep(replace(launch, stopped=UNSTARTED))
         try:
             launch = self._watched(recipe, launch)
             if launch.failure and launch.failure.kind != "proof":
@@ -107,7 +107,9 @@ class Attempt:
                 self.preflight()
         except GateError as error:
             cause = Cause(error.kind, f"was cut short: {error}", error.node)
-            self._keep(replace(launch, ended=time.time(), stopped=cause, failure=cause))
+            stopped = self.ledger.launches[-1].stopped if launch.ended is None else launch.stopped
+            stopped = stopped if stopped == UNSTARTED else cause
+            self._keep(replace(launch, ended=time.time(), stopped=stopped, failure=cause))
             raise
         self._keep(launch)
         if launch.counts and launch.stopped:
@@ -129,6 +131,8 @@ class Attempt:
         plan, title = self.ledger.plan, launch_title(self.ledger.plan, launch)
 
         def on_progress(reading: Reading) -> None:
+            if self.ledger.launches[-1].stopped:
+                self._keep(launch)  # it has started
             if reading.steps:
                 reached, last = reading.steps[-1].step, last_step(plan.launcher, reading)
                 self.show(Progress(title, reached, last, self.progress.finished))

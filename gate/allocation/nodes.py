@@ -77,20 +77,26 @@ class Nodes:
         return [warning for reply in replies.values() for warning in reply.warnings]
 
     def _preflight_replies(self) -> dict[str, Reply]:
-        patience = self.plan.deadlines.controller
-        deadline = time.time() + patience
-        while True:
-            order = replace(self.order, preflight=self._preflight_order())
-            replies = self.ask(order, self.names, deadline - time.time(), _PREFLIGHT_SECONDS)
-            if len(replies) < len(self.names):
-                if slurm_facts.job_has_ended():
-                    raise GateError("interrupted", "Slurm ended the job")
-                replies = self._asked_alone(order, replies)
-            if replies:
-                return replies
+        deadline = time.time() + self.plan.deadlines.controller
+        while not (replies := self._preflight_once(max(deadline - time.time(), _ALONE_SECONDS))):
+            self.require_time()
             if time.time() > deadline:
                 raise GateError("cluster", f"Slurm starts no step: {self.complaint or 'no answer'}")
             time.sleep(1)
+        return replies
+
+    def _preflight_once(self, to_start: float) -> dict[str, Reply]:
+        """Empty where it is Slurm that does not answer."""
+        addresses = slurm_facts.resolved_addresses(self.names)
+        if addresses is None:
+            return {}
+        order = replace(self.order, preflight=self._preflight_order(addresses))
+        replies = self.ask(order, self.names, to_start, _PREFLIGHT_SECONDS)
+        if len(replies) == len(self.names):
+            return replies
+        if slurm_facts.job_has_ended():
+            raise GateError("interrupted", "Slurm ended the job")
+        return self._asked_alone(order, replies)
 
     def _asked_alone(self, order: Order, replies: dict[str, Reply]) -> dict[str, Reply]:
         """One dead node fails the whole step, and so does a controller that is away.
@@ -108,7 +114,7 @@ class Nodes:
         alive = witness and self.ask(order, witness, _ALONE_SECONDS, _PREFLIGHT_SECONDS)
         return replies if alive else {}
 
-    def _preflight_order(self) -> Preflight:
+    def _preflight_order(self, addresses: dict[str, str]) -> Preflight:
         launcher = self.plan.launcher
         containers = any(build.image for build in self.plan.builds)
         paths = (
@@ -116,7 +122,7 @@ class Nodes:
             *launcher.container.devices,
         )
         return Preflight(
-            addresses=slurm_facts.resolved_addresses(self.names),
+            addresses=addresses,
             gpus=launcher.gpus_per_node,
             paths=paths if containers else (),
             containers=containers,

@@ -50,11 +50,15 @@ def live_jobs() -> tuple[str, ...] | None:
     return None if names is None else tuple(names.splitlines())
 
 
-def resolved_addresses(nodes: Sequence[str]) -> dict[str, str]:
-    """A node's name need not be in DNS: Slurm reaches it by its NodeAddr."""
+def resolved_addresses(nodes: Sequence[str]) -> dict[str, str] | None:
+    """A node's name need not be in DNS: Slurm reaches it by its NodeAddr.
+
+    None where that is needed and Slurm does not answer, which is no fault of the node's.
+    """
     rows = _ask("sinfo", "--noheader", "--Node", "--format=%N %o", f"--nodes={','.join(nodes)}")
     hosts = dict(row.partition(" ")[::2] for row in (rows or "").splitlines())
-    return {node: _resolved(hosts.get(node, node)) for node in nodes}
+    addresses = {node: _resolved(hosts.get(node, node)) for node in nodes}
+    return addresses if rows or all(addresses.values()) else None
 
 
 def _resolved(host: str) -> str:

@@ -16,6 +16,7 @@ from gate.allocation.srun import Chunk, NodeStep
 from gate.allocation.watchdog import Watchdog
 from gate.allocation.wire import LaunchOrder
 from gate.judging.assessment import last_step
+from gate.judging.blame import UNSTARTED
 from gate.logs.folding import FoldedLog
 from gate.logs.formats import FORMATS
 from gate.logs.reader import LogReader, merge
@@ -72,7 +73,7 @@ class Watch:
             if step.lacking("hello"):
                 started_at = now
                 if now > plan.deadlines.controller:
-                    return Cause("cluster", "Slurm did not start the step")
+                    return UNSTARTED
                 continue
             reading = merge(reader.reading() for reader in self.readers.values())
             self.on_progress(reading)
@@ -130,6 +131,8 @@ class Watch:
 
 def _lost(step: NodeStep) -> Cause | None:
     """A task that failed for reasons other than its command's."""
+    if step.lacking("hello"):
+        return UNSTARTED
     for rank, reply in step.replies["done"].items():
         if reply.faults:
             return Cause("cluster", reply.faults[0].message, step.tasks[rank])

@@ -12,6 +12,8 @@ BUILD_FAULTS = (
     *("crash", "out_of_memory", "hang", "collective_timeout", "nan_loss"),
     *("stopped_early", "no_results", "sockets"),
 )
+# A launch is recorded as stopped by this until its step runs on every node.
+UNSTARTED = Cause("cluster", "Slurm did not start the step")
 
 
 def counted(launches: Sequence[Launch], side: str) -> list[Launch]:

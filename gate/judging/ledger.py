@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import date
 
-from gate.judging.blame import counted
+from gate.judging.blame import UNSTARTED, counted
 from gate.judging.variants import Criteria, is_open, judge_recipe, pairs, with_cause
 from gate.model.folder import RunFolder
 from gate.model.launch import BASELINE, CANDIDATE, Allocation, Cause, Launch
@@ -57,7 +57,7 @@ class Ledger:
         if not allocation.cause or allocation.cause.kind != "node_failure":
             return False
         own = [launch for launch in self.launches if launch.attempt == allocation.attempt]
-        if not counted(own, BASELINE):
+        if not counted(own, BASELINE) or own[-1].stopped == UNSTARTED:
             return False
         return (own[-1].side, own[-1].candidate) == (CANDIDATE, candidate) and not own[-1].counts
 

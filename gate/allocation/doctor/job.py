@@ -32,7 +32,8 @@ REPLY_MARK = "@doctor "
 def run_job(folder: Path) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # to clear up when cancelled
     order, names = load(folder / ORDER_FILE, Order), slurm_facts.job_nodes()
-    order = replace(order, addresses=slurm_facts.resolved_addresses(names))
+    addresses = slurm_facts.resolved_addresses(names) or dict.fromkeys(names, "")
+    order = replace(order, addresses=addresses)
     checks = [tried("mpi", lambda: _mpi(order, len(names)))] if order.site.gpu_vendor else []
     try:
         made = tried("shared", lambda: _make_shared(Path(order.shared)))

@@ -88,7 +88,9 @@ def controller_away(scene):
     scene.release()
     time.sleep(30)
     scene.repairs.close()
-    return scene.finish(submitter)
+    done = scene.finish(submitter)
+    assert done.json["attempts"] == 1, "a node was blamed"
+    return done
 
 
 @fault("error", "cluster", "Slurm starts no step")

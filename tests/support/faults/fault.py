@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tests.support.faults.scene import Scene
 
 STATUSES = {"pass": 0, "regression": 1, "error": 3, "inconclusive": 4}
-_SETTLE_SECONDS = 30
+_SETTLE_SECONDS = 90  # a step whose end the controller missed reports it again after a minute
 
 
 @dataclass(frozen=True)

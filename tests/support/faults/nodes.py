@@ -65,6 +65,14 @@ def slurmd_killed(scene):
     return _without("n2", scene.finish(submitter))
 
 
+@fault("pass", shows="node n3")
+def slurmd_killed_twice(scene):
+    """In two allocations a `slurmd` dies unnoticed, just before the candidate's turn"""
+    slurmd = '$(cat "${SLURM_CONF%/*}/slurmd-$SLURMD_NODENAME.pid")'
+    scene.workload(env={"MIDWAY": f"[[ $SLURMD_NODENAME != n[23] ]] || kill -KILL {slurmd}"})
+    return scene.run()
+
+
 @fault("pass", shows="node n2")
 def node_frozen(scene):
     """A node freezes under the candidate"""

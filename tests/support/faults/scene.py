@@ -122,6 +122,8 @@ class Scene(Workspace):
         self.repairs.close()
         send(signal.SIGKILL, *self.processes())
         super().close()
+        if cluster := Anchor.of(self.home.path).folder():
+            shutil.rmtree(cluster, ignore_errors=True)
         self._mounts.close()
 
 
