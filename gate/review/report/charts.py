@@ -79,7 +79,8 @@ def value_axis(values: Iterable[float], form: str = ",.{}f") -> Axis:
     step = _round_step((high - low + 2 * slack) / 5)
     first, last = math.floor((low - slack) / step), math.ceil((high + slack) / step)
     decimals = max(0, -math.floor(math.log10(step)) - 2 * form.endswith("%"))
-    ticks = [(n * step, format(n * step, form.format(decimals))) for n in range(first, last + 1)]
+    places = (n * step for n in range(first, last + 1))
+    ticks = [(place, format(place, form.format(decimals)) if place else "0") for place in places]
     return Axis(first * step, last * step, ticks)
 
 

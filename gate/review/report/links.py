@@ -30,6 +30,10 @@ def night(created: float) -> str:
     return time.strftime("%Y-%m-%d", time.gmtime(created)) if created else "undated"
 
 
+def short_date(created: float) -> str:
+    return time.strftime("%b %d", time.gmtime(created))
+
+
 def moment(created: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(created)) if created else "undated"
 

@@ -21,6 +21,7 @@ class Cell:
 class GridRow:
     workload: str
     cluster: str
+    runs: list[PastRun]
     cells: dict[str, Cell]  # by night
     latest: PastRun
 
@@ -38,7 +39,8 @@ def grid(runs: list[PastRun], nights: int) -> Grid:
     for (workload, cluster), own in grouped(runs, lambda run: (run.workload, run.cluster)).items():
         by_night = grouped(own, lambda run: night(run.created))
         cells = {day: Cell(_lead(by_night[day]), by_night[day]) for day in shown if day in by_night}
-        rows.append(GridRow(workload, cluster, cells, _lead(by_night[night(own[-1].created)])))
+        latest = _lead(by_night[night(own[-1].created)])
+        rows.append(GridRow(workload, cluster, own, cells, latest))
     rows.sort(key=lambda row: (row.latest.scaled_down, row.cluster, row.workload))
     return Grid(shown, rows)
 

@@ -22,7 +22,7 @@ from gate.review.report.charts import (
     heights,
     value_axis,
 )
-from gate.review.report.links import night
+from gate.review.report.links import night, short_date
 
 MOST_RUNS = 120  # on one page; more marks than that run into each other
 _FIGURES = (
@@ -70,7 +70,7 @@ def eras(runs: list[PastRun], alerts: Sequence[Alert], links: Mapping[str, str])
 def _trends(
     runs: list[PastRun], alerts: Sequence[Alert], links: Mapping[str, str]
 ) -> Iterator[Trend]:
-    x = count_axis(0, len(runs) - 1, lambda at: night(runs[at].created).removeprefix("20"), most=5)
+    x = count_axis(0, len(runs) - 1, lambda at: short_date(runs[at].created), most=5)
     for name, nights in grouped(_nights(runs, links), lambda each: each.variant.name).items():
         found = list(_alert_spans(nights, [alert for alert in alerts if alert.variant == name]))
         charts = [*_ratios(nights, x, [*found, *_new_baselines(runs)]), *_figures(nights, x)]

@@ -55,13 +55,13 @@ def _pages(home: Home, history: History, nights: int, most: int) -> Iterator[tup
             yield files[run.run], templates.get_template("run.html").render(page=page)
     shared = {"files": files, "history": history}
     alerts = grouped(history.alerts + history.past_alerts, lambda a: (a.workload, a.cluster))
-    for key, own in grouped(history.runs, lambda run: (run.workload, run.cluster)).items():
-        shown = own[-MOST_RUNS:]
-        facts = {"runs": shown, "total": len(own), "eras": eras(shown, alerts.get(key, []), files)}
-        yield (
-            links.workload_file(*key),
-            templates.get_template("workload.html").render(shared | facts),
+    for row in overview.rows:
+        key, shown = (row.workload, row.cluster), row.runs[-MOST_RUNS:]
+        trends = eras(shown, alerts.get(key, []), files)
+        html = templates.get_template("workload.html").render(
+            shared, runs=shown, total=len(row.runs), last=row.latest, eras=trends
         )
+        yield links.workload_file(*key), html
     yield links.COVERAGE, templates.get_template("coverage.html").render(shared, suites=suites)
     yield links.INDEX, templates.get_template("overview.html").render(shared, grid=overview)
 
