@@ -15,10 +15,11 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.support.faults.fault import STATUSES, rehearse
-from tests.support.faults.scene import CannotInject
 from tests.support.faults.table import FAULTS, markdown
 
 
@@ -26,7 +27,7 @@ def drilled(fault, root):
     began, outcome, why = time.monotonic(), "ok", ""
     try:
         rehearse(fault, Path(tempfile.mkdtemp(prefix=f"{fault.name}-", dir=root)))
-    except CannotInject as error:
+    except pytest.skip.Exception as error:
         outcome, why = "skipped", f"    {error}\n"
     except (AssertionError, OSError, ValueError, subprocess.SubprocessError):
         outcome, why = "WRONG", traceback.format_exc(limit=-2)

@@ -121,13 +121,15 @@ class Nodes:
             *(mount.source for mount in launcher.container.mounts),
             *launcher.container.devices,
         )
+        live = slurm_facts.live_jobs()
         return Preflight(
             addresses=addresses,
             gpus=launcher.gpus_per_node,
             paths=paths if containers else (),
             containers=containers,
             waived=tuple(self.plan.rules.waivers),
-            live_jobs=slurm_facts.live_jobs(),
+            # Between launches, a container of this job's is one whose agent was killed.
+            live_jobs=live and tuple(job for job in live if job != self.job),
         )
 
     def stage(self, build: Build, tools: str) -> dict[str, Staged]:

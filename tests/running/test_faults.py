@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from tests.support.faults.fault import rehearse
-from tests.support.faults.scene import CannotInject
 from tests.support.faults.table import FAULTS, markdown
 
 
@@ -14,10 +13,7 @@ from tests.support.faults.table import FAULTS, markdown
 def test_a_fault_gets_its_verdict_and_leaves_nothing_running(fault, tmp_path):
     # In a shell's background job Ctrl-C is ignored, which `gate` would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        rehearse(fault, tmp_path)
-    except CannotInject as error:
-        pytest.skip(str(error))
+    rehearse(fault, tmp_path)
 
 
 def test_the_troubleshooting_page_has_the_drills_table():

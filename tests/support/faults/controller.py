@@ -15,7 +15,7 @@ def refused(scene):
     return scene.run()
 
 
-@fault("error", "queue", "the job did not start", quick=True)
+@fault("error", "queue", "the job did not start")
 def pending_for_ever(scene):
     """The job pends past its queue budget"""
     scene.site({"queue_budget": "2s"})

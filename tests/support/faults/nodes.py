@@ -2,8 +2,9 @@
 
 import signal
 
+from tests.support import images
 from tests.support.faults.fault import fault
-from tests.support.faults.scene import PAUSE, STICK, parent, send
+from tests.support.faults.scene import PAUSE, RUN, STICK, parent, send
 
 
 def _without(node, done):
@@ -91,7 +92,7 @@ def preflight_fails(scene):
     return _without("n2", scene.run())
 
 
-@fault("error", "node_failure", "node n2 fails the check `never`", quick=True)
+@fault("error", "node_failure", "node n2 fails the check `never`")
 def preflight_always_fails(scene):
     """A node fails preflight in every attempt"""
     scene.site({"max_attempts": 2, "checks": {"never": ["false"]}})
@@ -120,7 +121,7 @@ def agent_killed(scene):
     return _killed_in_candidate(scene, lambda: scene.agent("n2"))
 
 
-@fault("pass", shows="launch 2 does not count", quick=True)
+@fault("pass", shows="launch 2 does not count")
 def srun_killed(scene):
     """`srun` is killed"""
 
@@ -129,6 +130,25 @@ def srun_killed(scene):
         return next(pid for pid in scene.having("srun") if parent(pid) in scene.having("job"))
 
     return _killed_in_candidate(scene, srun)
+
+
+@fault("pass", shows="removed the container")
+def agent_killed_over_container(scene):
+    """The agent is killed, and its container lives on"""
+    site = scene.props.enter_context(images.runtime_site("podman", scene.folder / "podman"))
+    image = images.install_image(site, images.make_tree(scene.folder / "tree"))
+    runtime = {key: list(getattr(site, key)) for key in ("runtime_command", "runtime_options")}
+    scene.site({**runtime, "mounts": [f"{scene.state}:/state"], "heartbeat_timeout": "10m"})
+    stick = '[ -n "$STICK" ] && mkdir /state/once && while sleep 1; do touch /state/alive; done'
+    alone = "rm -f /state/alive; sleep 2; [ ! -e /state/alive ]"
+    command = ["sh", "-c", f"{stick}; {alone} && train"]
+    scene.workload(image=image, required_nodes=1, command=command, stall_timeout="10m")
+    submitter = scene.start(*RUN, "--candidate", "env:STICK=1")
+    scene.wait_until((scene.state / "alive").exists)
+    send(signal.SIGKILL, *set(scene.having("node")) - set(scene.having("srun")))
+    done = scene.finish(submitter)
+    assert scene.story == "b c! b c", scene.story
+    return done
 
 
 @fault("error", "job_lost", "left no result", quick=True)

@@ -7,6 +7,8 @@ import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import pytest
+
 from gate.slurm.local import running_conf
 from gate.slurm.local.places import Anchor
 from tests.support.workspace import Workspace
@@ -18,17 +20,13 @@ STICK = f"[[ -e $STATE/go ]] || {{ {_MARK}; sleep 600; }}"
 PAUSE = f"{_MARK}; until [[ -e $STATE/go ]]; do sleep 0.1; done"
 
 
-class CannotInject(Exception):
-    """This machine does not allow the fault."""
-
-
 class Scene(Workspace):
     def __init__(self, folder):
         super().__init__(folder)
         self.folder = folder
         self.repairs = ExitStack()  # done before looking for what is left running
         self.has_room = True  # for a record
-        self._mounts = ExitStack()
+        self.props = ExitStack()  # taken down last
         (folder / "bin").mkdir()
         # Daemons, jobs and trainers all inherit PATH, so it also marks them as this scene's.
         self.env["PATH"] = f"{folder / 'bin'}{os.pathsep}{self.env['PATH']}"
@@ -115,8 +113,8 @@ class Scene(Workspace):
         self.home.runs.mkdir(parents=True)
         mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "drill", self.home.runs]
         if subprocess.run(mount, capture_output=True).returncode:
-            raise CannotInject("this user may not mount a tmpfs")
-        self._mounts.callback(subprocess.run, ["umount", "--lazy", self.home.runs], check=True)
+            pytest.skip("this user may not mount a tmpfs")
+        self.props.callback(subprocess.run, ["umount", "--lazy", self.home.runs], check=True)
 
     def close(self):
         self.repairs.close()
@@ -124,7 +122,7 @@ class Scene(Workspace):
         super().close()
         if cluster := Anchor.of(self.home.path).folder():
             shutil.rmtree(cluster, ignore_errors=True)
-        self._mounts.close()
+        self.props.close()
 
 
 def send(number, *pids):

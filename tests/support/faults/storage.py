@@ -84,7 +84,7 @@ def home_unwritable(scene):
     return scene.run()
 
 
-@fault("pass", quick=True)
+@fault("pass")
 def flood(scene):
     """A warning is printed 100,000 times, with a step glued to the last; it is folded"""
     warning = "UserWarning: this call is deprecated"

@@ -30,7 +30,7 @@ def masked_crash(scene):
     return _fails_twice(scene, f"MIDWAY={script}")
 
 
-@fault("regression", "out_of_memory", "HIP out of memory", quick=True)
+@fault("regression", "out_of_memory", "HIP out of memory")
 def out_of_memory(scene):
     """The candidate runs out of memory"""
     return _fails_twice(scene, "FAULT=oom")
@@ -42,7 +42,7 @@ def nan(scene):
     return _fails_twice(scene, "FAULT=nan")
 
 
-@fault("regression", "stopped_early", "stopped at step 4 of 12", quick=True)
+@fault("regression", "stopped_early", "stopped at step 4 of 12")
 def early(scene):
     """The candidate stops early, and exits 0"""
     return _fails_twice(scene, "FAULT=early")
