@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from simulated_runs import launches_of, plan_of, store
@@ -16,12 +15,14 @@ TARGET_RUNS, TARGET_SECONDS = 10_000, 10
 
 
 def timed_report(home, out):
+    """Seconds on the clock, and of the CPU."""
     command = [sys.executable, "-m", "gate", "report", "--out", out]
-    started = time.monotonic()
+    before = os.times()
     subprocess.run(
         command, env=os.environ | {"GATE_HOME": str(home.path)}, check=True, capture_output=True
     )
-    return time.monotonic() - started
+    after = os.times()
+    return after.elapsed - before.elapsed, sum(after[2:4]) - sum(before[2:4])
 
 
 def main():
@@ -37,9 +38,10 @@ def main():
                 plan = plan_of(f"workload-{workload}", night, ("BF16", "FP8"))
                 store(home, plan, launches_of(plan))
             made, out = runs, Path(scratch, f"report-{runs}")
-            seconds = timed_report(home, out)
+            seconds, cpu = timed_report(home, out)
             sizes = [page.stat().st_size for page in out.iterdir()]
-            print(f"{runs:6} runs: {seconds:4.1f} s, {len(sizes)} pages, {sum(sizes) / 1e6:.0f} MB")
+            written = f"{len(sizes)} pages, {sum(sizes) / 1e6:.0f} MB"
+            print(f"{runs:6} runs: {seconds:4.1f} s ({cpu:.1f} s of CPU), {written}")
             missed |= runs <= TARGET_RUNS and seconds >= TARGET_SECONDS
     sys.exit(f"the target of {TARGET_SECONDS} s is missed" if missed else 0)
 

@@ -37,7 +37,7 @@ def report(
         "gate-report"
     ),
     nights: Annotated[int, Option("--nights", min=1, help="How many the overview shows.")] = 30,
-    pages: Annotated[int, Option("--pages", min=0, help="How many runs get a page.")] = 300,
+    pages: Annotated[int, Option("--pages", min=0, help="How many runs get a page.")] = 200,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:

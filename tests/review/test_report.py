@@ -259,5 +259,5 @@ def test_no_runs_and_wrong_input(space):
 def test_an_axis_holds_its_values_and_tells_its_ticks_apart(values):
     axis = value_axis(values)
     labels = [label for _, label in axis.ticks]
-    assert all(map(axis.holds, values))
+    assert all(0 < axis.at(value) < 100 for value in values)
     assert 2 <= len(set(labels)) == len(labels) <= 8

@@ -47,9 +47,6 @@ class Axis:
     high: float
     ticks: Sequence[tuple[float, str]]
 
-    def holds(self, value: float) -> bool:
-        return self.low <= value <= self.high
-
     def at(self, value: float) -> float:
         """A value beyond the axis lies on its edge."""
         share = (value - self.low) / (self.high - self.low)
@@ -69,6 +66,14 @@ class Chart:
     spans: Sequence[Span] = ()
     rules: Sequence[Rule] = ()
 
+    # Done here, since a call from a template costs several times as much.
+    def placed(self, series: Series) -> list[tuple[float, float, Mark]]:
+        return [(self.x.at(mark.x), self.y.down(mark.y), mark) for mark in series.marks]
+
+    def line(self, placed: Iterable[tuple[float, float, Mark]]) -> str:
+        joined = ((x, y) for x, y, mark in placed if mark.kind != "trial" and 0 < y < 100)
+        return " ".join(f"{x},{y}" for x, y in joined)
+
 
 def value_axis(values: Iterable[float], form: str = ",.{}f") -> Axis:
     """Round ticks around the values. `form` takes the number of decimals."""
@@ -79,8 +84,9 @@ def value_axis(values: Iterable[float], form: str = ",.{}f") -> Axis:
     step = _round_step((high - low + 2 * slack) / 5)
     first, last = math.floor((low - slack) / step), math.ceil((high + slack) / step)
     decimals = max(0, -math.floor(math.log10(step)) - 2 * form.endswith("%"))
+    form = form.format(decimals) if decimals < 5 else ".3g"
     places = (n * step for n in range(first, last + 1))
-    ticks = [(place, format(place, form.format(decimals)) if place else "0") for place in places]
+    ticks = [(place, format(place, form) if place else "0") for place in places]
     return Axis(first * step, last * step, ticks)
 
 

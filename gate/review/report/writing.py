@@ -39,7 +39,7 @@ def write_run_report(home: Home, reference: str, out: Path) -> Written:
     return _write(out, iter([(links.INDEX, html)]), [])
 
 
-def write_report(home: Home, out: Path, nights: int = 30, most_pages: int = 300) -> Written:
+def write_report(home: Home, out: Path, nights: int = 30, most_pages: int = 200) -> Written:
     history = load_history(home)
     return _write(out, _pages(home, history, nights, most_pages), history.warnings)
 
