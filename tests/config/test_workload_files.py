@@ -104,6 +104,7 @@ def test_all_findings_come_at_once_with_line_and_nearest_name(load):
         ("env: {NCCL_DEBUG=WARN}", "`env.NCCL_DEBUG=WARN` has no value"),
         ("env: {NCCL_DEBUG_SUBSYS: INIT,NET}", "`env.NET` has no value"),
         ("env: {MY VAR: 1}", "'MY VAR' is no valid name"),
+        ("architectures: {MI300X: {tolerance: 0.1}}", "'MI300X' is no valid name"),
         ("env: [A=1]", "`env` must be a mapping"),
         ("tolerance: 3", "between 0 and 1"),
         ("model: {layers: 80}", "`model` lacks `hidden`"),
