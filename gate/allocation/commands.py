@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gate.allocation.containers.interface import CONTROL, ContainerRun
+from gate.allocation.containers.interface import CONTROL, ROOT, ContainerRun, User
 from gate.allocation.containers.staging import Staged
 from gate.allocation.node import scratch
 from gate.allocation.wire import LaunchOrder, Order
@@ -29,6 +30,8 @@ _CACHE_VARIABLES = {
     "JAX_COMPILATION_CACHE_DIR": "jax",
     "HF_HOME": "huggingface",
 }
+# A compiler that was killed leaves these in the cache, and the next one would wait for ever.
+CACHE_LOCKS = ("torch-extensions/**/lock", "aiter/build/**/lock", "aiter/build/lock_*")
 
 
 def tasks_and_mpi(plan: Plan) -> tuple[int, str]:
@@ -117,4 +120,10 @@ def container_run(
         container=replace(launch.launcher.container, mounts=tuple(mounts)),
         writable=tuple(writable),
         heartbeat_seconds=order.site.heartbeat_seconds,
+        # Slurm's PMIx server admits only the job's own user.
+        user=_own_user() if launch.launcher.task_per_gpu else ROOT,
     )
+
+
+def _own_user() -> User:
+    return User(os.getuid(), os.getgid(), tuple(os.getgroups()))

@@ -5,16 +5,25 @@ from dataclasses import replace
 from gate.families.family import Configured, Family, Setting
 from gate.model.plan import Launcher
 
-# The PMIx server is Slurm's, outside the container and under another user id.
-_PMIX_ACROSS_CONTAINERS = {"PMIX_MCA_gds": "hash", "PMIX_MCA_psec": "none"}
+# The PMIx server is Slurm's, outside the container: its shared memory and munge are out of reach.
+_PMIX_ACROSS_CONTAINERS = {"PMIX_MCA_gds": "hash", "PMIX_MCA_psec": "native"}
 
 
 def _configure(setting: Setting) -> Configured:
     return Configured(
         (*setting.workload.command, *setting.variant.args),
-        env=_PMIX_ACROSS_CONTAINERS,
+        env=_PMIX_ACROSS_CONTAINERS | _mpi_over_tcp(setting.cluster.fabric.interface),
         layout=f"{setting.gpus} ranks",
     )
+
+
+def _mpi_over_tcp(interface: str | None) -> dict[str, str]:
+    """MPI carries only RCCL's id and the timings, so it takes the way that needs least."""
+    env = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp"}
+    if interface:
+        return env | {"OMPI_MCA_btl_tcp_if_include": interface}
+    # Docker's bridge has the same address on every node.
+    return env | {"OMPI_MCA_btl_tcp_if_exclude": "lo,docker0"}
 
 
 def _launcher(launcher: Launcher) -> Launcher:

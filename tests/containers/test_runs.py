@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from gate.allocation.containers import runs
+from gate.allocation.containers.interface import User
 from gate.allocation.containers.runtimes import RUNTIMES
 from gate.model.errors import GateError
 from gate.model.nodes import Container, Mount, NodeSite
@@ -198,6 +199,16 @@ def test_what_root_wrote_goes_to_the_user(site, plan, tmp_path, ending):
         (path.stat().st_uid, path.stat().st_mode & 0o700) for path in (work / "a", work / "a/b")
     ]
     assert found == [(1234, 0o700), (1234, 0o600)]
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give a folder to another user")
+def test_an_mpi_rank_runs_as_the_user_with_the_users_groups(site, plan):
+    if site.runtime != "podman":
+        pytest.skip("its containers run as the user")
+    run = plan("id -u; id -G", workdir="/gate", user=User(1234, 1234, (109,)))
+    Path(run.control).mkdir()
+    os.chown(run.control, 1234, 1234)
+    assert finished(replace(site, runtime="docker"), run) == ("1234\n1234 109\n", 0)
 
 
 def test_sweep_removes_only_containers_of_dead_jobs(site, plan):

@@ -26,7 +26,8 @@ WORKLOADS = [
 def test_the_plan_is_as_reviewed(workload, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("GATE_CONFIG", raising=False)
-    monkeypatch.setattr(os, "getuid", lambda: 1000)
+    for name, ids in (("getuid", 1000), ("getgid", 1000), ("getgroups", [44, 109])):
+        monkeypatch.setattr(os, name, lambda ids=ids: ids)
     request = Request(workload, "mi355x")
     print_preview(preview(sound_site(), Home(Path("/shared/gate")), request, offline=True))
     shown = capsys.readouterr().out.replace(str(Path(shipped("workloads")).resolve()), "workloads")

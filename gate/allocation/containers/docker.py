@@ -10,7 +10,8 @@ from gate.model.nodes import NodeSite
 
 def _command_line(site: NodeSite, run: ContainerRun) -> list[str]:
     container = run.container
-    options: list[Option] = [("--group-add", group) for group in container.groups]
+    groups = (*container.groups, *map(str, run.user.groups))
+    options: list[Option] = [("--group-add", group) for group in groups]
     options += [("--shm-size", container.shm_size)] if container.shm_size else []
     options += [("--init",)] if container.init else []
     return engines.command_line(site, run, options)

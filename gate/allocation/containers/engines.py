@@ -34,7 +34,7 @@ def command_line(site: NodeSite, run: ContainerRun, own: list[Option]) -> list[s
         ("--log-driver", "none"),
         ("--network", "host"),
         ("--ipc", "host"),
-        ("--user", "0:0"),
+        ("--user", f"{run.user.uid}:{run.user.gid}"),
         *_privileges(run.container),
         *own,
         *map(bind, run.mounts),

@@ -107,7 +107,11 @@ if [ -n "$stopped" ]; then
     signal_members TERM
     for _ in 1 2; do kill -s 0 "$child" && sleep 1; done
 fi
-signal_members KILL
+# A member may fork between being found and being killed.
+for _ in 1 2 3 4 5; do
+    signal_members KILL
+    [ -n "$members" ] || break
+done
 hand_over_writable
 (cd "$1" && hash_loaded)
 exit "$status"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Callable
 
-from gate.allocation.containers import folders, podman, references, store
+from gate.allocation.containers import folders, references, store
 from gate.allocation.containers.interface import HeldImage
 from gate.model.build import Image
 from gate.model.errors import GateError
@@ -83,4 +83,4 @@ def _builder(site: NodeSite, image: Image) -> store.Store:
             "Podman nor Docker: prepare it elsewhere, and give the image file as the build",
         )
     is_podman = any(Path(word).name == "podman" for word in command)
-    return store.Store(site, command, podman.PLAIN_HTTP if is_podman else ())
+    return store.Store(site, command, is_podman)

@@ -8,7 +8,7 @@ import os
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Callable
+from typing import Callable, NamedTuple
 
 from gate.model.build import Image
 from gate.model.errors import GateError
@@ -19,6 +19,15 @@ ANSWER_SECONDS = 30.0
 IMAGE_SECONDS = 4 * 3600.0
 
 Option = tuple[str, ...]  # a flag with its values
+
+
+class User(NamedTuple):
+    uid: int
+    gid: int
+    groups: tuple[int, ...] = ()
+
+
+ROOT = User(0, 0)
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,7 @@ class ContainerRun:
     container: Container = field(default_factory=Container)
     writable: tuple[str, ...] = ()  # folders of the container that the user owns afterwards
     heartbeat_seconds: float = 60
+    user: User = ROOT  # Apptainer always runs as the job's
 
     @property
     def mounts(self) -> tuple[Mount, ...]:

@@ -9,8 +9,6 @@ from gate.allocation.containers.interface import ContainerRun, HeldImage, Option
 from gate.model.build import Image
 from gate.model.nodes import NodeSite
 
-PLAIN_HTTP = ("--tls-verify=false",)
-
 
 def _command_line(site: NodeSite, run: ContainerRun) -> list[str]:
     # Podman refuses --shm-size beside the host's IPC, and the entry script reaps as --init would.
@@ -18,12 +16,13 @@ def _command_line(site: NodeSite, run: ContainerRun) -> list[str]:
     options: list[Option] = [("--http-proxy=false",), ("--pids-limit=-1",)]
     # Without root, only the user's own groups open the devices; the image's mean nothing.
     options += [("--group-add", "keep-groups")] if run.container.groups else []
+    options += [("--userns", "keep-id")] if run.user.uid else []
     options += [("--security-opt", "label=disable")]
     return engines.command_line(site, run, options)
 
 
 def _hold(site: NodeSite, image: Image, leader: bool) -> HeldImage:
-    return store.hold(store.Store(site, tuple(program(site)), PLAIN_HTTP), image, leader)
+    return store.hold(store.Store(site, tuple(program(site)), is_podman=True), image, leader)
 
 
 RUNTIME = replace(docker.RUNTIME, program="podman", command_line=_command_line, hold=_hold)

@@ -6,7 +6,7 @@ import re
 from functools import partial
 from pathlib import Path
 
-from gate.allocation.containers import entry, image_files, podman, processes, store
+from gate.allocation.containers import entry, image_files, processes, store
 from gate.allocation.containers.interface import (
     IMAGE_SECONDS,
     ContainerRun,
@@ -27,7 +27,7 @@ ENROOT = "enroot"
 
 def _command_line(site: NodeSite, run: ContainerRun) -> list[str]:
     options: list[Option] = [
-        ("--root",),
+        *([] if run.user.uid else [("--root",)]),
         ("--rw",),
         # In place of the image's own start script, which runs its ENTRYPOINT.
         ("--rc", f"{run.control}/rc"),
@@ -67,7 +67,7 @@ def _pull(site: NodeSite, reference: Reference, file: Path) -> None:
 
 
 def _build(site: NodeSite, builder: store.Store, image: Image, file: Path) -> None:
-    scheme = "podman" if builder.plain_http == podman.PLAIN_HTTP else "dockerd"
+    scheme = "podman" if builder.is_podman else "dockerd"
     _import(site, f"{scheme}://{store.build(builder, image)}", file, {})
 
 

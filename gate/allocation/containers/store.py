@@ -25,7 +25,7 @@ from gate.model.nodes import NodeSite
 class Store:
     site: NodeSite
     program: tuple[str, ...]
-    plain_http: tuple[str, ...] = ()  # what lets `pull` use it; Docker's daemon has its own list
+    is_podman: bool = False
 
     def ask(self, *arguments: str, seconds: float = ANSWER_SECONDS) -> CompletedProcess[str]:
         return attempt([*self.program, *arguments], seconds)
@@ -75,7 +75,8 @@ def _pull(store: Store, reference: references.Reference, name: str) -> str | Non
     """Why it failed, or None."""
     if reference.local:
         return "it is not in this node's store, and its name has no registry"
-    options = store.plain_http if reference.plain_http(store.site) else ()
+    # Docker's daemon has its own list of such registries.
+    options = ["--tls-verify=false"] if store.is_podman and reference.plain_http(store.site) else []
     done = store.ask("pull", "--quiet", *options, name, seconds=IMAGE_SECONDS)
     return complaint(done) if done.returncode else None
 
@@ -114,6 +115,8 @@ def build(store: Store, image: Image) -> str:
     store.do(
         f"cannot build {recipe.dockerfile} on {image.reference}",
         *("build", "--network", "host", "--tag", tag),
+        # In its own format Podman ignores a Dockerfile's SHELL.
+        *(["--format=docker"] if store.is_podman else []),
         *("--file", str(Path(recipe.context, recipe.dockerfile))),
         *(f"--build-arg={name}={value}" for name, value in arguments.items()),
         recipe.context,
