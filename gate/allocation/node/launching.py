@@ -11,7 +11,7 @@ from typing import IO, cast
 
 from gate.allocation import wire
 from gate.allocation.clock import WorkingClock
-from gate.allocation.commands import RUN_DIRECTORY, container_run, task_env
+from gate.allocation.commands import CACHE_LOCKS, RUN_DIRECTORY, container_run, task_env
 from gate.allocation.containers import runs
 from gate.allocation.containers.interface import attempt
 from gate.allocation.node import scratch
@@ -49,6 +49,8 @@ def _run(link: Link, order: LaunchOrder, folder: Path) -> None:
         cache = scratch.cache_folder(site, staged.image_id)
         cache.mkdir(parents=True, exist_ok=True)
         cache.touch()
+        for lock in [file for pattern in CACHE_LOCKS for file in cache.glob(pattern)]:
+            lock.unlink(missing_ok=True)
         run = container_run(link.order, order, staged, link.rank, os.environ)
         command, env, container = runs.command_line(site, run), runs.prepare(site, run), run.name
     else:
@@ -121,7 +123,7 @@ class _Relay:
             if STDIN in ready:
                 heard_at = now
                 for word in self._link.words():
-                    if word != wire.BEAT:
+                    if word in (wire.STOP, wire.HANG):
                         return word
         self._pass_on_pending()
         self._link.reply(Reply("exited", self._child.returncode))
