@@ -2,6 +2,7 @@
 
 The image has BusyBox, the C library, two copies of the library, and `train`, which loads
 $TRAIN_LIBRARY, prints RCCL's banner, and prints a Megatron line for each of $GATE_STEPS steps.
+A step's time is the one that the library states, so no test depends on the machine's load.
 """
 
 import hashlib
@@ -33,8 +34,9 @@ const char *rccl_version(void) { return VERSION; }
 const char *rccl_commit(void) { return COMMIT; }
 const char *rccl_variables[] = {
     "NCCL_DEBUG", "NCCL_DEBUG_FILE", "NCCL_DEBUG_SUBSYS", "NCCL_IB_HCA", "NCCL_NET_PLUGIN",
-    "NCCL_SOCKET_IFNAME", "NCCL_MIN_NCHANNELS", "RCCL_MSCCL_ENABLE"};
-void rccl_step(void) { usleep(STEP_MS * 1000); }
+    "NCCL_SOCKET_IFNAME", "NCCL_MIN_NCHANNELS", "RCCL_MSCCL_ENABLE", "NCCL_NET",
+    "NCCL_IB_DISABLE"};
+double rccl_step(void) { return usleep(STEP_MS * 1000), STEP_MS; }
 #ifdef KPACK
 __attribute__((section(".rocm_kpack_ref"), used)) const char kpack[] = "../.kpack/rccl.kpack";
 #endif
@@ -45,17 +47,10 @@ TRAIN = r"""
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 static const char *setting(const char *name, const char *otherwise) {
     return getenv(name) ? getenv(name) : otherwise;
-}
-
-static double now_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
 }
 
 static FILE *debug_file(const char *host) {
@@ -75,7 +70,7 @@ int main(void) {
     if (!library) return fprintf(stderr, "%s\n", dlerror()), 1;
     const char *(*version)(void) = dlsym(library, "rccl_version");
     const char *(*commit)(void) = dlsym(library, "rccl_commit");
-    void (*step)(void) = dlsym(library, "rccl_step");
+    double (*step)(void) = dlsym(library, "rccl_step");
     Dl_info loaded;
     dladdr(step, &loaded);
     char host[256];
@@ -88,13 +83,11 @@ int main(void) {
     fflush(debug);
     int steps = atoi(setting("GATE_STEPS", "3"));
     for (int done = 1; done <= steps; done++) {
-        double start = now_ms();
-        step();
         printf(" [2026-01-01 00:00:00] iteration %8d/%8d | consumed samples: %12d |"
                " elapsed time per iteration (ms): %.1f | global batch size:     8 |"
                " lm loss: %.6E | grad norm: 1.000 | number of skipped iterations:   0 |"
                " number of nan iterations:   0 |\n",
-               done, steps, 8 * done, now_ms() - start, 2 + 10.0 / done);
+               done, steps, 8 * done, step() * atof(setting("TRAIN_SCALE", "1")), 2 + 10.0 / done);
         fflush(stdout);
     }
 }
@@ -157,7 +150,7 @@ def _install(program, root, target):
         shutil.copy(source, root / name[1:])
 
 
-def make_tree(root, *, step_ms=20, libraries=True, shell=None):
+def make_tree(root, *, step_ms=20, libraries=True, shell=None, programs=()):
     """An image's files. One copy of the library has a RUNPATH, and the other an RPATH."""
     require("busybox")
     _install(shutil.which("busybox"), root, "/bin/busybox")
@@ -168,6 +161,9 @@ def make_tree(root, *, step_ms=20, libraries=True, shell=None):
         require(shell)
         (root / "bin/sh").unlink()
         _install(shutil.which(shell), root, "/bin/sh")
+    require(*programs)
+    for program in programs:
+        _install(shutil.which(program), root, f"/bin/{program}")
     train = _compile(TRAIN, root / "tmp/train", f'-DDEFAULT_LIBRARY="{SDK_COPY}"', "-ldl")
     _install(train, root, "/bin/train")
     train.unlink()

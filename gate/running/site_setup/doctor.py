@@ -110,7 +110,7 @@ def _order(site: Site, home: Home, cluster: Cluster, image: str | None, folder: 
         shared=str(Path(cluster.shared_scratch or folder) / f"shared-{folder.name}"),
         has_fabric=cluster.has_fabric,
         runtime=bool(image or cluster.runtime_command or not cluster.on_cpu),
-        image=found and Image(found.reference, found.digest),
+        image=Image(found.reference, found.digest) if found else None,
         models=cluster.models,
     )
 

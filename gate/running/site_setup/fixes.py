@@ -8,7 +8,7 @@ FIXES = {
     "partitions": "correct `partitions`",
     "account": "correct `account` and `qos`",
     "job": "correct what Slurm names: `partitions`, `account`, `qos`, `constraint`, `exclude` or "
-    "`gpus_per_node`; where Slurm has no GPU GRES, set `gres: false`",
+    "`gpus_per_node`, or lower --nodes; where Slurm has no GPU GRES, set `gres: false`",
     "mpi": "set `mpi` to a type that `srun --mpi=list` shows, or waive `mpi`: only "
     "rccl-collectives needs it",
     "python": "set `python` to the path of Python 3.9 or newer on the compute nodes",
