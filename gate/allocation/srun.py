@@ -126,6 +126,8 @@ class NodeStep:
         for line in lines:
             reply = decode(Reply, json.loads(line))
             self.replies[reply.kind][rank] = reply
+            if reply.kind == "done":
+                self.tell(wire.receipt(rank))
 
     def close(self, patience: float = 1) -> None:
         """Asks the agents to stop, and then has Slurm kill what is left."""

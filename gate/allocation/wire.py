@@ -84,6 +84,11 @@ def json_line(record: object) -> bytes:
     return json.dumps(encode(record)).encode() + b"\n"
 
 
+def receipt(rank: int) -> bytes:
+    """The word that says that all of a task's output has arrived."""
+    return b"got %d\n" % rank
+
+
 def frames(rank: int, channel: str, data: bytes) -> bytes:
     head = b"%s %d %s " % (_MARK, rank, channel.encode())
     parts = (data[at : at + _FRAME_BYTES] for at in range(0, len(data), _FRAME_BYTES))

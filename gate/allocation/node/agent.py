@@ -22,6 +22,7 @@ def serve() -> None:
     except (GateError, OSError) as error:
         fault = storage_fault(error) if isinstance(error, OSError) else error
         link.reply(Reply("done", faults=(Cause(fault.kind, str(fault)),)))
+    link.await_receipt()
 
 
 def _carried_out(link: Link) -> Reply:

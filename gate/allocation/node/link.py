@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import select
 import signal
 import sys
 
@@ -12,6 +13,7 @@ from gate.allocation.wire import Order, Reply
 from gate.model.storage import decode
 
 STDIN = 0
+_RECEIPT_SECONDS = 60
 _SHORTEST_SECRET = 6  # a shorter value would match figures
 
 
@@ -57,3 +59,12 @@ class Link:
 
     def reply(self, reply: Reply) -> None:
         self.send(wire.REPLY, wire.json_line(reply))
+
+    def await_receipt(self) -> None:
+        """A word that reaches an ended step resets its connection, and srun loses unread output."""
+        heard = self._received
+        while wire.receipt(self.rank) not in heard and not self.signalled:
+            ready = select.select([STDIN], [], [], _RECEIPT_SECONDS)[0]
+            if not ready or not (data := os.read(STDIN, 4096)):
+                return
+            heard += data

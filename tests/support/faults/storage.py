@@ -1,7 +1,9 @@
 """The disk fills, a log floods it, or what should be there is not."""
 
 import re
+import shutil
 import subprocess
+import sys
 
 from tests.support.faults.fault import fault
 from tests.support.faults.scene import PAUSE
@@ -110,6 +112,19 @@ def log_cap(scene):
     assert "bytes left out" in log
     assert log.startswith("node 1 of 2")
     assert "iteration 12/" in log
+    return done
+
+
+@fault("pass")
+def slow_reader(scene):
+    """The loop falls behind, and a launch ends with megabytes of its output unread"""
+    throttle = "import os, time\nwhile os.write(1, os.read(0, 65536)): time.sleep(0.1)"
+    slowly = f'{shutil.which("srun")} "$@" | {sys.executable} -c "{throttle}"; exit'
+    scene.wrap("srun", before=slowly)
+    burst = "((launch > 1)) || yes 'Warning: again' | head -c 12000000"
+    scene.workload(required_nodes=1, env={"MIDWAY": burst})
+    done = scene.run()
+    assert scene.story == "b c", scene.story
     return done
 
 
