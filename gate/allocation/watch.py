@@ -56,7 +56,8 @@ class Watch:
         for reader in self.readers.values():
             reader.close()
         _wait_for([Path(p) for reply in step.replies["done"].values() for p in reply.outputs])
-        return replace(self.launch, ended=time.time(), exits=exits, stopped=_lost(step) or stopped)
+        lost = _lost(step, mpi=plan.launcher.task_per_gpu)
+        return replace(self.launch, ended=time.time(), exits=exits, stopped=lost or stopped)
 
     def _follow(self, step: NodeStep) -> Cause | None:
         plan = self.nodes.plan
@@ -129,7 +130,7 @@ class Watch:
             self._logs[path].write(data)
 
 
-def _lost(step: NodeStep) -> Cause | None:
+def _lost(step: NodeStep, mpi: bool) -> Cause | None:
     """A task that failed for reasons other than its command's."""
     if step.lacking("hello"):
         return UNSTARTED
@@ -140,6 +141,9 @@ def _lost(step: NodeStep) -> Cause | None:
     if not silent:
         return None
     node = silent[0] if len(silent) == 1 else None
+    if mpi:
+        # Slurm's PMIx plugin kills the whole step when a rank dies. Preflight clears the nodes.
+        return Cause("crash", "lost an MPI rank, and Slurm ended the step", node)
     return Cause("cluster", f"Slurm lost the step: {step.complaint or 'no answer'}", node)
 
 

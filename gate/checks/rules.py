@@ -72,7 +72,8 @@ def skipped_variants(scenario: Scenario) -> Iterator[Finding]:
 
 def cluster_fit(scenario: Scenario) -> Iterator[Finding]:
     workload, cluster = scenario.workload, scenario.cluster
-    if workload.family and cluster.on_cpu and workload.source and not workload.scaled_down:
+    fetched = workload.source or workload.prepare
+    if workload.family and fetched and cluster.on_cpu and not workload.scaled_down:
         cause = f"{workload.name} needs GPUs: it has no scaled-down form for {cluster.name}"
         yield _finding(scenario, ("family",), "cluster", cause, "name a GPU cluster")
     elif workload.image and not cluster.runtime:

@@ -12,7 +12,7 @@ from gate.cli.options import ConfigOption, shared
 from gate.cli.output import Done, print_findings, print_json
 from gate.model.errors import GateError, InputError, storage_fault
 
-_WRONG_INPUT, _NO_VERDICT = 2, 3
+_WRONG_INPUT, _NO_VERDICT, _INTERRUPTED = 2, 3, 130
 
 app = typer.Typer(
     help="Does this build train slower than the accepted one?",
@@ -56,6 +56,8 @@ def _status() -> int:
     except Done as done:
         return done.status
     except SystemExit as ending:
+        if ending.code == _INTERRUPTED:
+            _print_error("cancelled", "the command was interrupted")
         # Typer and Rich exit 1 on a closed pipe, and 1 must only ever mean a regression.
         return int(ending.code or 0) if ending.code in (None, 0, _WRONG_INPUT) else _NO_VERDICT
     except InputError as error:

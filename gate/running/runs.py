@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 from gate.config.site import Site
-from gate.judging.conclusion import conclude
-from gate.judging.ledger import Ledger
 from gate.model.errors import GateError
 from gate.model.folder import RunFolder
-from gate.model.launch import Allocation, Cause, Finished, Progress
+from gate.model.launch import Progress
 from gate.model.plan import Plan
 from gate.model.result import Result
-from gate.model.storage import save
 from gate.records.home import Home
 from gate.running.folders import create_run, record_error
 from gate.running.following import attach, start
@@ -54,18 +49,4 @@ def carry_out(
 ) -> Result | None:
     """None where the run goes on detached."""
     audience.planned(folder.plan())
-    try:
-        return start(folder, home, audience.progress, detach)
-    except GateError as error:
-        if folder.submissions():
-            raise
-        return _never_submitted(folder, Cause(error.kind, str(error), error.node))
-
-
-def _never_submitted(folder: RunFolder, cause: Cause) -> Result:
-    result = conclude(Ledger(folder.plan(), [Allocation(0, cause=cause)], []))
-    with suppress(OSError):
-        folder.reserve.unlink(missing_ok=True)
-        save(folder.result_file, result)
-        save(folder.finished_file, Finished(time.time()))
-    return result
+    return start(folder, home, audience.progress, detach)

@@ -102,7 +102,18 @@ def test_a_change_that_would_waste_the_allocation_is_refused(space, errors, text
 def test_nodes_must_be_a_scale_of_the_workload(errors):
     assert errors("llama-3.1-70b-training", nodes=16) == []
     assert "runs on 2 nodes (`required_nodes`), not 4" in errors(PP4, nodes=4)[0]
-    assert "no scaled-down form" in errors("gpt-oss-120b-training", cluster="local")[0]
+
+
+@pytest.mark.parametrize("name", ["gpt-oss-120b-training", "rccl-collectives"])
+def test_a_workload_for_gpus_alone_is_refused_on_the_local_cluster(errors, name):
+    assert "no scaled-down form" in errors(name, cluster="local")[0]
+
+
+def test_a_shipped_workload_that_does_not_fit_the_site_is_a_notice_until_it_is_named(space):
+    space.write("gate.yaml", "clusters: {small: {extends: mi355x, gpus_per_node: 4}}")
+    done = space.gate("validate", "--offline")
+    assert (done.status, "gpt-oss-120b-training does not fit small" in done.stdout) == (0, True)
+    assert space.gate("validate", "gpt-oss-120b-training", "--offline").status == 2
 
 
 def test_a_script_that_cannot_start_is_refused(space, errors):

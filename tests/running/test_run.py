@@ -156,3 +156,18 @@ def test_with_no_cluster_the_run_says_how_to_get_one(space):
     done = space.gate("run", "llama-3.1-70b-pp4-training")
     assert done.status == 2 and "gate init" in done.stderr and "--cluster local" in done.stderr
     assert not space.home.path.exists()
+
+
+def test_a_candidate_whose_mpi_step_is_killed_twice_is_a_regression(space):
+    row = "1073741824 268435456 float sum -1 5592.4 192.00 360.00 0 5592.4 192.00 360.00 0"
+    space.write(
+        "workloads/table.sh",
+        '[[ -z $ABORT ]] || { sleep 1; kill -9 "$PPID"; }\n'
+        "echo '# size count type redop root time algbw busbw #wrong time algbw busbw #wrong'\n"
+        f"echo '{row}'\necho '# Avg bus bandwidth : 360'\n",
+    )
+    space.site({"mpi": "none", "waivers": {"ranks": "the table lists none"}})
+    mpi = {"family": "rccl-tests", "gpus_per_node": 1, "log_format": "collectives"}
+    space.workload(command=["bash", "table.sh"], steps=None, **mpi)
+    done = space.run("--candidate", "env:ABORT=1")
+    assert (done.status, done.json["cause"]["kind"], sides(space)) == (1, "crash", "bcbc")
