@@ -134,16 +134,16 @@ def _lost(step: NodeStep, mpi: bool) -> Cause | None:
     """A task that failed for reasons other than its command's."""
     if step.lacking("hello"):
         return UNSTARTED
+    silent = step.lacking("done")
+    node = silent[0] if len(silent) == 1 else None
+    if silent and mpi:
+        # Slurm's PMIx plugin kills the whole step when a rank dies. Preflight clears the nodes.
+        return Cause("crash", "lost an MPI rank, and Slurm ended the step", node)
     for rank, reply in step.replies["done"].items():
         if reply.faults:
             return Cause("cluster", reply.faults[0].message, step.tasks[rank])
-    silent = step.lacking("done")
     if not silent:
         return None
-    node = silent[0] if len(silent) == 1 else None
-    if mpi:
-        # Slurm's PMIx plugin kills the whole step when a rank dies. Preflight clears the nodes.
-        return Cause("crash", "lost an MPI rank, and Slurm ended the step", node)
     return Cause("cluster", f"Slurm lost the step: {step.complaint or 'no answer'}", node)
 
 

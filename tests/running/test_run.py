@@ -22,7 +22,8 @@ def test_an_a_a_passes_after_one_pair_and_leaves_nothing_running(space):
     assert (result["format"], result["workload"], result["cluster"]) == (1, "scripted", "local")
     assert (result["nodes"], result["job_id"].isdigit()) == (["n1", "n2"], True)
     assert result["variants"][0]["ratio"] == 1
-    assert result["same_build"] and "A/A" in done.stderr
+    assert result["same_build"]
+    assert "A/A" in done.stderr
     assert sides(space) == "bc"
     assert json.loads(space.last.result_file.read_text()) == result
     assert "layout pp4" in space.gate("logs", "last", "--launch", 2, "--node", "n1").stdout
@@ -72,8 +73,11 @@ def test_the_command_gets_its_variables_a_fresh_folder_and_no_stray_token(space)
         env = (space.last.output(launch) / "env-1").read_text()
         for line in ("NNODES=2", "NODE_RANK=1", "GPUS_PER_NODE=8", "GATE_STEPS=12", f"TEXT={text}"):
             assert f"\n{line}\n" in f"\n{env}"
-        assert "MASTER_ADDR=127." in env and "MASTER_PORT=" in env
-        assert "t0ken" not in env and "\nRANK=" not in env and "JOB_ID=77" not in env
+        assert "MASTER_ADDR=127." in env
+        assert "MASTER_PORT=" in env
+        assert "t0ken" not in env
+        assert "\nRANK=" not in env
+        assert "JOB_ID=77" not in env
     assert not list(space.root.parent.rglob("pwned"))
 
 
@@ -82,7 +86,8 @@ def test_a_secret_reaches_the_command_and_no_file(space):
     space.workload(env={"AT_START": script})
     done = space.run(HF_TOKEN="hf_verysecret")
     files = [file for file in space.home.path.rglob("*") if file.is_file()]
-    assert done.status == 0 and any(file.name == "notes.txt" for file in files)
+    assert done.status == 0
+    assert any(file.name == "notes.txt" for file in files)
     assert not any(b"verysecret" in file.read_bytes() for file in files)
 
 
@@ -99,13 +104,15 @@ def test_noise_is_learnt_from_earlier_runs(space):
     for _ in range(5):
         assert space.run().status == 0
         lengths.append(len(space.last.launches()))
-    assert lengths[0] > 2 and lengths[-1] == 2
+    assert lengths[0] > 2
+    assert lengths[-1] == 2
 
 
 def test_a_loss_that_departs_warns_and_fails_only_with_a_tolerance(space):
     space.workload()
     warned = space.run("--candidate", "env:LOSS_SHIFT=2").json
-    assert warned["verdict"] == "pass" and "loss leaves" in warned["warnings"][0]
+    assert warned["verdict"] == "pass"
+    assert "loss leaves" in warned["warnings"][0]
     space.workload(loss_tolerance=0.05)
     failed = space.run("--candidate", "env:LOSS_SHIFT=2").json
     assert (failed["verdict"], failed["cause"]["kind"]) == ("regression", "loss_diverged")
@@ -139,7 +146,8 @@ def test_rescore_reads_the_logs_again_and_prune_keeps_the_result(space):
     assert space.gate("rescore", "last", "--json").json["variants"][0]["ratio"] < 0.999
     assert space.gate("prune", "--json").json["runs"] == []
     assert space.gate("prune", "--older-than", "0s", "--json").json["runs"] == [first["run"]]
-    assert not log.exists() and space.last.launches()[1].steps
+    assert not log.exists()
+    assert space.last.launches()[1].steps
     assert space.gate("attach", "last", "--json").json["verdict"] == "pass"
     assert "no saved logs" in space.gate("rescore", "last").stderr
 
@@ -154,7 +162,9 @@ def test_runs_at_the_same_time_share_the_cluster_and_do_not_collide(space):
 
 def test_with_no_cluster_the_run_says_how_to_get_one(space):
     done = space.gate("run", "llama-3.1-70b-pp4-training")
-    assert done.status == 2 and "gate init" in done.stderr and "--cluster local" in done.stderr
+    assert done.status == 2
+    assert "gate init" in done.stderr
+    assert "--cluster local" in done.stderr
     assert not space.home.path.exists()
 
 
