@@ -8,6 +8,8 @@ knobs:
   PRIMUS_EXTRA_ARGS: --pipeline_model_parallel_size 4 --use_torch_fsdp2 false --use_distributed_optimizer true
 
 local:
+  tolerance: 0.3   # stages that wait on each other feel a shared core the most
+  noise: 0.11
   variants:
     BF16:
       defaults: {global_batch_size: 8}

@@ -46,7 +46,7 @@ architectures:
 local:
   allowed_nodes: [4]
   steps: 20
-  tolerance: 0.25
+  tolerance: 0.2
   noise: 0.08
   max_pairs: 5
   cold_start: 10s

@@ -67,7 +67,8 @@ def _unreadable(file: Path, line: int | None, cause: str, fix: str) -> InputErro
 
 def _compose(file: Path, content: bytes) -> yaml.Node | None:
     try:
-        root: yaml.Node | None = yaml.compose(content, Loader=yaml.SafeLoader)
+        _refuse_deep_nesting(file, content)
+        root: yaml.Node | None = yaml.compose(content, Loader=yaml.CSafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         cause = ", ".join(filter(None, (error.context, error.problem)))
@@ -78,9 +79,17 @@ def _compose(file: Path, content: bytes) -> yaml.Node | None:
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
         raise _unreadable(file, line, "it is not UTF-8 text", "save it as UTF-8") from error
-    except RecursionError as error:
-        raise _too_deep(file, None) from error
     return root
+
+
+def _refuse_deep_nesting(file: Path, content: bytes) -> None:
+    """Before the composer sees it, since that would overflow the C stack."""
+    depth = 0
+    for event in yaml.parse(content, Loader=yaml.CSafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise _too_deep(file, event.start_mark.line + 1)
 
 
 def _too_deep(file: Path, line: int | None) -> InputError:
