@@ -71,6 +71,8 @@ def _compose(file: Path, content: bytes) -> yaml.Node | None:
         root: yaml.Node | None = yaml.compose(content, Loader=yaml.CSafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
+        if "nesting depth" in str(error.problem):
+            raise _too_deep(file, line) from error
         cause = ", ".join(filter(None, (error.context, error.problem)))
         fix = "indent with spaces, not tabs, and quote a value that holds `: `, `#` or brackets"
         if (at := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
@@ -89,7 +91,7 @@ def _refuse_deep_nesting(file: Path, content: bytes) -> None:
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
-            raise _too_deep(file, event.start_mark.line + 1)
+            raise _too_deep(file, event.start_mark.line + 1 if event.start_mark else None)
 
 
 def _too_deep(file: Path, line: int | None) -> InputError:
