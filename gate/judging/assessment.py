@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from gate.judging.junit import read_tests
 from gate.judging.proofs import Case, prove
-from gate.judging.scoring import step_costs
+from gate.judging.scoring import measured, scored_names, step_costs
 from gate.logs.formats import FORMATS
 from gate.logs.lines import plain_text
 from gate.logs.reader import merge
 from gate.model.folder import RunFolder
 from gate.model.launch import Allocation, Cause, Launch
-from gate.model.plan import Launcher, Plan
+from gate.model.plan import DEFAULT_STEPS, Launcher, Plan
 from gate.model.reading import Reading
 
 _WORDS = {
@@ -52,6 +52,7 @@ def assess(
         launch, shortfall = _with_tests(folder, launch)
     elif has_steps(plan.launcher.log_format):
         shortfall = _missing_steps(plan.launcher, launch, reading, earlier)
+        shortfall = shortfall or _left_behind(launch, readings)
     else:
         wanted = [variant.point for variant in recipe.variants if variant.point]
         shortfall = _missing_points(wanted, launch, reading, earlier)
@@ -80,7 +81,9 @@ def _missing_steps(
     reached = reading.steps[-1].step
     last = last_step(launcher, reading)
     if last is None:
-        if launch.stopped or any(launch.exits.values()):
+        # Only GATE_STEPS says where the end is, and a command need not heed it.
+        beyond = len(reading.steps) - DEFAULT_STEPS
+        if (beyond and _ended_badly(launch)) or (beyond < 0 and reading.failure):
             return f"stopped at step {reached}"
         last = earlier.steps[-1].step if earlier else reached
     if reached < last:
@@ -90,19 +93,32 @@ def _missing_steps(
     return None if step_costs(reading.steps) else "printed neither step times nor throughput"
 
 
+def _left_behind(launch: Launch, readings: Mapping[str, Reading]) -> str | None:
+    """A node that died while the others went on. One that ends with them may miss the last line."""
+    last = launch.steps[-1].step
+    for node, reading in readings.items():
+        if launch.exits.get(node) and reading.steps and reading.steps[-1].step < last - 1:
+            return f"stopped at step {reading.steps[-1].step} of {last}"
+    return None
+
+
+def _ended_badly(launch: Launch) -> bool:
+    return launch.stopped is not None or any(launch.exits.values())
+
+
 def _missing_points(
     wanted: Sequence[str], launch: Launch, reading: Reading, earlier: Launch | None
 ) -> str | None:
-    measured = {point.name for point in reading.points if point.value > 0}
+    given = {point.name for point in measured(reading.points)}
     if not wanted and earlier:
-        wanted = [point.name for point in earlier.points if point.value >= 1]
-    missing = [name for name in wanted if name not in measured]
+        wanted = scored_names(earlier.points)
+    missing = [name for name in wanted if name not in given]
     if missing:
-        return f"gave no figure for {missing[0]} (it gave: {', '.join(sorted(measured)) or 'none'})"
-    if not measured:
+        return f"gave no figure for {missing[0]} (it gave: {', '.join(sorted(given)) or 'none'})"
+    if not given:
         return "printed no figures"
-    ended_badly = launch.stopped or any(launch.exits.values())
-    return "did not finish" if reading.failure or (ended_badly and not reading.complete) else None
+    unfinished = reading.failure or (_ended_badly(launch) and not reading.complete)
+    return "did not finish" if unfinished else None
 
 
 def _failure(

@@ -28,7 +28,7 @@ class Ledger:
         plan = self.plan
         today = date.fromtimestamp(plan.created)
         criteria = Criteria(plan.launcher.log_format, plan.rules, plan.gpus, today)
-        results = judge_recipe(criteria, recipe, self.launches_of(candidate, recipe))
+        results = judge_recipe(criteria, recipe, _paired(self.launches_of(candidate, recipe)))
         settled = self._abandoned(candidate) or self._breaks_nodes(candidate)
         if settled and is_open(results):
             return [with_cause(result, *settled) for result in results]
@@ -60,6 +60,12 @@ class Ledger:
         if not counted(own, BASELINE) or own[-1].stopped == UNSTARTED:
             return False
         return (own[-1].side, own[-1].candidate) == (CANDIDATE, candidate) and not own[-1].counts
+
+
+def _paired(launches: list[Launch]) -> list[Launch]:
+    """Until its baseline has followed, a slow launch may be that of a node about to fail."""
+    unpaired = counted(launches, CANDIDATE)[len(counted(launches, BASELINE)) :]
+    return [launch for launch in launches if launch not in unpaired]
 
 
 def read_ledger(folder: RunFolder) -> Ledger:

@@ -15,13 +15,18 @@ from gate.verdict.samples import Sample, classify_steps, from_steps, from_values
 
 def step_costs(steps: Sequence[Step]) -> dict[int, float]:
     """By step, what the statistics compare: the time for a unit of work."""
-    timed = [(step, step.seconds) for step in steps if step.seconds]
-    if timed and all(step.work for step, _ in timed):
-        return {step.step: seconds / (step.work or 1) for step, seconds in timed}
-    if timed:
-        return {step.step: seconds for step, seconds in timed}
-    rates = ((step.step, step.tokens_per_s_per_gpu) for step in steps)
-    return {number: 1 / rate for number, rate in rates if rate and math.isfinite(rate)}
+    seconds = _usable({step.step: step.seconds for step in steps})
+    if not seconds:
+        rates = _usable({step.step: step.tokens_per_s_per_gpu for step in steps})
+        return {number: 1 / rate for number, rate in rates.items()}
+    work = _usable({step.step: step.work for step in steps})
+    # A spliced line can lose its work, and the launch must keep its unit.
+    usual = median(work.values()) if work else 1
+    return {number: took / work.get(number, usual) for number, took in seconds.items()}
+
+
+def _usable(by_step: dict[int, float | None]) -> dict[int, float]:
+    return {number: value for number, value in by_step.items() if value and 0 < value < math.inf}
 
 
 def step_kinds(steps: Sequence[Step]) -> dict[int, str]:
@@ -35,15 +40,23 @@ def step_sample(steps: Sequence[Step]) -> Sample:
 
 
 def point_sample(points: Sequence[Point], name: str) -> Sample:
-    passes = [point for point in points if point.name == name and point.value > 0]
+    passes = [point for point in measured(points) if point.name == name]
     return from_values([point.value for point in passes], passes[0].higher_is_better)
 
 
+def measured(points: Sequence[Point]) -> list[Point]:
+    return [point for point in points if 0 < point.value < math.inf]
+
+
+def scored_names(points: Sequence[Point]) -> list[str]:
+    """Where a workload names no point. Figures below 1 are printed with too few digits."""
+    precise = [point for point in measured(points) if point.value >= 1]
+    return list(dict.fromkeys(point.name for point in precise or measured(points)))
+
+
 def each_point(variant: Variant, points: Sequence[Point]) -> list[Variant]:
-    """A variant for each point of a log. Figures below 1 are printed with too few digits."""
-    names = [p.name for p in points if p.value >= 1] or [p.name for p in points if p.value > 0]
     prefix = "" if variant.name == UNNAMED else f"{variant.name}/"
-    return [replace(variant, name=prefix + name, point=name) for name in dict.fromkeys(names)]
+    return [replace(variant, name=prefix + name, point=name) for name in scored_names(points)]
 
 
 def point_score(launches: Sequence[Sequence[Point]], name: str) -> Score:
