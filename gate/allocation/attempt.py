@@ -13,6 +13,7 @@ from gate.allocation.commands import launch_order
 from gate.allocation.containers.folders import discard
 from gate.allocation.containers.staging import Staged
 from gate.allocation.nodes import Nodes
+from gate.allocation.redacting import redact_files, secret_values
 from gate.allocation.watch import Watch
 from gate.judging.assessment import assess, last_step
 from gate.judging.blame import BUILD_FAULTS, UNSTARTED
@@ -114,6 +115,8 @@ class Attempt:
         self._keep(launch)
         if launch.counts and launch.stopped:
             self.warn(f"the {side} reached its last step, and then {launch.stopped.message}")
+        if launch.counts and launch.steps and any(launch.exits.values()):
+            self.warn(f"the {side} reached its last step, but its command did not exit 0")
         if launch.failure and launch.failure.kind == "cluster":
             self.warn(f"launch {number} does not count: {launch.failure.message}")
         lost = [x.failure for x in self.launches if x.failure and x.failure.kind == "cluster"]
@@ -151,6 +154,10 @@ class Attempt:
         finally:
             if order.shared:
                 discard(Path(order.shared))
+            if not staged:
+                # With no container, GATE_OUTPUT is this folder itself: no agent copied it.
+                secrets = secret_values(plan.site.secrets)
+                redact_files(Path(order.output), secrets, plan.launcher.log_cap)
         readings = {node: reader.reading() for node, reader in watch.readers.items()}
         launch = assess(plan, self.folder, self.allocation, launch, readings, self.launches[:-1])
         if watch.clock.longest_gap > _STANDSTILL_SECONDS:

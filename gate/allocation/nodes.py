@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -147,7 +148,7 @@ class Nodes:
 
     def _staged(self, staging: Staging, names: Sequence[str]) -> dict[str, Staged]:
         order = replace(self.order, staging=staging)
-        replies = self.ask(order, names, self.plan.deadlines.controller, self.stop_by)
+        replies = self.ask(order, names, self.plan.deadlines.controller, math.inf)
         faults = {node: reply.faults[0] for node, reply in replies.items() if reply.faults}
         if len(replies) < len(names):
             self.preflight()

@@ -82,9 +82,10 @@ class Watch:
                 doomed_at = now
             if reading.spoiled or (doomed_at and now - doomed_at > _LAST_WORDS_SECONDS):
                 return None
-            hang = watchdog.hang(reading, now - started_at)
+            waiting = step.lacking("exited")
+            printing = (self.readers[node].reading().points for node in waiting)
+            hang = watchdog.hang(reading, now - started_at, reading.complete and not any(printing))
             if hang and not doomed_at:
-                waiting = step.lacking("exited")
                 return replace(hang, node=waiting[0] if len(waiting) == 1 else None)
         return None
 

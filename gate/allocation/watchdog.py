@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from statistics import median
 
 from gate.judging.assessment import has_steps, last_step
@@ -23,14 +24,19 @@ class Watchdog:
         self._progress_at = 0.0
         self._gaps: list[float] = []
 
-    def hang(self, reading: Reading, now: float) -> Cause | None:
+    def hang(self, reading: Reading, now: float, all_printed: bool = False) -> Cause | None:
+        """`all_printed`: the figures are complete, and the nodes that gave them have exited."""
         records = len(reading.steps) + len(reading.points)
         if records > self._records:
             self._gaps += [now - self._progress_at] if self._records else []
             self._records, self._progress_at = records, now
-        stepped = has_steps(self._plan.launcher.log_format)
-        limit, doing = self._step_limit(reading) if stepped else self._point_limit(reading, now)
-        if limit is None or now - self._progress_at <= limit:
+        if has_steps(self._plan.launcher.log_format):
+            limit, doing = self._step_limit(reading)
+        else:
+            limit, doing = (
+                self._teardown_limit() if all_printed else self._point_limit(reading, now)
+            )
+        if now - self._progress_at <= limit:
             return None
         return Cause("hang", f"hung {doing}")
 
@@ -48,13 +54,17 @@ class Watchdog:
         reached = reading.steps[-1].step
         last = max(last_step(self._plan.launcher, reading) or 0, reading.final_step or 0)
         if last and reached >= last:
-            return deadlines.teardown, f"at teardown, for {spoken(deadlines.teardown)}"
+            return self._teardown_limit()
         return limit, f"after step {reached}: no further step in {spoken(limit)}"
 
-    def _point_limit(self, reading: Reading, now: float) -> tuple[float | None, str]:
+    def _teardown_limit(self) -> tuple[float, str]:
+        teardown = self._plan.deadlines.teardown
+        return teardown, f"at teardown, for {spoken(teardown)}"
+
+    def _point_limit(self, reading: Reading, now: float) -> tuple[float, str]:
         deadlines = self._plan.deadlines
         if deadlines.launch and now > deadlines.launch:
             return -1, f"and had not ended after {spoken(deadlines.launch)}"
         if reading.points and deadlines.stall:
             return deadlines.stall, f"with no further figure in {spoken(deadlines.stall)}"
-        return None, ""
+        return math.inf, ""

@@ -82,13 +82,24 @@ def test_the_command_gets_its_variables_a_fresh_folder_and_no_stray_token(space)
 
 
 def test_a_secret_reaches_the_command_and_no_file(space):
-    script = 'echo "token $HF_TOKEN" | tee notes.txt; [[ $HF_TOKEN == hf_* ]] || exit 1'
+    script = 'echo "token $HF_TOKEN" | tee notes.txt "$GATE_OUTPUT/$NODE_RANK.txt"'
+    script += "; [[ $HF_TOKEN == hf_* ]] || exit 1"
     space.workload(env={"AT_START": script})
     done = space.run(HF_TOKEN="hf_verysecret")
     files = [file for file in space.home.path.rglob("*") if file.is_file()]
     assert done.status == 0
     assert any(file.name == "notes.txt" for file in files)
     assert not any(b"verysecret" in file.read_bytes() for file in files)
+
+
+def test_servers_that_outlive_their_client_get_only_the_time_for_teardown(space):
+    summary = "Successful requests: 8\nOutput token throughput (tok/s): 900.00"
+    space.write("workloads/serve.sh", f"((NODE_RANK == 0)) || sleep 600\necho '{summary}'\n")
+    space.site({"teardown_timeout": "2s"})
+    space.workload(command=["bash", "serve.sh"], log_format="serving", launch_timeout="20s")
+    result = space.run().json
+    assert result["verdict"] == "pass"
+    assert "hung at teardown" in result["warnings"][0]
 
 
 def test_odd_characters_in_paths_stay_text(space, tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 from gate.allocation import wire
 from gate.allocation.commands import RUN_DIRECTORY
 from gate.allocation.node.link import Link
+from gate.allocation.redacting import redacted
 from gate.allocation.wire import LaunchOrder
 from gate.logs.lines import LineBuffer, chunks
 
@@ -56,4 +57,4 @@ def _copy(link: Link, files: list[Path], source: Path, target: Path, room: int) 
             continue
         copy = target / file.relative_to(source)
         copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_bytes(link.redacted(file.read_bytes()))
+        copy.write_bytes(redacted(file.read_bytes(), link.secrets))

@@ -6,6 +6,8 @@ import os
 import select
 import shutil
 import subprocess
+import threading
+import time
 from pathlib import Path
 from typing import IO, cast
 
@@ -71,10 +73,11 @@ def _run(link: Link, order: LaunchOrder, folder: Path) -> None:
         link.send(wire.OUTPUT, f"gate: cannot start {command[0]}: {error.strerror}\n".encode())
         link.reply(Reply("exited", _CANNOT_EXECUTE))
         return
-    relay = _Relay(link, child)
+    relay, heartbeat = _Relay(link, child), folder / "control" / "heartbeat"
     try:
-        if relay.follow(folder / "control" / "heartbeat") == wire.HANG and site.on_hang:
-            _gather_evidence(link, {"GATE_PID": str(child.pid), "GATE_CONTAINER": container or ""})
+        if relay.follow(heartbeat) == wire.HANG and site.on_hang:
+            hung = {"GATE_PID": str(child.pid), "GATE_CONTAINER": container or ""}
+            _beat_during(heartbeat, threading.Thread(target=_gather_evidence, args=(link, hung)))
     finally:
         try:
             if container and child.poll() != 0:
@@ -83,6 +86,14 @@ def _run(link: Link, order: LaunchOrder, folder: Path) -> None:
             end_descendants()
             child.poll()
     relay.drain()
+
+
+def _beat_during(heartbeat: Path, work: threading.Thread) -> None:
+    """Or the container would end itself while it is being examined."""
+    work.start()
+    while work.is_alive():
+        heartbeat.write_text(str(time.monotonic()))
+        work.join(1)
 
 
 def _gather_evidence(link: Link, env: dict[str, str]) -> None:

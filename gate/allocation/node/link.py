@@ -9,12 +9,12 @@ import signal
 import sys
 
 from gate.allocation import wire
+from gate.allocation.redacting import redacted, secret_values
 from gate.allocation.wire import Order, Reply
 from gate.model.storage import decode
 
 STDIN = 0
 _RECEIPT_SECONDS = 60
-_SHORTEST_SECRET = 6  # a shorter value would match figures
 
 
 class Link:
@@ -27,8 +27,7 @@ class Link:
             self._received += os.read(STDIN, 1 << 16) or sys.exit("gate: no order came")
         line, _, self._received = self._received.partition(b"\n")
         self.order = decode(Order, json.loads(line))
-        values = {name: os.environb.get(name.encode(), b"") for name in self.order.site.secrets}
-        self._secrets = {n: value for n, value in values.items() if len(value) >= _SHORTEST_SECRET}
+        self.secrets = secret_values(self.order.site.secrets)
 
     def outlast_signals(self) -> None:
         """So that there is time to end the container when Slurm ends the job."""
@@ -45,14 +44,9 @@ class Link:
         whole, newline, self._received = data.rpartition(b"\n")
         return (whole + newline).splitlines(keepends=True)
 
-    def redacted(self, data: bytes) -> bytes:
-        for name, value in self._secrets.items():
-            data = data.replace(value, f"<{name}>".encode())
-        return data
-
     def send(self, channel: str, data: bytes) -> None:
         try:
-            sys.stdout.buffer.write(wire.frames(self.rank, channel, self.redacted(data)))
+            sys.stdout.buffer.write(wire.frames(self.rank, channel, redacted(data, self.secrets)))
             sys.stdout.buffer.flush()
         except BrokenPipeError:
             self.signalled = True

@@ -80,7 +80,7 @@ def teardown_hang(scene):
     return _still_counts(scene, "teardown-hang")
 
 
-@fault("pass", quick=True)
+@fault("pass", shows="did not exit 0", quick=True)
 def bad_exit(scene):
     """The candidate exits 1 after its last step"""
     return _still_counts(scene, "exit-1")
