@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
 
 from gate.builds.resolve import SET_BY_GATE
+from gate.config.cluster import is_secret
 from gate.config.expectations import load_expectations
 from gate.config.schema import nearest
 from gate.config.yamlfile import Key
@@ -15,7 +15,6 @@ from gate.model.durations import slurm_time, spoken
 from gate.model.errors import Finding, InputError
 
 LOCAL_NODES = 4
-_SECRET_NAME = re.compile(r"(?:^|_)(?:HF_?TOKEN|API_KEY|PASSWORD|SECRET(?:_\w+)?)$")
 
 
 def _finding(scenario: Scenario, key: Key, rule: str, cause: str, fix: str) -> Finding:
@@ -87,6 +86,8 @@ def variables(scenario: Scenario) -> Iterator[Finding]:
     for name, variant in workload.variants.items():
         sections["variants", name, "env"] = variant.env
         sections["variants", name, "knobs"] = variant.knobs
+    for name, architecture in workload.architectures.items():
+        sections["architectures", name, "env"] = architecture.env
     for section, values in sections.items():
         for name in values:
             if name in SET_BY_GATE:
@@ -96,10 +97,6 @@ def variables(scenario: Scenario) -> Iterator[Finding]:
                 cause = f"{name} is a secret, and this file's values go into every record"
                 fix = f"export it in the shell, and write `secrets: [{name}]`"
                 yield _finding(scenario, (*section, name), "variables", cause, fix)
-
-
-def is_secret(name: str, declared: tuple[str, ...]) -> bool:
-    return name in declared or _SECRET_NAME.search(name) is not None
 
 
 def layout(scenario: Scenario) -> Iterator[Finding]:

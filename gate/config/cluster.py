@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
 from gate.config.hardware import FABRICS, GPUS
+
+_SECRET_NAME = re.compile(r"(?:^|_)(?:HF_?TOKEN|API_KEY|PASSWORD|SECRET(?:_\w+)?)$")
+
+
+def is_secret(name: str, declared: tuple[str, ...]) -> bool:
+    return name in declared or _SECRET_NAME.search(name) is not None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gate.config.catalog import shipped
-from gate.config.cluster import Cluster
+from gate.config.cluster import Cluster, is_secret
 from gate.config.schema import conform, convert, nearest
 from gate.config.yamlfile import Document, overlay, read_yaml
 from gate.model.errors import InputError, refusal
@@ -105,7 +105,18 @@ def load_site(given: Path | None = None) -> Site:
         cause = f"no cluster is called `{default}`"
         document.report(("default_cluster",), "cluster", cause, nearest(default, clusters))
     located = {"document": document, "root": file.parent, "file": file if present else None}
-    return decode(Site, data | located | {"clusters": clusters})
+    site = decode(Site, data | located | {"clusters": clusters})
+    for cluster in site.clusters.values():
+        _report_secrets(document, cluster)
+    return site
+
+
+def _report_secrets(document: Document, cluster: Cluster) -> None:
+    for name in cluster.env:
+        if is_secret(name, cluster.secrets):
+            cause = f"{name} is a secret, and a cluster's `env` goes into every record"
+            fix = "export it in the shell, and list it under `secrets`"
+            document.report(("clusters", cluster.name, "env", name), "variables", cause, fix)
 
 
 def sound_site(given: Path | None = None) -> Site:

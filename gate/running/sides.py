@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gate.builds.resolve import MissingBuild, resolve_build
-from gate.checks.rules import is_secret
+from gate.config.cluster import is_secret
 from gate.config.site import Site
 from gate.families.scenario import Scenario
 from gate.model.build import Build, ImageRecipe

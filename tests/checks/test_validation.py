@@ -87,6 +87,7 @@ def test_a_run_never_leaves_the_knob_check_out(space, tmp_path):
         ("steps: 50", "mi355x", "3 pairs of every variant"),
         ("env: {NCCL_DEBUG: WARN}", "mi355x", "NCCL_DEBUG=INFO"),
         ("env: {HF_TOKEN: hf_abc}", "mi355x", "is a secret"),
+        ("architectures: {gfx950: {env: {HF_TOKEN: hf_abc}}}", "mi355x", "is a secret"),
         ("env: {NODE_RANK: 0}", "mi355x", "sets NODE_RANK itself"),
         ("gpus_per_node: 16", "mi355x", "have 8 GPUs"),
         ("architectures: {gfx942: {skip: {FP9: no}}}", "mi355x", "did you mean `FP8`"),

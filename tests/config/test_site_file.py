@@ -38,6 +38,7 @@ clusters:
         ("clusters: {ours: {extends: mi355}}", "did you mean `mi355x`"),
         ("clusters: {a: {extends: b}, b: {extends: a}}", "circle"),
         ('clusters: {ours: {account: "a\\n#SBATCH --uid=0"}}', "one line"),
+        ("clusters: {ours: {env: {HF_TOKEN: hf_abcdef}}}", "HF_TOKEN is a secret"),
         ("default_cluster: locl", "did you mean `local`"),
     ],
 )
