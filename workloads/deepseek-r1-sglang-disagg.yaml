@@ -42,6 +42,7 @@ env:
 tolerance: 0.05
 cold_start: 45m
 launch_time: 31m
+launch_timeout: 80m   # two hung launches must fit into the time limit
 variants:
   isl1024_osl1024_con64: {point: isl1024_osl1024_con64}
   isl8192_osl1024_con64: {point: isl8192_osl1024_con64}

@@ -21,6 +21,7 @@ env:
 
 cold_start: 40m
 launch_time: 90s
+launch_timeout: 10m   # two hung launches must fit into the time limit
 # Small messages measure latency, which varies more between launches than bandwidth does.
 variants:
   all-gather-1MiB: {args: [all_gather_perf], point: 1MiB, tolerance: 0.10}

@@ -12,6 +12,7 @@ expectations: torch-distributed/expectations.yaml
 env: {NCCL_NET_PLUGIN: none}
 cold_start: 20m
 launch_time: 2m
+launch_timeout: 10m   # two hung launches must fit into the time limit
 
 local:
   cold_start: 30s

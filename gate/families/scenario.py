@@ -141,10 +141,10 @@ class Scenario:
         )
 
     def seconds_for(self, pairs: int) -> float | None:
-        """A cold start and so many pairs of every variant; None where no times are stated."""
+        """A cold start and so many pairs of every variant; None where no launch has a time."""
         launches = sum(recipe.seconds or 0 for recipe in self.recipes)
-        stated = self.workload.cold_start + 2 * pairs * launches
-        return stated + self.cluster.closing_time if stated else None
+        overhead = self.workload.cold_start + self.cluster.closing_time
+        return overhead + 2 * pairs * launches if launches else None
 
 
 def _common_name(recipe: Recipe) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
+import os
 import sys
 import time
 from dataclasses import dataclass, replace
@@ -209,10 +210,12 @@ def _fingerprint(scenario: Scenario, folder: Path | None) -> str:
     own_folder = None if workload.source else folder
     words = {word for recipe in whole.recipes for word in recipe.command if len(word) < 200}
     scripts = sorted(own_folder / word for word in words) if own_folder else []
+    # A path in the image, such as /root/train.py, may be closed to the user out here.
+    scripts = [f for f in scripts if f.suffix in (".sh", ".py") and os.access(f, os.R_OK)]
     facts = [
         (workload.name, workload.image, workload.source, workload.prepare, workload.scaled_down),
         (cluster.name, cluster.gpu, scenario.nodes, scenario.gpus_per_node, whole.steps),
         [(recipe.name, recipe.command, recipe.env, recipe.layout) for recipe in whole.recipes],
-        [f.read_bytes().hex() for f in scripts if f.suffix in (".sh", ".py") and f.is_file()],
+        [f.read_bytes().hex() for f in scripts if f.is_file()],
     ]
     return hashlib.sha256(json.dumps(encode(facts), sort_keys=True).encode()).hexdigest()[:12]

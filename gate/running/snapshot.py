@@ -76,7 +76,8 @@ def _size(path: Path, home: Path) -> tuple[int, int]:
     too_large = (_ROOM_BYTES + 1, 0)
     if _may_hold_secrets(path) or home.resolve().is_relative_to(path.resolve()):
         return too_large
-    if path.is_dir() and path.is_symlink():
+    # Beside a workload that lies in GATE_HOME itself are the runs, this copy among them.
+    if path.is_dir() and (path.is_symlink() or path.resolve().parent == home.resolve()):
         return too_large
     size = files = 0
     try:
