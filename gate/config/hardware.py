@@ -5,17 +5,16 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Gpu:
-    vendor: str
     architecture: str
     peak_tflops: dict[str, float]  # dense, by precision: the vendors' figures
 
 
 GPUS = {
-    "MI355X": Gpu("amd", "gfx950", {"BF16": 2516.6, "FP8": 5033.2}),
-    "MI350X": Gpu("amd", "gfx950", {}),
-    "MI325X": Gpu("amd", "gfx942", {"BF16": 1307.4, "FP8": 2614.9}),
-    "MI300X": Gpu("amd", "gfx942", {"BF16": 1307.4, "FP8": 2614.9}),
-    "H100": Gpu("nvidia", "sm90", {"BF16": 989.4, "FP8": 1978.9}),
+    "MI355X": Gpu("gfx950", {"BF16": 2516.6, "FP8": 5033.2}),
+    "MI350X": Gpu("gfx950", {}),
+    "MI325X": Gpu("gfx942", {"BF16": 1307.4, "FP8": 2614.9}),
+    "MI300X": Gpu("gfx942", {"BF16": 1307.4, "FP8": 2614.9}),
+    "H100": Gpu("sm90", {"BF16": 989.4, "FP8": 1978.9}),
 }
 
 

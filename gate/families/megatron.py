@@ -38,7 +38,7 @@ def _configure(setting: Setting) -> Configured:
     shape = {_SHAPE_KEYS[k]: str(size) for k, size in workload.model.items() if k in _SHAPE_KEYS}
     defaults = [f"{key}={value}" for key, value in (shape | setting.defaults).items()]
     knobs = {"PRIMUS_TRAIN_ITERS": str(workload.steps or DEFAULT_STEPS)}
-    layout = effective_layout(parse_overrides(defaults), {}, knobs | setting.env, setting.gpus)
+    layout = effective_layout(parse_overrides(defaults), knobs | setting.env, setting.gpus)
     arguments: Mapping[str, Any] = layout.arguments
     problems = [(problem.cause, problem.fix) for problem in layout.problems]
     command = (*workload.command, *setting.variant.args)

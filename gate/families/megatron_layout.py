@@ -78,21 +78,16 @@ class Layout(Degrees):
 
 
 def effective_layout(
-    defaults: Mapping[str, object],
-    knobs: Mapping[str, str],
-    env: Mapping[str, str],
-    gpus: int,
-    round_batch: bool = True,
+    defaults: Mapping[str, object], variables: Mapping[str, str], gpus: int
 ) -> Layout:
     """Apply MAD's batch rounding and the three knobs to `defaults`, then Megatron's rules.
 
     A default may be written `${NAME:value}`, as in Primus's YAML. A value of the wrong type is
     reported and left out, so that the other rules can still be checked.
     """
-    variables = {**env, **knobs}
     args: dict[str, Any] = dict(_DEFAULTS)
     problems = _merge(args, {key: _filled(value, variables) for key, value in defaults.items()})
-    if round_batch and gpus > 8 and args["global_batch_size"]:
+    if gpus > 8 and args["global_batch_size"]:
         args["global_batch_size"] += -args["global_batch_size"] % (args["micro_batch_size"] * gpus)
 
     words = _override_words(variables)

@@ -32,7 +32,7 @@ VP = "--num_virtual_stages_per_pipeline_rank"
 
 
 def layout(extra, defaults=LLAMA, gpus=16):
-    return effective_layout(defaults, {"PRIMUS_EXTRA_ARGS": extra}, {}, gpus)
+    return effective_layout(defaults, {"PRIMUS_EXTRA_ARGS": extra}, gpus)
 
 
 @pytest.mark.parametrize(
@@ -103,21 +103,17 @@ def test_the_global_batch_is_rounded_up_above_one_node(gpus, batch):
     assert layout("", gpus=gpus).arguments["global_batch_size"] == batch
 
 
-def test_rounding_can_be_left_out():
-    assert effective_layout(LLAMA, {}, {}, 24, round_batch=False).micro_batches == 0
-
-
 def test_extra_arguments_beat_the_other_knobs():
     knobs = {"PRIMUS_TRAIN_ITERS": "15", "PRIMUS_DISABLE_PROFILE": "1"}
-    found = effective_layout({**LLAMA, "profile": True}, knobs, {}, 16).arguments
+    found = effective_layout({**LLAMA, "profile": True}, knobs, 16).arguments
     assert (found["train_iters"], found["profile"]) == (15, False)
-    found = effective_layout(LLAMA, knobs, {"PRIMUS_EXTRA_ARGS": "--train_iters 9"}, 16).arguments
+    found = effective_layout(LLAMA, knobs | {"PRIMUS_EXTRA_ARGS": "--train_iters 9"}, 16).arguments
     assert found["train_iters"] == 9
 
 
 def test_defaults_may_come_from_the_environment():
     assert layout("", GPT_OSS).describe() == "TP1 x PP2 x EP8 x DP8"
-    found = effective_layout(GPT_OSS, {}, {"PRIMUS_PP": "4", "PRIMUS_EP": "4"}, 16)
+    found = effective_layout(GPT_OSS, {"PRIMUS_PP": "4", "PRIMUS_EP": "4"}, 16)
     assert (found.describe(), found.problems) == ("TP1 x PP4 x EP4 x DP4", ())
 
 
