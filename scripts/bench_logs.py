@@ -9,6 +9,7 @@ import argparse
 import os
 import random
 import re
+import string
 import subprocess
 import sys
 import tempfile
@@ -29,8 +30,13 @@ FLOODS = {
         STAMP + "WARNING /opt/megatron/core/amax.py: RuntimeError: out of memory, falling back\n",
     ],
     "failing": [STAMP + "Watchdog caught collective operation timeout: SeqNum={fraction}\n"],
+    "named": [STAMP + "Warning: cannot remove /tmp/FOLDER/tmp{name}.lock of task {id:X}\n"],
     "one-line": ["Warning: this one never ends its line. "],
 }
+
+
+def random_name(rng: random.Random) -> str:
+    return "".join(rng.choices(string.ascii_lowercase + string.digits, k=8))
 
 
 def megabyte(flood: str) -> bytes:
@@ -42,6 +48,8 @@ def megabyte(flood: str) -> bytes:
             minute=rng.randrange(60),
             second=rng.randrange(60),
             fraction=rng.randrange(10**9),
+            name=random_name(rng),
+            id=rng.getrandbits(64),
         )
         lines.append(line)
         size += len(line)
@@ -49,9 +57,10 @@ def megabyte(flood: str) -> bytes:
 
 
 def write_log(file, flood: str, megabytes: int) -> None:
-    block = megabyte(flood)
+    block, rng = megabyte(flood), random.Random(1)
     for step in range(1, STEPS + 1):
-        file.writelines([block] * (megabytes // STEPS))
+        for _ in range(megabytes // STEPS):
+            file.write(block.replace(b"FOLDER", random_name(rng).encode()))
         file.write(STEP.format(step).encode())
 
 

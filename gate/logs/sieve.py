@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from enum import Enum
 
 from gate.logs.failures import EXIT_CUE, stated_failure
+from gate.logs.floods import Floods
 from gate.logs.formats import FORMATS
 from gate.logs.lines import plain_text
 
@@ -44,6 +45,7 @@ class Sieve:
         self._judge = judge
         self._roles: dict[bytes, Role] = {}
         self._cached_bytes = 0
+        self._floods = Floods()
 
     def role(self, line: bytes, shape: bytes) -> Role:
         role = self._roles.get(shape)
@@ -58,18 +60,20 @@ class Sieve:
     def sift(self, block: bytes) -> Iterator[str]:
         """The records of a block of lines and, between them, each distinct sign of failure."""
         shapes = shape_of(block)
-        roles = {shape: self._roles.get(shape) for shape in set(io.BytesIO(_one_period(shapes)))}
+        distinct = set(io.BytesIO(self._floods.left_out_of(_one_period(shapes))))
+        roles = {shape: self._roles.get(shape) for shape in distinct}
         wanted = {shape for shape, role in roles.items() if role is not Role.NOISE}
         only_signs = all(roles[shape] is Role.SIGN for shape in wanted)
         passed: set[bytes] = set()
         for line, shape in zip(io.BytesIO(block), io.BytesIO(shapes)):
-            if only_signs and len(passed) == len(wanted):
+            if not wanted or (only_signs and len(passed) == len(wanted)):
                 return
             if shape not in wanted or shape in passed:
                 continue
             role = self.role(line, shape)
             if role is Role.NOISE:
                 wanted.remove(shape)
+                self._floods.learn(line, shape)
                 continue
             if role is Role.RECORD:
                 passed.clear()

@@ -1,4 +1,6 @@
 import gzip
+import random
+import string
 import tracemalloc
 
 import pytest
@@ -6,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gate.logs.reader import LogReader, matching_lines, merge, read_logs
+from gate.logs.sieve import Sieve, role_of
 from gate.model.errors import InputError
 from gate.model.reading import Reading
 from tests.logs import samples
@@ -108,3 +111,25 @@ def test_matching_lines(tmp_path):
     path.write_bytes(b"a\n\x1b[1mRCCL\x1b[0m version \xff\r\nb\rUsing network IB")
     found = matching_lines(path, [b"RCCL version", b"Using network"])
     assert list(found) == ["RCCL version \ufffd", "Using network IB"]
+
+
+def named_flood(lines, wording="Warning: cannot remove /tmp/{}.lock\n"):
+    rng = random.Random(lines)
+    names = ("".join(rng.choices(string.ascii_letters, k=12)) for _ in range(lines))
+    return "".join(map(wording.format, names))
+
+
+def test_warnings_with_random_names_are_not_each_judged():
+    judged = []
+    sieve = Sieve(lambda line: judged.append(line) or role_of(line))
+    assert list(sieve.sift(named_flood(2100).encode())) == []
+    judged.clear()
+    glued = named_flood(1).rstrip() + training(1)
+    block = named_flood(3000) + glued + named_flood(3001) + samples.OOM + named_flood(3002)
+    assert list(sieve.sift(block.encode())) == [glued, samples.OOM]
+    assert len(judged) < 5
+
+
+def test_a_long_list_of_settings_is_no_flood():
+    settings = named_flood(2500, "Config param {}: 3\n") + "Config param steps: 3\n"
+    assert read(settings, chunk_bytes=1000).final_step == 2
