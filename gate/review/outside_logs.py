@@ -53,7 +53,7 @@ def compare_logs(
         for (_, path), r in zip(sides, readings, strict=True)
         if r.steps and r.final_step and not r.complete and not r.failure
     ]
-    launches, left_out = _with_common_points(launches)
+    launches, left_out = _with_common_points(_in_one_unit(launches))
     recipe = Recipe(UNNAMED, (), (Variant(UNNAMED, tolerance),))
     variants = judge_recipe(Criteria("".join(formats), rules), recipe, launches)
     lost = [x.failure for x in launches if x.side == BASELINE and x.failure]
@@ -73,6 +73,13 @@ def _failure(path: Path, reading: Reading) -> Cause | None:
     if not step_costs(reading.steps) and not any(point.value > 0 for point in reading.points):
         raise refusal("log", f"{path} has no step times and no figures")
     return None
+
+
+def _in_one_unit(launches: list[Launch]) -> list[Launch]:
+    """Times are compared for a unit of work only where every log prints its work."""
+    if all(any(step.work for step in x.steps) for x in launches if x.steps and x.counts):
+        return launches
+    return [replace(x, steps=tuple(replace(s, work=None) for s in x.steps)) for x in launches]
 
 
 def _with_common_points(launches: list[Launch]) -> tuple[list[Launch], list[str]]:
