@@ -3,18 +3,31 @@
 import signal
 import sys
 import traceback
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from gate.cli import baselines, history, logs, past_runs, reports, runs, schedules, sites, workloads
 from gate.cli.options import ConfigOption, shared
 from gate.cli.output import Done, print_findings, print_json
-from gate.model.errors import GateError, InputError, storage_fault
+from gate.model.errors import Finding, GateError, InputError, storage_fault
 
 _WRONG_INPUT, _NO_VERDICT, _INTERRUPTED = 2, 3, 130
+_HELP_ORDER = (
+    *("init", "doctor", "list", "validate", "knobs", "schema", "plan", "run"),
+    *("status", "attach", "logs", "cancel", "prune", "rescore", "parse", "compare", "schedule"),
+    *("history", "report", "baseline", "bisect", "import", "coverage"),
+)
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return sorted(self.commands, key=_HELP_ORDER.index)
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Does this build train slower than the accepted one?",
     epilog="Exit status: 0 pass, 1 regression, 2 wrong input, 3 error, 4 inconclusive.",
     no_args_is_help=True,
@@ -58,6 +71,9 @@ def _status() -> int:
     except SystemExit as ending:
         if ending.code == _INTERRUPTED:
             _print_error("cancelled", "the command was interrupted")
+        # Typer exits while it handles a usage error, which it has printed.
+        if usage := getattr(ending.__context__, "format_message", None):
+            _print_if_json({"findings": [Finding("option", usage())]})
         # Typer and Rich exit 1 on a closed pipe, and 1 must only ever mean a regression.
         return int(ending.code or 0) if ending.code in (None, 0, _WRONG_INPUT) else _NO_VERDICT
     except InputError as error:

@@ -21,7 +21,10 @@ _ACCEPT = 'gate baseline accept RUN --reason "..."'
 
 @commands.command()
 def baseline(
-    words: Annotated[list[str] | None, Argument(metavar="[WORKLOAD | accept RUN]")] = None,
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[WORKLOAD | accept RUN]", help="By default every workload."),
+    ] = None,
     reason: Annotated[
         str | None, Option("--reason", metavar="TEXT", help="Why the build is accepted.")
     ] = None,
@@ -29,7 +32,7 @@ def baseline(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Show the baselines in force, or accept a run's candidate as the baseline."""
+    """Show the baselines in force, or accept a run's candidate as one."""
     first, *rest = words or [""]
     if first == "accept" and len(rest) == 1:
         _accept(site_of(config), rest[0], reason or "", cluster, as_json)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from gate.cli.options import ClusterOption, ConfigOption, JsonOption, site_of
-from gate.cli.output import print_findings, print_json, print_table, verdict_text
+from gate.cli.output import print_findings, print_json, print_table, print_warnings, verdict_text
 from gate.model.errors import refusal
 from gate.model.storage import FORMAT
 
@@ -28,14 +28,22 @@ _VARIANTS_SHOWN = 3
 
 @commands.command()
 def history(
-    words: Annotated[list[str] | None, Argument(metavar="[WORKLOAD] [FILE.csv]")] = None,
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[WORKLOAD] [FILE.csv]", help="By default every workload."),
+    ] = None,
     cluster: ClusterOption = None,
-    most: Annotated[int, Option("--last", min=1, help="How many runs the table lists.")] = 20,
+    most: Annotated[
+        int, Option("--last", metavar="N", min=1, help="How many runs the table lists.")
+    ] = 20,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV, or write it to FILE.csv.")] = False,
     aside: Annotated[
-        str | None, Option("--set-aside", metavar="RUN", help="Keep it out of alerts and noise.")
+        str | None,
+        Option("--set-aside", metavar="RUN", help="Keep this run out of alerts and noise."),
     ] = None,
-    reason: Annotated[str | None, Option("--reason", metavar="TEXT", help="Why.")] = None,
+    reason: Annotated[
+        str | None, Option("--reason", metavar="TEXT", help="Why it is set aside.")
+    ] = None,
     restore: Annotated[
         str | None, Option("--restore", metavar="RUN", help="Take --set-aside back.")
     ] = None,
@@ -86,8 +94,7 @@ def _loaded(workload: str | None, cluster: str | None, config: Path | None) -> H
         found = load_history(home, workload and workload_name(site, home, workload), cluster)
         if cluster and not found.runs:
             check_cluster(site, cluster, {run.cluster for run in load_runs(home, None, None, [])})
-    for warning in found.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+    print_warnings(found.warnings)
     return found
 
 
@@ -103,6 +110,7 @@ def _set_aside(reference: str, reason: str | None, as_json: bool) -> None:
 
 
 def _export(found: History, file: str | None) -> None:
+    from gate.judging.wording import plural
     from gate.review.history_table import write_csv
 
     if file in (None, "-"):
@@ -110,7 +118,7 @@ def _export(found: History, file: str | None) -> None:
         return
     with Path(str(file)).open("w", encoding="utf-8", newline="") as stream:
         write_csv(found.runs, stream)
-    print(f"Wrote {len(found.runs)} runs to {file}.", file=sys.stderr)
+    print(f"Wrote {plural(len(found.runs), 'run')} to {file}.", file=sys.stderr)
 
 
 def _print_history(found: History, most: int) -> None:
@@ -160,7 +168,12 @@ def _figure(variant: PastVariant) -> str:
 
 @commands.command("import")
 def import_(
-    files: Annotated[list[Path], Argument(metavar="FILE...")],
+    files: Annotated[
+        list[Path],
+        Argument(
+            metavar="FILE...", help="madengine_results.jsonl, perf.csv or perf_entry_super.json."
+        ),
+    ],
     workload: Annotated[
         str | None, Option("--workload", metavar="NAME", help="Instead of the file's name for it.")
     ] = None,
@@ -174,7 +187,7 @@ def import_(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Add madengine_results.jsonl, perf.csv or perf_entry_super.json to the history."""
+    """Add madengine's results to the history."""
     from gate.records.home import gate_home
     from gate.review.history_lookup import workload_name
     from gate.review.importing.cells import seconds_of
@@ -197,10 +210,12 @@ def import_(
 
 
 def _told(outcome: Imported) -> str:
+    from gate.judging.wording import plural
+
     rest = f"already there: {outcome.known}; lines left out: {len(outcome.findings)}"
     if not outcome.added:
         return f"{outcome.file}: nothing new ({rest})."
     what = f"{', '.join(outcome.workloads)} on {', '.join(outcome.clusters)}"
-    added = f"{outcome.runs} run{'s' * (outcome.runs > 1)} of {what}"
+    added = f"{plural(outcome.runs, 'run')} of {what}"
     counts = f"measurements: {outcome.added}; {rest}"
     return f"{outcome.file}: added {added} ({counts}).\n  Kept in {outcome.stored}"

@@ -15,12 +15,17 @@ if TYPE_CHECKING:
 
 commands = Typer()
 
+_EACH = "One launch's log. Give the option again for each further launch."
+
 
 @commands.command()
 def parse(
-    logs: Annotated[list[Path], Argument(metavar="LOG...", help="The parts of one launch.")],
+    logs: Annotated[
+        list[Path], Argument(metavar="LOG...", help="One launch's: .out and .err, or each node's.")
+    ],
     log_format: Annotated[
-        str | None, Option("--format", help="By default it is worked out from the log.")
+        str | None,
+        Option("--format", metavar="NAME", help="Such as megatron. By default it is worked out."),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -65,14 +70,20 @@ def _print_reading(reading: Reading) -> None:
 
 @commands.command()
 def compare(
-    baseline: Annotated[list[Path], Option("--baseline", metavar="LOG", help="Once a launch.")],
-    candidate: Annotated[list[Path], Option("--candidate", metavar="LOG", help="Once a launch.")],
-    tolerance: Annotated[str, Option("--tolerance", help="The loss that is accepted.")] = "0.03",
+    baseline: Annotated[list[Path], Option("--baseline", metavar="LOG", help=_EACH)],
+    candidate: Annotated[list[Path], Option("--candidate", metavar="LOG", help=_EACH)],
+    tolerance: Annotated[
+        str, Option("--tolerance", metavar="FRACTION", help="The slowdown that is accepted.")
+    ] = "0.03",
     noise: Annotated[
-        str | None, Option("--noise", help="How launches vary, where it is known: 0.008.")
+        str | None,
+        Option("--noise", metavar="FRACTION", help="How launches vary, where it is known: 0.008."),
     ] = None,
     loss_tolerance: Annotated[
-        str | None, Option("--loss-tolerance", help="How far the training loss may differ.")
+        str | None,
+        Option(
+            "--loss-tolerance", metavar="FRACTION", help="How far the training loss may differ."
+        ),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:

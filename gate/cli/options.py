@@ -30,12 +30,14 @@ BaselineOption = Annotated[
 ]
 CandidateOption = Annotated[
     list[str] | None,
-    Option("--candidate", metavar="BUILD", help="The same forms. By default gate.yaml's."),
+    Option("--candidate", metavar="BUILD", help=f"{_BUILD} By default gate.yaml's."),
 ]
 VariantOption = Annotated[
-    list[str] | None, Option("--variant", metavar="NAME", help="Only this one; repeatable.")
+    list[str] | None, Option("--variant", metavar="NAME", help="Only this variant; repeatable.")
 ]
-NodesOption = Annotated[int | None, Option("--nodes", help="One of the workload's scales.")]
+NodesOption = Annotated[
+    int | None, Option("--nodes", metavar="N", help="One of the workload's scales.")
+]
 OfflineOption = Annotated[bool, Option("--offline", help="Fetch nothing.")]
 DetachOption = Annotated[bool, Option("--detach", help="Submit, print the run's id and leave.")]
 ReportOnlyOption = Annotated[bool, Option("--report-only", help="Report a regression, and exit 0.")]

@@ -49,6 +49,11 @@ def print_findings(findings: Iterable[Finding]) -> None:
         print(finding, file=sys.stderr)
 
 
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+
+
 def verdict_text(verdict: str) -> Text:
     from rich.text import Text
 

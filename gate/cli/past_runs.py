@@ -15,8 +15,8 @@ commands = Typer()
 
 @commands.command()
 def status(
-    run: Annotated[str | None, Argument(help="One run; by default the newest.")] = None,
-    most: Annotated[int, Option("--last", min=1, help="How many to list.")] = 20,
+    run: Annotated[str | None, Argument(metavar="[RUN]", help="Only this run.")] = None,
+    most: Annotated[int, Option("--last", metavar="N", min=1, help="How many to list.")] = 20,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
@@ -41,10 +41,12 @@ def status(
 def logs(
     run: RunArgument = "last",
     launch: Annotated[
-        int | None, Option("--launch", help="Only the launch of this number.")
+        int | None, Option("--launch", metavar="N", help="Only the launch of this number.")
     ] = None,
-    node: Annotated[str | None, Option("--node", help="Only this node's.")] = None,
-    tail: Annotated[int | None, Option("--tail", min=1, help="Only each log's last lines.")] = None,
+    node: Annotated[str | None, Option("--node", metavar="NAME", help="Only this node's.")] = None,
+    tail: Annotated[
+        int | None, Option("--tail", metavar="N", min=1, help="Only each log's last lines.")
+    ] = None,
     paths: Annotated[bool, Option("--paths", help="Print where they are instead.")] = False,
     config: ConfigOption = None,
 ) -> None:
@@ -64,7 +66,7 @@ def logs(
 
 @commands.command()
 def rescore(run: RunArgument, as_json: JsonOption = False, config: ConfigOption = None) -> None:
-    """Read and score a run's saved logs again, with the site's present waivers."""
+    """Score a run's saved logs again, with the site's present waivers."""
     from gate.cli.verdicts import conclude_with
     from gate.records.home import gate_home
     from gate.running import rescoring
@@ -74,12 +76,15 @@ def rescore(run: RunArgument, as_json: JsonOption = False, config: ConfigOption 
 
 @commands.command()
 def prune(
-    older_than: Annotated[str, Option("--older-than", metavar="AGE", help="As in 30d.")] = "30d",
+    older_than: Annotated[
+        str, Option("--older-than", metavar="AGE", help="Such as 30d or 12h.")
+    ] = "30d",
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
     """Remove old runs' logs and libraries. Results and step times stay."""
+    from gate.judging.wording import plural
     from gate.records.home import gate_home
     from gate.running import pruning
 
@@ -88,5 +93,6 @@ def prune(
     if as_json:
         print_json(pruned)
     else:
-        what = f"the logs of {len(pruned.runs)} runs and {len(pruned.libraries)} libraries"
+        libraries = plural(len(pruned.libraries), "library", "libraries")
+        what = f"{libraries} and the logs of {plural(len(pruned.runs), 'run')}"
         print(f"{'Would remove' if dry_run else 'Removed'} {what}: {pruned.bytes / 1e6:.1f} MB.")

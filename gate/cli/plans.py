@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
+from gate.judging.wording import plural
 from gate.model.build import Build
 from gate.running.preview import PlannedLaunch, Preview
 
@@ -11,9 +12,8 @@ _NODE_HOURS = {"one_pair": "for one pair", "three_pairs": "for three", "limit": 
 
 def print_preview(preview: Preview) -> None:
     plan = preview.plan
-    print(
-        f"{plan.workload} on {plan.cluster}: {plan.job.nodes} nodes x {plan.launcher.gpus_per_node}"
-    )
+    nodes = plural(plan.job.nodes, "node")
+    print(f"{plan.workload} on {plan.cluster}: {nodes} x {plan.launcher.gpus_per_node}")
     print(f"baseline    {_build(plan.builds[0])}")
     print(f"candidate   {_build(plan.builds[1])}")
     if source := preview.source:
@@ -22,7 +22,7 @@ def print_preview(preview: Preview) -> None:
         print(f"prepared    once, with {image.recipe.dockerfile} in {image.recipe.context}")
     for recipe in plan.recipes:
         for variant in recipe.variants:
-            steps = f"{plan.launcher.steps} steps" if plan.launcher.steps else None
+            steps = plural(plan.launcher.steps, "step") if plan.launcher.steps else None
             facts = filter(None, (recipe.layout, steps, f"tolerance {100 * variant.tolerance:g}%"))
             print(f"variant     {variant.name}: {', '.join(facts)}")
     print(f"proofs      {', '.join(plan.rules.proofs) or 'none beyond reaching the end'}")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from gate.cli.options import ConfigOption, JsonOption, site_of
-from gate.cli.output import print_json, print_table
+from gate.cli.output import print_json, print_table, print_warnings
 from gate.model.errors import refusal
 
 if TYPE_CHECKING:
@@ -36,8 +34,12 @@ def report(
     out: Annotated[Path, Option("--out", metavar="DIR", help="The folder to write.")] = Path(
         "gate-report"
     ),
-    nights: Annotated[int, Option("--nights", min=1, help="How many the overview shows.")] = 30,
-    pages: Annotated[int, Option("--pages", min=0, help="How many runs get a page.")] = 200,
+    nights: Annotated[
+        int, Option("--nights", metavar="N", min=1, help="How many nights the grid shows.")
+    ] = 30,
+    pages: Annotated[
+        int, Option("--pages", metavar="N", min=0, help="How many runs get a page.")
+    ] = 200,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
@@ -47,7 +49,7 @@ def report(
 
     home, out = gate_home(), out.expanduser()
     written = write_run_report(home, run, out) if run else write_report(home, out, nights, pages)
-    _warn(written.warnings)
+    print_warnings(written.warnings)
     print_json(written) if as_json else print(written.index)
 
 
@@ -60,14 +62,15 @@ def coverage(
         list[str] | None, Option("--tag", metavar="TAG", help="Only suites with it; repeatable.")
     ] = None,
     as_json: JsonOption = False,
-    as_markdown: Annotated[bool, Option("--markdown", help="To paste into an issue.")] = False,
+    as_markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
     form: Annotated[Form | None, Option("--format", help="The same choice by name.")] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Show which tests of each suite pass on each cluster, and the gap between clusters."""
+    """Show which tests of each suite pass on each cluster."""
     from gate.records.home import gate_home
     from gate.review.coverage import coverage as covered
     from gate.review.history import load_runs
+    from gate.review.history_lookup import check_cluster
 
     forms = {form, Form.json if as_json else None, Form.markdown if as_markdown else None} - {None}
     if len(forms) > 1:
@@ -75,24 +78,16 @@ def coverage(
     home, site = gate_home(), site_of(config)
     warnings: list[str] = []
     runs = load_runs(home, None, None, warnings)
-    _check_clusters(clusters or [], site, runs)
+    for name in clusters or ():
+        check_cluster(site, name, {run.cluster for run in runs})
     suites = covered(home, _tagged(runs, site, tags) if tags else runs, clusters or [], warnings)
     shown = {tally.cluster for suite in suites for tally in suite.clusters}
     warnings += [f"no suite has results on {name}" for name in clusters or [] if name not in shown]
-    _warn(warnings)
+    print_warnings(warnings)
     if Form.json in forms:
         print_json({"suites": suites})
     else:
         _print_coverage(suites, Form.markdown in forms)
-
-
-def _check_clusters(clusters: list[str], site: Site, runs: list[PastRun]) -> None:
-    from gate.config.schema import nearest
-
-    known = {*site.clusters, *(run.cluster for run in runs)}
-    for name in clusters:
-        if name not in known:
-            raise refusal("cluster", f"no cluster is called `{name}`", nearest(name, known))
 
 
 def _tagged(runs: list[PastRun], site: Site, tags: list[str]) -> list[PastRun]:
@@ -116,8 +111,3 @@ def _print_coverage(suites: list[SuiteCoverage], as_markdown: bool) -> None:
         for at, table in enumerate(table for suite in suites for table in tables(suite)):
             print(f"\n{table.title}" if at else table.title)
             print_table(table.headings, table.rows)
-
-
-def _warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)

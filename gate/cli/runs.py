@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
@@ -21,7 +20,7 @@ from gate.cli.options import (
     WorkloadArgument,
     site_of,
 )
-from gate.cli.output import Done, print_json
+from gate.cli.output import Done, print_json, print_warnings
 from gate.cli.telling import JunitOption, NoNotifyOption, SummaryOption, tell_people
 from gate.model.errors import InputError, refusal
 
@@ -37,14 +36,16 @@ commands = Typer()
 
 @commands.command()
 def run(
-    workload: Annotated[str | None, Argument(help="A name or a file's path.")] = None,
+    workload: Annotated[
+        str | None, Argument(metavar="WORKLOAD", help="A name or a file's path.")
+    ] = None,
     cluster: ClusterOption = None,
     baseline: BaselineOption = None,
     candidate: CandidateOption = None,
     variant: VariantOption = None,
     nodes: NodesOption = None,
     repeat: Annotated[
-        str | None, Option("--from", metavar="RUN", help="Repeat that run, with its very builds.")
+        str | None, Option("--from", metavar="RUN", help="Repeat that run, with the same builds.")
     ] = None,
     detach: DetachOption = False,
     report_only: ReportOnlyOption = False,
@@ -54,7 +55,7 @@ def run(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Run a baseline and a candidate on the same nodes, and judge the candidate."""
+    """Judge a candidate against a baseline, on the same nodes."""
     from gate.cli.verdicts import conclude_with
     from gate.model.folder import RunFolder
     from gate.records.home import gate_home
@@ -171,7 +172,7 @@ def _notifications(config: Path | None) -> tuple[Notification, ...]:
         return site_of(config, sound=False).notifications
     except InputError as error:
         first = error.findings[0]
-        print(f"warning: nobody is notified: {first.file}: {first.cause}", file=sys.stderr)
+        print_warnings([f"nobody is notified: {first.file}: {first.cause}"])
         return ()
 
 

@@ -13,9 +13,10 @@ from gate.cli.options import (
     ConfigOption,
     JsonOption,
     ReportOnlyOption,
+    shared,
     site_of,
 )
-from gate.cli.output import print_json, print_table, verdict_text
+from gate.cli.output import print_json, print_table, print_warnings, verdict_text
 from gate.cli.telling import JunitOption, NoNotifyOption, SummaryOption, tell_people
 from gate.model.errors import InputError
 
@@ -32,8 +33,6 @@ def _without_a_command(
     context: Context, as_json: JsonOption = False, config: ConfigOption = None
 ) -> None:
     """List, run or export the nightly and weekly schedules."""
-    from gate.cli.options import shared
-
     shared.config = config or shared.config
     if context.invoked_subcommand is None:
         list_schedules(as_json)
@@ -63,7 +62,9 @@ def list_schedules(as_json: JsonOption = False, config: ConfigOption = None) -> 
 
 @_schedule.command()
 def run(
-    name: Annotated[str, Argument(help="A schedule of gate.yaml, `nightly` or `weekly`.")],
+    name: Annotated[
+        str, Argument(metavar="NAME", help="A schedule of gate.yaml, `nightly` or `weekly`.")
+    ],
     cluster: ClusterOption = None,
     candidate: CandidateOption = None,
     report_only: ReportOnlyOption = False,
@@ -117,7 +118,9 @@ def _print_outcome(outcome: Outcome) -> None:
 
 @_schedule.command()
 def export(
-    target: Annotated[Literal["cron", "scrontab", "github"], Option("--to")],
+    target: Annotated[
+        Literal["cron", "scrontab", "github"], Option("--to", help="What starts them.")
+    ],
     names: Annotated[
         list[str] | None, Argument(metavar="[NAME...]", help="By default all with a `cron` line.")
     ] = None,
@@ -136,5 +139,4 @@ def export(
     site = site_of(config)
     entries = entries_for(site, gate_home(), names or (), cluster, partition, report_only)
     print(EXPORTERS[target](entries), end="")
-    for warning in dict.fromkeys(warning for entry in entries for warning in entry.warnings):
-        print(f"warning: {warning}", file=sys.stderr)
+    print_warnings(dict.fromkeys(warning for entry in entries for warning in entry.warnings))

@@ -49,7 +49,7 @@ def doctor(
         str | None,
         Option("--image", metavar="REF", help="To try the runtime with; by default Primus's."),
     ] = None,
-    nodes: Annotated[int, Option("--nodes", help="How many to try.")] = 2,
+    nodes: Annotated[int, Option("--nodes", metavar="N", help="How many nodes to try.")] = 2,
     json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
+
+from gate.cli.output import print_warnings
 
 if TYPE_CHECKING:
     from gate.config.site import Notification
@@ -31,5 +32,4 @@ def tell_people(
     from gate.review.telling.tell import Outlets, tell
 
     # All are told before anything is printed, since the log's disk may be full.
-    for warning in list(tell(news, Outlets(summary, junit, notifications), folders)):
-        print(f"warning: {warning}", file=sys.stderr)
+    print_warnings(list(tell(news, Outlets(summary, junit, notifications), folders)))

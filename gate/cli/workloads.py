@@ -17,25 +17,31 @@ from gate.cli.options import (
     OfflineOption,
     VariantOption,
     WorkloadArgument,
+    shared,
     site_of,
 )
-from gate.cli.output import Done, print_findings, print_json, print_table
+from gate.cli.output import Done, print_findings, print_json, print_table, print_warnings
+from gate.model.errors import refusal
 
 commands = Typer()
 
 
 @commands.command("list")
 def list_workloads(
-    tag: Annotated[list[str] | None, Option("--tag", help="Only those with this tag.")] = None,
+    tag: Annotated[
+        list[str] | None, Option("--tag", metavar="TAG", help="Only those with this tag.")
+    ] = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """List the workloads: the shipped ones, and those in workloads/ beside gate.yaml."""
-    from gate.cli.options import shared
+    """List the shipped workloads, and those in workloads/."""
     from gate.config.listing import list_entries
     from gate.config.site import site_file
 
-    entries, findings = list_entries(site_file(config or shared.config).parent, tag or ())
+    file = site_file(config or shared.config)
+    if (config or shared.config) and not file.is_file():
+        raise refusal("option", f"--config {file} is not a file", "check the path")
+    entries, findings = list_entries(file.parent, tag or ())
     print_findings(findings)
     if as_json:
         print_json(entries)
@@ -50,7 +56,8 @@ def list_workloads(
 @commands.command()
 def validate(
     workloads: Annotated[
-        list[str] | None, Argument(help="By default all of them, and the schedules.")
+        list[str] | None,
+        Argument(metavar="[WORKLOAD...]", help="By default all of them, and the schedules."),
     ] = None,
     cluster: ClusterOption = None,
     nodes: NodesOption = None,
@@ -60,6 +67,7 @@ def validate(
 ) -> None:
     """Make every check that needs no allocation."""
     from gate.checks.site import validate_site
+    from gate.judging.wording import plural
     from gate.records.home import gate_home
 
     site, sources = site_of(config, sound=False), gate_home().sources
@@ -69,20 +77,24 @@ def validate(
         print_json(report)
     else:
         print(*report.findings, sep="\n", end="\n" * bool(report.findings))
-        count = f"{len(report.workloads)} workload{'s' * (len(report.workloads) != 1)}"
-        outcome = f"{errors} error{'s' * (errors != 1)}" if errors else "valid"
+        count = plural(len(report.workloads), "workload")
+        outcome = plural(errors, "error") if errors else "valid"
         print(f"{count} on {', '.join(report.clusters)}: {outcome}.")
     raise Done(2 if errors else 0)
 
 
 @commands.command()
 def knobs(
-    script: Annotated[Path, Argument(help="A shell script.")], as_json: JsonOption = False
+    script: Annotated[Path, Argument(metavar="SCRIPT", help="A shell script.")],
+    as_json: JsonOption = False,
 ) -> None:
-    """List the variables that a shell script reads from its environment."""
+    """List the environment variables that a shell script reads."""
     from gate.shell.knobs import read_knobs
 
-    names = sorted(read_knobs(script).reads)
+    found = read_knobs(script)
+    print_warnings(f"{each.place}: not followed: {each.text}" for each in found.unfollowed)
+    print_warnings(f"{place}: a syntax error may hide some" for place in found.syntax_errors)
+    names = sorted(found.reads)
     if as_json:
         print_json(names)
     elif names:
@@ -91,9 +103,12 @@ def knobs(
 
 @commands.command()
 def schema(
-    kind: Annotated[Literal["workload", "site", "expectations"], Argument()] = "workload",
+    kind: Annotated[
+        Literal["workload", "site", "expectations"],
+        Argument(metavar="[KIND]", help="workload, site (gate.yaml) or expectations."),
+    ] = "workload",
 ) -> None:
-    """Print the JSON Schema of a workload, of gate.yaml or of expectations, for an editor."""
+    """Print the JSON Schema of a kind of file, for an editor."""
     from gate.config.schema import schema_text
 
     print(schema_text(kind), end="")
@@ -111,7 +126,7 @@ def plan(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Show what a run would submit: the job script, each command, the node-hours."""
+    """Show what a run would submit, and its node-hours."""
     from gate.records.home import gate_home
     from gate.running.preview import preview
     from gate.running.request import Request

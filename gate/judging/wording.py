@@ -13,6 +13,10 @@ def sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:].rstrip('.')}."
 
 
+def plural(count: int, noun: str, nouns: str = "") -> str:
+    return f"{count} {noun if count == 1 else nouns or noun + 's'}"
+
+
 def figure(value: float | None) -> str:
     if value is None:
         return "-"
@@ -37,9 +41,9 @@ def _outcome(launch: Launch) -> str:
         return "did not end"
     if launch.tests:
         failed = sum(outcome.status == "failed" for outcome in launch.tests.values())
-        return f"{len(launch.tests)} tests, {failed} failed"
+        return f"{plural(len(launch.tests), 'test')}, {failed} failed"
     if not launch.steps:
-        return f"{len(launch.points)} figures"
+        return plural(len(launch.points), "figure")
     score = step_score([launch.steps])
     if score.tokens_per_s_per_gpu:
         return f"{figure(score.tokens_per_s_per_gpu)} tok/s/GPU"

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.logs.samples import maxtext, training
 from tests.support.workspace import TRAINER
 
 
@@ -27,11 +28,14 @@ def test_list_has_the_shipped_workloads_and_the_sites(space):
     assert (nodes["scripted"], nodes["llama-3.1-405b-maxtext"]) == (2, 4)
     assert "broken.yaml" in done.stderr
     assert [e["name"] for e in space.gate("list", "--tag", "mine", "--json").json] == ["scripted"]
+    assert space.gate("list", "--config", "typo/gate.yaml").status == 2
 
 
 def test_knobs_lists_what_a_script_reads(space):
-    script = space.write("run.sh", 'A=1; echo "$A $B ${C:-x}" # $D\n')
-    assert space.gate("knobs", script, "--json").json == ["B", "C"]
+    script = space.write("run.sh", 'A=1; echo "$A $B ${C:-x}" # $D\nsource gone.sh\n')
+    done = space.gate("knobs", script, "--json")
+    assert done.json == ["B", "C"]
+    assert "run.sh:2: not followed: source gone.sh" in done.stderr
 
 
 def test_plan_shows_the_layout_and_writes_nothing(space):
@@ -73,6 +77,23 @@ def test_compare_exits_as_a_run_would(space, baseline, candidate, status, verdic
     assert (done.status, done.json["verdict"]) == (status, verdict)
 
 
+MEGATRON, MAXTEXT = training(*range(1, 13), total=12), "".join(map(maxtext, range(12)))
+
+
+@pytest.mark.parametrize(
+    ("whole", "lacking"),
+    [
+        (MEGATRON, MEGATRON[: MEGATRON.rindex("global batch")]),
+        (MAXTEXT, MAXTEXT.replace(" total_weights: 262144,", "")),
+    ],
+    ids=["a cut last line", "an older wording"],
+)
+def test_a_log_that_lacks_a_steps_work_is_no_slower(space, whole, lacking):
+    old, new = space.write("old.log", whole), space.write("new.log", lacking)
+    done = space.gate("compare", f"--baseline={old}", f"--candidate={new}", "--json")
+    assert done.json["variants"][0]["ratio"] == pytest.approx(1)
+
+
 def test_compare_scores_each_point_of_a_table(space):
     def table(name, bandwidth):
         head = "#  size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n"
@@ -95,3 +116,15 @@ def test_a_closed_pipe_is_never_a_regression(space):
     process = space.start("list")
     process.stdout.close()
     assert process.wait() == 3
+
+
+def test_a_usage_error_with_json_is_one_document(space):
+    done = space.gate("compare", "--baseline", "a.log", "--json")
+    assert done.status == 2
+    assert "--candidate" in done.json["findings"][0]["cause"]
+
+
+def test_help_shows_every_summary_whole(space):
+    lines = space.gate("--help").stdout.partition("Commands:\n")[2].split("\n\n")[0].splitlines()
+    assert [line.split()[0] for line in lines[:4]] == ["init", "doctor", "list", "validate"]
+    assert [line for line in lines if line.endswith("...")] == []
