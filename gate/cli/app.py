@@ -1,5 +1,6 @@
 """The commands, and the exit status of each way in which one can end."""
 
+import os
 import signal
 import sys
 import traceback
@@ -60,7 +61,13 @@ def _before_any_command(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(_status())
+    try:
+        status = _status()
+        sys.stdout.flush()
+    except OSError:
+        # The output itself cannot be written. Python would exit 1, or 120 as it flushes again.
+        os._exit(_NO_VERDICT)
+    sys.exit(status)
 
 
 def _status() -> int:

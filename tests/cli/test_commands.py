@@ -113,7 +113,7 @@ def test_wrong_input_with_json_is_one_document(space):
 
 
 def test_a_closed_pipe_is_never_a_regression(space):
-    process = space.start("list")
+    process = space.start("list", PYTHONUNBUFFERED="")
     process.stdout.close()
     assert process.wait() == 3
 

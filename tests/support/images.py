@@ -181,11 +181,16 @@ def make_tree(root, *, step_ms=20, libraries=True, shell=None, programs=()):
     return root
 
 
+def _owned_by_root(member):
+    member.uid = member.gid = 0
+    return member
+
+
 def make_archive(tree, archive, name="localhost/gate-test:1"):
     """The tree as `docker save` would write it, with an ENTRYPOINT that fails if it is run."""
     layer = io.BytesIO()
     with tarfile.open(fileobj=layer, mode="w") as tar:
-        tar.add(tree, ".", filter=lambda member: member.replace(uid=0, gid=0, deep=False))
+        tar.add(tree, ".", filter=_owned_by_root)
     layers = [f"sha256:{hashlib.sha256(layer.getvalue()).hexdigest()}"]
     config = {
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
