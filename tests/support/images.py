@@ -8,6 +8,7 @@ A step's time is the one that the library states, so no test depends on the mach
 import hashlib
 import io
 import json
+import os
 import platform
 import re
 import shutil
@@ -98,6 +99,11 @@ def require(*programs):
     for program in programs:
         if not shutil.which(program):
             pytest.skip(f"{program} is not on PATH")
+
+
+def _require_unless_root(granted, what):
+    if os.geteuid() != 0 and not granted:
+        pytest.skip(f"a user who is not root needs {what} for this")
 
 
 def _compile(source, target, *options):
@@ -212,6 +218,8 @@ def make_archive(tree, archive, name="localhost/gate-test:1"):
 def podman_command(folder):
     """Podman with a store of its own, set up to work inside another container too."""
     require("podman", "runc")
+    _require_unless_root(shutil.which("newuidmap"), "newuidmap")
+    _require_unless_root(Path("/dev/mqueue").is_dir(), "/dev/mqueue")
     conf = folder / "containers.conf"
     _write(
         conf,
@@ -233,6 +241,7 @@ def runtime_site(runtime, folder):
     paths = {"scratch": str(folder / "scratch"), "shared_cache": str(folder / "cache")}
     if runtime == "apptainer":
         require("apptainer")
+        _require_unless_root(os.access("/dev/fuse", os.W_OK), "access to /dev/fuse")
         command = (shutil.which("apptainer"),)
         yield NodeSite(
             runtime=runtime, runtime_command=command, runtime_options=("--no-privs",), **paths
@@ -245,6 +254,8 @@ def runtime_site(runtime, folder):
         yield NodeSite(runtime=runtime, runtime_command=command, runtime_options=options, **paths)
     finally:
         subprocess.run([*command, "rm", "--all", "--force", "--time", "0"], capture_output=True)
+        # Rootless Podman keeps a process that holds its user namespace; this ends it.
+        subprocess.run([*command, "system", "migrate"], capture_output=True)
         shutil.rmtree(command[command.index("--runroot") + 1], ignore_errors=True)
 
 
