@@ -179,10 +179,12 @@ def _rules(scenario: Scenario, noise: dict[str, float]) -> Rules:
 def _deadlines(scenario: Scenario) -> Deadlines:
     workload, cluster = scenario.workload, scenario.cluster
     cold = workload.cold_start + workload.startup_time
+    # A hang is confirmed only if the job outlasts two.
+    startup = min(cluster.startup_timeout, workload.time_limit / 3)
     # With no stated time, two hung launches and the baselines beside them still fit.
     launch = workload.cold_start + 2 * workload.launch_time if workload.launch_time else None
     return Deadlines(
-        startup=workload.startup_timeout or max(cluster.startup_timeout, cold),
+        startup=workload.startup_timeout or max(startup, cold),
         stall_floor=cluster.stall_floor,
         teardown=cluster.teardown_timeout,
         stall=workload.stall_timeout,

@@ -145,3 +145,9 @@ def test_an_architecture_sets_a_tolerance_and_leaves_out_a_variant(space):
     variants = [variant for recipe in plan["recipes"] for variant in recipe["variants"]]
     assert [(variant["name"], variant["tolerance"]) for variant in variants] == [("BF16", 0.05)]
     assert plan["notes"][0].startswith("FP8 is left out on gfx942")
+
+
+@pytest.mark.parametrize(("stated", "allowed"), [({}, 1200), ({"cold_start": "40m"}, 2400)])
+def test_two_hangs_at_start_up_fit_into_a_short_time_limit(space, stated, allowed):
+    space.workload(time_limit="1h", **stated)
+    assert space.gate("plan", "scripted", "--json").json["plan"]["deadlines"]["startup"] == allowed
