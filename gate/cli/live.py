@@ -23,7 +23,7 @@ class _Screen:
 
     def planned(self, plan: Plan) -> None:
         layout = plan.recipes[0].layout
-        unit = "ranks" if plan.scaled_down else "GPUs"
+        unit = "ranks on the CPU" if plan.gpu.upper() == "CPU" else "GPUs"
         shape = f"{plan.job.nodes} x {plan.launcher.gpus_per_node} {unit}"
         self._said.clear()
         self.console.print(
