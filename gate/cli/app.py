@@ -4,27 +4,34 @@ import os
 import signal
 import sys
 import traceback
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from gate.cli import baselines, history, logs, past_runs, reports, runs, schedules, sites, workloads
 from gate.cli.options import ConfigOption, shared
 from gate.cli.output import Done, print_findings, print_json
 from gate.model.errors import Finding, GateError, InputError, storage_fault
 
 _WRONG_INPUT, _NO_VERDICT, _INTERRUPTED = 2, 3, 130
-_HELP_ORDER = (
-    *("init", "doctor", "list", "validate", "knobs", "schema", "plan", "run"),
-    *("status", "attach", "logs", "cancel", "prune", "rescore", "parse", "compare", "schedule"),
-    *("history", "report", "baseline", "bisect", "import", "coverage"),
-)
+# Each command's module, in the order of the help.
+_MODULES = {
+    **dict.fromkeys(("init", "doctor"), "sites"),
+    **dict.fromkeys(("list", "validate", "knobs", "schema", "plan"), "workloads"),
+    **dict.fromkeys(("run", "bisect", "attach", "cancel"), "runs"),
+    **dict.fromkeys(("status", "logs", "prune", "rescore"), "past_runs"),
+    **dict.fromkeys(("parse", "compare"), "logs"),
+    "schedule": "schedules",
+    **dict.fromkeys(("history", "import"), "history"),
+    "baseline": "baselines",
+    **dict.fromkeys(("report", "coverage"), "reports"),
+}
 
 
 class _Commands(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
-        return sorted(self.commands, key=_HELP_ORDER.index)
+        return sorted(self.commands, key=list(_MODULES).index)
 
 
 app = typer.Typer(
@@ -37,8 +44,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (sites, workloads, runs, schedules, past_runs, history, baselines, logs, reports):
-    app.add_typer(module.commands)
 
 
 def _print_version(wanted: bool) -> None:
@@ -59,6 +64,12 @@ def _before_any_command(
     shared.config = config
 
 
+def _add_commands(first_word: str) -> None:
+    """Only the named command's, since building them all takes Typer a tenth of a second."""
+    for name in [_MODULES[first_word]] if first_word in _MODULES else set(_MODULES.values()):
+        app.add_typer(import_module(f"gate.cli.{name}").commands)
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -72,6 +83,7 @@ def main() -> None:
 
 def _status() -> int:
     try:
+        _add_commands("".join(sys.argv[1:2]))
         app(prog_name="gate")
     except Done as done:
         return done.status

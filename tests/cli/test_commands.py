@@ -2,9 +2,12 @@
 
 import os
 import subprocess
+from importlib import import_module
 
 import pytest
+from typer.main import get_group
 
+from gate.cli.app import _MODULES
 from tests.logs.samples import maxtext, training
 from tests.support.workspace import TRAINER
 
@@ -128,3 +131,8 @@ def test_help_shows_every_summary_whole(space):
     lines = space.gate("--help").stdout.partition("Commands:\n")[2].split("\n\n")[0].splitlines()
     assert [line.split()[0] for line in lines[:4]] == ["init", "doctor", "list", "validate"]
     assert [line for line in lines if line.endswith("...")] == []
+
+
+def test_every_command_is_found_in_its_module():
+    for name, module in _MODULES.items():
+        assert name in get_group(import_module(f"gate.cli.{module}").commands).commands
