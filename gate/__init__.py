@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gate.review.frames import history
+    from gate.trends.frame import history
     from gate.verdict.statistics import compare
 
 __all__ = ["compare", "history"]
 
 # Loaded on first use: this file also runs on compute nodes, which have no pandas.
-_HOMES = {"compare": "gate.verdict.statistics", "history": "gate.review.frames"}
+_HOMES = {"compare": "gate.verdict.statistics", "history": "gate.trends.frame"}
 
 
 def __getattr__(name: str) -> Any:

@@ -17,7 +17,7 @@ from statistics import median
 
 from simulation import Candidate, World, night
 
-from gate.review.drift import find_alerts
+from gate.trends.drift import find_alerts
 
 FLAT_NIGHTS = 60
 LEAD_IN = 20

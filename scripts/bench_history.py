@@ -9,9 +9,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from gate.model.result import BuildSummary, Result, Score, VariantResult
-from gate.model.storage import document
-from gate.records.home import Home, new_run_id
+from gate.core.records import BuildSummary, Result, Score, VariantResult
+from gate.core.rundir import document
+from gate.store.home import Home, new_run_id
 
 SIZES = (1_000, 10_000, 20_000)
 FORMS = ((), ("--json",), ("--csv",))

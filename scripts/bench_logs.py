@@ -86,8 +86,8 @@ def read(path: Path) -> int:
 
 
 def fold(path: Path) -> int:
-    from gate.logs.folding import FoldedLog
-    from gate.logs.lines import chunks
+    from gate.logs.base import chunks
+    from gate.logs.dedup import FoldedLog
 
     folded = path.with_suffix(".folded")
     log = FoldedLog(folded, cap_bytes=64 << 20)

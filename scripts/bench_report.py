@@ -9,7 +9,7 @@ from pathlib import Path
 
 from simulated_runs import launches_of, plan_of, store
 
-from gate.records.home import Home
+from gate.store.home import Home
 
 TARGET_RUNS, TARGET_SECONDS = 10_000, 10
 

@@ -15,8 +15,7 @@ from statistics import fmean
 
 from simulation import HEALTHY, TODAY_MINUTES, Candidate, World, night, todays_night, todays_rule
 
-from gate.verdict.noise import learn_noise
-from gate.verdict.samples import from_steps
+from gate.verdict.samples import from_steps, learn_noise
 from gate.verdict.statistics import compare
 
 WORLDS = {

@@ -4,16 +4,25 @@ import json
 import random
 from dataclasses import replace
 
-from gate.judging.conclusion import conclude
-from gate.judging.ledger import Ledger
-from gate.model.build import Build, Image
-from gate.model.job import JobRequest, SlurmAccess
-from gate.model.launch import Allocation, Launch, Proof
-from gate.model.nodes import NodeSite
-from gate.model.plan import Budget, Deadlines, Launcher, Plan, Recipe, Rules, Variant
-from gate.model.reading import Step
-from gate.model.storage import document
-from gate.records.home import new_run_id
+from gate.core.plan import (
+    Budget,
+    Build,
+    Deadlines,
+    Image,
+    JobRequest,
+    Launcher,
+    NodeSite,
+    Plan,
+    Recipe,
+    Rules,
+    SlurmAccess,
+    Variant,
+)
+from gate.core.records import Allocation, Launch, Proof, Step
+from gate.core.rundir import document
+from gate.store.home import new_run_id
+from gate.verdict.result import conclude
+from gate.verdict.variants import Ledger
 
 FIRST_NIGHT, DAY = 1767229200, 86400  # 2026-01-01, 01:00 UTC
 IMAGE = Image("example/trainer:v1", "sha256:" + "5e" * 32)

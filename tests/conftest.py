@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.lab import lab, runtime, source, tree  # noqa: F401
 from tests.support.workspace import Workspace
 
 

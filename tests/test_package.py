@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 import gate
-from gate.running.folders import write_loop
+from gate.run.new_run import write_loop
 
 ROOT = Path(__file__).parent.parent
 

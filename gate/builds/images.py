@@ -6,13 +6,11 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gate.allocation.containers import references, registry
-from gate.allocation.containers.references import Reference
-from gate.builds import dated
-from gate.builds.errors import missing, wrong
-from gate.builds.paths import newest
-from gate.model.errors import GateError
-from gate.model.nodes import NodeSite
+from gate.builds.spec import DAY, day_in, is_pattern, missing, newest, wrong
+from gate.containers import references, registry
+from gate.containers.references import Reference
+from gate.core.errors import GateError
+from gate.core.plan import NodeSite
 
 _FILE_RUNTIMES = {".sif": ("apptainer",), ".sqsh": ("apptainer", "pyxis")}
 
@@ -32,7 +30,7 @@ def find_image(text: str, site: NodeSite, base: Path, offline: bool) -> FoundIma
         return _file(path if pin else text, f"sha256:{digest}" if pin else None, site, base)
     text = text.removeprefix("docker://")
     image = _parsed(text)
-    if dated.is_pattern(image.tag) and not image.digest:
+    if is_pattern(image.tag) and not image.digest:
         if offline:
             return FoundImage(text, None, text, unresolved=f"the newest tag of {text}")
         tag, day = _newest_tag(image, site)
@@ -48,7 +46,7 @@ def _parsed(text: str) -> Reference:
     except ValueError as error:
         forms = "REPOSITORY:TAG, REPOSITORY@sha256:DIGEST, or a .sif or .sqsh file"
         raise wrong(str(error), f"write {forms}; a repository has no capitals") from error
-    if "*" in image.tag and dated.DAY not in image.tag:
+    if "*" in image.tag and DAY not in image.tag:
         raise wrong(f"nothing says which tag of {text} is newest", "put YYYYMMDD where the day is")
     return image
 
@@ -71,9 +69,7 @@ def _unpinned(text: str, image: Reference, reason: str | None) -> FoundImage:
 
 
 def _newest_tag(image: Reference, site: NodeSite) -> tuple[str, float]:
-    days = {
-        tag: day for tag in registry.tags_of(site, image) if (day := dated.day_in(tag, image.tag))
-    }
+    days = {tag: day for tag in registry.tags_of(site, image) if (day := day_in(tag, image.tag))}
     if not days:
         raise missing(
             f"{image.name} has no tag like {image.tag}", "check the pattern against its tags"

@@ -8,15 +8,16 @@ import re
 import shutil
 import tarfile
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
-from gate.allocation.containers import elf, folders
-from gate.allocation.containers.replacing import KPACK
-from gate.allocation.containers.staging import LIBRARY
-from gate.builds.errors import missing, wrong
-from gate.builds.paths import newest
-from gate.model.build import Library
-from gate.model.errors import GateError
+from gate.builds.spec import missing, newest, wrong
+from gate.containers import elf
+from gate.containers.library_swap import KPACK, LIBRARY
+from gate.core.errors import GateError
+from gate.core.files import made_once, sha256
+from gate.core.plan import Library
+from gate.core.rundir import write_bytes
 
 KEPT_FILE = f"lib/{LIBRARY}"
 
@@ -88,7 +89,7 @@ def _library_in(folder: Path, origin: Path) -> Path:
     if not named:
         raise missing(f"{origin} holds no {LIBRARY}", "name the build's library, folder or archive")
     # Copying a folder often turns the library's links into equal files.
-    if len({folders.sha256(path) for path in named}) > 1:
+    if len({sha256(path) for path in named}) > 1:
         names = ", ".join(sorted(os.path.relpath(path, folder) for path in named))
         raise wrong(f"{origin} holds libraries that differ: {names}", "name one of them")
     return min(named, key=lambda path: (not _kernels(path), path))
@@ -115,10 +116,10 @@ def _keep(file: Path, origin: Path, shelf: Path, store: bool) -> tuple[Library, 
             f"keep the build's {KPACK} folder beside its lib folder",
         )
     files = {KEPT_FILE: file} | {f"{KPACK}/{path.name}": path for path in kernels}
-    hashes = {name: folders.sha256(path) for name, path in files.items()}
+    hashes = {name: sha256(path) for name, path in files.items()}
     whole = hashlib.sha256(repr(hashes).encode()).hexdigest() if kernels else hashes[KEPT_FILE]
     if store:
-        folders.made_once(shelf / whole, lambda draft: _copy(files, hashes, draft))
+        made_once(shelf / whole, lambda draft: _copy(files, hashes, draft))
     library = Library(
         LIBRARY,
         str(shelf / whole),
@@ -134,7 +135,24 @@ def _copy(files: dict[str, Path], hashes: dict[str, str], folder: Path) -> None:
     for name, path in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copy2(path, folder / name)
-        if folders.sha256(folder / name) != hashes[name]:
+        if sha256(folder / name) != hashes[name]:
             raise GateError(
                 "storage", f"{path} changed while it was read: is it still being built?"
             )
+
+
+# The programs that nodes need for staging, which their own systems may lack.
+
+
+def install_tools(folder: Path) -> None:
+    """Puts the static patchelf of the PyPI package into a folder that every node sees."""
+    try:
+        files = metadata.files("patchelf") or []
+        content = next(file for file in files if file.name == "patchelf").read_binary()
+    except (metadata.PackageNotFoundError, StopIteration, OSError) as error:
+        raise GateError("library", "patchelf is missing: install the gate again") from error
+    folder.mkdir(parents=True, exist_ok=True)
+    target = folder / "patchelf"
+    if not target.is_file() or target.read_bytes() != content:
+        write_bytes(target, content)
+    target.chmod(0o755)

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gate.builds.errors import MissingBuild, wrong
-from gate.model.build import Build, Image, ImageRecipe
-from gate.model.nodes import NodeSite
+from gate.builds.spec import MissingBuild, wrong
+from gate.core.plan import Build, Image, ImageRecipe, NodeSite
 
 __all__ = ["SET_BY_GATE", "MissingBuild", "resolve_build"]
 

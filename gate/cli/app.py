@@ -12,20 +12,18 @@ from typer.core import TyperGroup
 
 from gate.cli.options import ConfigOption, shared
 from gate.cli.output import Done, print_findings, print_json
-from gate.model.errors import Finding, GateError, InputError, storage_fault
+from gate.core.errors import Finding, GateError, InputError, storage_fault
 
 _WRONG_INPUT, _NO_VERDICT, _INTERRUPTED = 2, 3, 130
 # Each command's module, in the order of the help.
 _MODULES = {
-    **dict.fromkeys(("init", "doctor"), "sites"),
+    **dict.fromkeys(("init", "doctor"), "setup"),
     **dict.fromkeys(("list", "validate", "knobs", "schema", "plan"), "workloads"),
-    **dict.fromkeys(("run", "bisect", "attach", "cancel"), "runs"),
-    **dict.fromkeys(("status", "logs", "prune", "rescore"), "past_runs"),
-    **dict.fromkeys(("parse", "compare"), "logs"),
-    "schedule": "schedules",
-    **dict.fromkeys(("history", "import"), "history"),
-    "baseline": "baselines",
-    **dict.fromkeys(("report", "coverage"), "reports"),
+    **dict.fromkeys(("run", "bisect", "attach", "cancel"), "run"),
+    **dict.fromkeys(("status", "logs", "prune", "rescore"), "run"),
+    **dict.fromkeys(("parse", "compare"), "workloads"),
+    "schedule": "schedule",
+    **dict.fromkeys(("history", "import", "baseline", "report", "coverage"), "history"),
 }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,15 +12,18 @@ from typer import Argument, Option, Typer
 
 from gate.cli.options import ClusterOption, ConfigOption, JsonOption, site_of
 from gate.cli.output import print_findings, print_json, print_table, print_warnings, verdict_text
-from gate.model.errors import refusal
-from gate.model.storage import FORMAT
+from gate.core.errors import refusal
+from gate.core.rundir import FORMAT
 
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from gate.records.history_runs import PastRun, PastVariant
-    from gate.review.history import History
-    from gate.review.importing.files import Imported
+    from gate.config.site import Site
+    from gate.store.past_runs import PastRun, PastVariant
+    from gate.trends.baselines import InForce
+    from gate.trends.coverage import SuiteCoverage
+    from gate.trends.history import History
+    from gate.trends.importer import Imported
 
 commands = Typer()
 
@@ -81,14 +85,14 @@ def _csv_place(words: list[str]) -> int:
 def _loaded(workload: str | None, cluster: str | None, config: Path | None) -> History:
     import gc
 
-    from gate.records.home import gate_home
-    from gate.review.history import load_history, load_runs
+    from gate.store.home import gate_home
+    from gate.trends.history import load_history, load_runs
 
     gc.disable()  # it would walk the growing history again and again, and find nothing
     home = gate_home()
     found = load_history(home, workload, cluster)
     if not found.runs and (workload or cluster):
-        from gate.review.history_lookup import check_cluster, workload_name
+        from gate.trends.history import check_cluster, workload_name
 
         site = site_of(config, sound=False)
         found = load_history(home, workload and workload_name(site, home, workload), cluster)
@@ -99,8 +103,8 @@ def _loaded(workload: str | None, cluster: str | None, config: Path | None) -> H
 
 
 def _set_aside(reference: str, reason: str | None, as_json: bool) -> None:
-    from gate.records.home import gate_home
-    from gate.review.history_lookup import set_aside
+    from gate.store.home import gate_home
+    from gate.trends.history import set_aside
 
     run = set_aside(gate_home(), reference, reason)
     if as_json:
@@ -110,8 +114,8 @@ def _set_aside(reference: str, reason: str | None, as_json: bool) -> None:
 
 
 def _export(found: History, file: str | None) -> None:
-    from gate.judging.wording import plural
-    from gate.review.history_table import write_csv
+    from gate.trends.history import write_csv
+    from gate.verdict.metrics import plural
 
     if file in (None, "-"):
         write_csv(found.runs, sys.stdout)
@@ -188,10 +192,10 @@ def import_(
     config: ConfigOption = None,
 ) -> None:
     """Add madengine's results to the history."""
-    from gate.records.home import gate_home
-    from gate.review.history_lookup import workload_name
-    from gate.review.importing.cells import seconds_of
-    from gate.review.importing.files import Choices, import_files
+    from gate.store.home import gate_home
+    from gate.trends.history import workload_name
+    from gate.trends.importer import Choices, import_files
+    from gate.trends.rows import seconds_of
 
     home = gate_home()
     try:
@@ -210,7 +214,7 @@ def import_(
 
 
 def _told(outcome: Imported) -> str:
-    from gate.judging.wording import plural
+    from gate.verdict.metrics import plural
 
     rest = f"already there: {outcome.known}; lines left out: {len(outcome.findings)}"
     if not outcome.added:
@@ -219,3 +223,171 @@ def _told(outcome: Imported) -> str:
     added = f"{plural(outcome.runs, 'run')} of {what}"
     counts = f"measurements: {outcome.added}; {rest}"
     return f"{outcome.file}: added {added} ({counts}).\n  Kept in {outcome.stored}"
+
+
+# `gate baseline`.
+
+_ACCEPT = 'gate baseline accept RUN --reason "..."'
+
+
+@commands.command()
+def baseline(
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[WORKLOAD | accept RUN]", help="By default every workload."),
+    ] = None,
+    reason: Annotated[
+        str | None, Option("--reason", metavar="TEXT", help="Why the build is accepted.")
+    ] = None,
+    cluster: ClusterOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Show the baselines in force, or accept a run's candidate as one."""
+    first, *rest = words or [""]
+    if first == "accept" and len(rest) == 1:
+        _accept(site_of(config), rest[0], reason or "", cluster, as_json)
+    elif first == "accept" or rest or reason is not None:
+        cause = "name one workload to show, or one run to accept"
+        raise refusal("option", cause, f"write gate baseline WORKLOAD, or {_ACCEPT}")
+    else:
+        _show(site_of(config), first, cluster, as_json)
+
+
+def _accept(site: Site, run: str, reason: str, cluster: str | None, as_json: bool) -> None:
+    from gate.store.home import gate_home
+    from gate.trends.baselines import accept, in_force
+
+    home = gate_home()
+    result = home.find(run).result()
+    if result is None:
+        raise refusal("baseline", f"the run `{run}` has not ended", f"wait: gate attach {run}")
+    if cluster not in (None, result.cluster):
+        raise refusal("option", f"{result.run} ran on {result.cluster}", "leave --cluster out")
+    file = accept(site, home, result, reason)
+    [now] = in_force(site, home, result.workload, result.cluster)
+    if as_json:
+        print_json(now)
+    else:
+        print(f"The baseline of {now.workload} on {now.cluster} is now {now.label}.")
+        print(f"Commit {file}.")
+
+
+def _show(site: Site, workload: str, cluster: str | None, as_json: bool) -> None:
+    from gate.store.home import accepted_baselines, gate_home
+    from gate.trends.baselines import in_force
+    from gate.trends.history import check_cluster, workload_name
+
+    home, accepted = gate_home(), accepted_baselines(site.root)
+    check_cluster(site, cluster, [each.cluster for each in accepted])
+    if workload and all(each.workload != workload for each in accepted):
+        workload = workload_name(site, home, workload)
+    found = in_force(site, home, workload or None, cluster)
+    if as_json:
+        print_json(found)
+    else:
+        print_table(("workload", "cluster", "baseline", "state", "why"), map(_baseline_row, found))
+
+
+def _baseline_row(each: InForce) -> tuple[str, ...]:
+    if each.run is None:
+        return each.workload, each.cluster, each.label, "", each.reason
+    state = "kept" if each.exists else "pinned; its registry was not asked"
+    state = f"MISSING {' '.join(each.missing)}" if each.missing else state
+    why = f"{each.reason} ({each.by}, {each.accepted}, {each.run})"
+    return each.workload, each.cluster, each.label, state, why
+
+
+# `gate report` and `gate coverage`.
+
+
+class Form(StrEnum):
+    table = "table"
+    markdown = "markdown"
+    json = "json"
+
+
+@commands.command()
+def report(
+    run: Annotated[
+        str | None, Argument(metavar="[RUN]", help="Only this run's page; it may be `last`.")
+    ] = None,
+    out: Annotated[Path, Option("--out", metavar="DIR", help="The folder to write.")] = Path(
+        "gate-report"
+    ),
+    nights: Annotated[
+        int, Option("--nights", metavar="N", min=1, help="How many nights the grid shows.")
+    ] = 30,
+    pages: Annotated[
+        int, Option("--pages", metavar="N", min=0, help="How many runs get a page.")
+    ] = 200,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Write static pages that open from a file, with no network."""
+    from gate.report.html import write_report, write_run_report
+    from gate.store.home import gate_home
+
+    home, out = gate_home(), out.expanduser()
+    written = write_run_report(home, run, out) if run else write_report(home, out, nights, pages)
+    print_warnings(written.warnings)
+    print_json(written) if as_json else print(written.index)
+
+
+@commands.command()
+def coverage(
+    clusters: Annotated[
+        list[str] | None, Option("--cluster", metavar="NAME", help="Only this one; repeatable.")
+    ] = None,
+    tags: Annotated[
+        list[str] | None, Option("--tag", metavar="TAG", help="Only suites with it; repeatable.")
+    ] = None,
+    as_json: JsonOption = False,
+    as_markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
+    form: Annotated[Form | None, Option("--format", help="The same choice by name.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Show which tests of each suite pass on each cluster."""
+    from gate.store.home import gate_home
+    from gate.trends.coverage import coverage as covered
+    from gate.trends.history import check_cluster, load_runs
+
+    forms = {form, Form.json if as_json else None, Form.markdown if as_markdown else None} - {None}
+    if len(forms) > 1:
+        raise refusal("option", "more than one format is asked for", "choose one")
+    home, site = gate_home(), site_of(config)
+    warnings: list[str] = []
+    runs = load_runs(home, None, None, warnings)
+    for name in clusters or ():
+        check_cluster(site, name, {run.cluster for run in runs})
+    suites = covered(home, _tagged(runs, site, tags) if tags else runs, clusters or [], warnings)
+    shown = {tally.cluster for suite in suites for tally in suite.clusters}
+    warnings += [f"no suite has results on {name}" for name in clusters or [] if name not in shown]
+    print_warnings(warnings)
+    if Form.json in forms:
+        print_json({"suites": suites})
+    else:
+        _print_coverage(suites, Form.markdown in forms)
+
+
+def _tagged(runs: list[PastRun], site: Site, tags: list[str]) -> list[PastRun]:
+    from gate.config.workload import list_entries
+
+    names = {entry.name for entry in list_entries(site.root, tags)[0]}
+    if not names:
+        cause = f"no workload has the tag {' or '.join(tags)}"
+        raise refusal("tag", cause, "`gate list` shows the tags")
+    return [run for run in runs if run.workload in names]
+
+
+def _print_coverage(suites: list[SuiteCoverage], as_markdown: bool) -> None:
+    from gate.trends.coverage import markdown, tables
+
+    if not suites:
+        print("No suite has results yet. Try `gate run torch-distributed-tests --cluster local`.")
+    elif as_markdown:
+        print(markdown(suites))
+    else:
+        for at, table in enumerate(table for suite in suites for table in tables(suite)):
+            print(f"\n{table.title}" if at else table.title)
+            print_table(table.headings, table.rows)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from gate.model.errors import refusal
+from gate.cli.output import print_warnings
+from gate.core.errors import refusal
 
 if TYPE_CHECKING:
-    from gate.config.site import Site
+    from gate.config.site import Notification, Site
+    from gate.core.rundir import RunFolder
+    from gate.report.summary import News
 
 _BUILD = "stock, env:NAME=VALUE, lib:PATH or image:REF; repeat it to combine them."
 
@@ -60,7 +64,7 @@ def site_of(config: Path | None, *, sound: bool = True) -> Site:
 
 def converted(option: str, kind: str, text: str) -> float:
     """An option's value, in the forms that the same kind has in a file."""
-    from gate.config.values import CONVERTERS
+    from gate.config.loader import CONVERTERS
 
     converter, meaning, example = CONVERTERS[kind]
     try:
@@ -68,3 +72,25 @@ def converted(option: str, kind: str, text: str) -> float:
     except ValueError as error:
         cause = f"{option} must be {meaning}, not {text!r}"
         raise refusal("option", cause, f"write it like {example}") from error
+
+
+# The options that say who is told of a verdict.
+
+SummaryOption = Annotated[
+    Path | None, Option("--summary", metavar="FILE", help="Write a Markdown summary.")
+]
+JunitOption = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]
+NoNotifyOption = Annotated[bool, Option("--no-notify", help="Send no message.")]
+
+
+def tell_people(
+    news: News,
+    folders: Sequence[RunFolder],
+    summary: Path | None,
+    junit: Path | None,
+    notifications: tuple[Notification, ...],
+) -> None:
+    from gate.report.notify import Outlets, tell
+
+    # All are told before anything is printed, since the log's disk may be full.
+    print_warnings(list(tell(news, Outlets(summary, junit, notifications), folders)))

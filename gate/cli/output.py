@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from gate.model.errors import Finding
-from gate.model.storage import document, encode
+from gate.core.errors import Finding
+from gate.core.rundir import document, encode
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option, Typer
 
@@ -17,11 +17,15 @@ from gate.cli.options import (
     OfflineOption,
     VariantOption,
     WorkloadArgument,
+    converted,
     shared,
     site_of,
 )
 from gate.cli.output import Done, print_findings, print_json, print_table, print_warnings
-from gate.model.errors import refusal
+from gate.core.errors import refusal
+
+if TYPE_CHECKING:
+    from gate.core.records import Reading
 
 commands = Typer()
 
@@ -35,8 +39,8 @@ def list_workloads(
     config: ConfigOption = None,
 ) -> None:
     """List the shipped workloads, and those in workloads/."""
-    from gate.config.listing import list_entries
     from gate.config.site import site_file
+    from gate.config.workload import list_entries
 
     file = site_file(config or shared.config)
     if (config or shared.config) and not file.is_file():
@@ -66,9 +70,9 @@ def validate(
     config: ConfigOption = None,
 ) -> None:
     """Make every check that needs no allocation."""
-    from gate.checks.site import validate_site
-    from gate.judging.wording import plural
-    from gate.records.home import gate_home
+    from gate.plan.validate import validate_site
+    from gate.store.home import gate_home
+    from gate.verdict.metrics import plural
 
     site, sources = site_of(config, sound=False), gate_home().sources
     report = validate_site(site, workloads or (), cluster, nodes, sources, offline)
@@ -89,7 +93,7 @@ def knobs(
     as_json: JsonOption = False,
 ) -> None:
     """List the environment variables that a shell script reads."""
-    from gate.shell.knobs import read_knobs
+    from gate.knobs.reader import read_knobs
 
     found = read_knobs(script)
     print_warnings(f"{each.place}: not followed: {each.text}" for each in found.unfollowed)
@@ -109,7 +113,7 @@ def schema(
     ] = "workload",
 ) -> None:
     """Print the JSON Schema of a kind of file, for an editor."""
-    from gate.config.schema import schema_text
+    from gate.config.loader import schema_text
 
     print(schema_text(kind), end="")
 
@@ -127,9 +131,9 @@ def plan(
     config: ConfigOption = None,
 ) -> None:
     """Show what a run would submit, and its node-hours."""
-    from gate.records.home import gate_home
-    from gate.running.preview import preview
-    from gate.running.request import Request
+    from gate.plan.request import Request
+    from gate.run.preview import preview
+    from gate.store.home import gate_home
 
     builds = tuple(baseline or ()), tuple(candidate or ())
     request = Request(workload, cluster, *builds, tuple(variant or ()), nodes)
@@ -137,6 +141,104 @@ def plan(
     if as_json:
         print_json(shown)
     else:
-        from gate.cli.plans import print_preview
+        from gate.cli.display import print_preview
 
         print_preview(shown)
+
+
+# Commands for logs that were made elsewhere.
+
+_EACH = "One launch's log. Give the option again for each further launch."
+
+
+@commands.command()
+def parse(
+    logs: Annotated[
+        list[Path], Argument(metavar="LOG...", help="One launch's: .out and .err, or each node's.")
+    ],
+    log_format: Annotated[
+        str | None,
+        Option("--format", metavar="NAME", help="Such as megatron. By default it is worked out."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Read a log's steps or figures, and what ended it."""
+    from gate.run.compare_logs import parse_logs
+
+    reading = parse_logs(logs, log_format)
+    failure = reading.failure
+    if not as_json:
+        _print_reading(reading)
+        return
+    print_json(
+        {
+            "log_format": reading.log_format,
+            "failure": failure.kind if failure else None,
+            "failure_lines": failure.lines if failure else [],
+            "steps": reading.steps,
+            "points": reading.points,
+        }
+    )
+
+
+def _print_reading(reading: Reading) -> None:
+    def shown(*values: float | None) -> list[str]:
+        return ["-" if value is None else f"{value:.8g}" for value in values]
+
+    print(f"format: {reading.log_format or 'not known'}")
+    if reading.steps:
+        rows = (
+            shown(
+                step.step, step.seconds, step.tokens_per_s_per_gpu, step.tflops_per_gpu, step.loss
+            )
+            for step in reading.steps
+        )
+        print_table((">step", ">seconds", ">tok/s/GPU", ">TFLOPS/GPU", ">loss"), rows)
+    if reading.points:
+        points = ((point.name, *shown(point.value), point.unit) for point in reading.points)
+        print_table(("point", ">value", "unit"), points)
+    if reading.failure:
+        print(f"failure: {reading.failure.kind}", *reading.failure.lines, sep="\n  | ")
+
+
+@commands.command()
+def compare(
+    baseline: Annotated[list[Path], Option("--baseline", metavar="LOG", help=_EACH)],
+    candidate: Annotated[list[Path], Option("--candidate", metavar="LOG", help=_EACH)],
+    tolerance: Annotated[
+        str, Option("--tolerance", metavar="FRACTION", help="The slowdown that is accepted.")
+    ] = "0.03",
+    noise: Annotated[
+        str | None,
+        Option("--noise", metavar="FRACTION", help="How launches vary, where it is known: 0.008."),
+    ] = None,
+    loss_tolerance: Annotated[
+        str | None,
+        Option(
+            "--loss-tolerance", metavar="FRACTION", help="How far the training loss may differ."
+        ),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Judge launches from their logs, as a run does."""
+    from gate.cli.display import ending, print_variants, print_verdict
+    from gate.core.plan import Rules
+    from gate.run.compare_logs import compare_logs
+
+    rules = Rules(
+        default_noise=converted("--noise", "fraction", noise) if noise else None,
+        loss_tolerance=converted("--loss-tolerance", "fraction", loss_tolerance)
+        if loss_tolerance
+        else None,
+    )
+    compared = compare_logs(
+        baseline, candidate, converted("--tolerance", "fraction", tolerance), rules
+    )
+    if as_json:
+        print_json(compared)
+    else:
+        print_variants(compared.variants)
+        deciding = next(v for v in compared.variants if v.verdict == compared.verdict)
+        name = f"{deciding.name}: " * (len(compared.variants) > 1)
+        print_verdict(compared.verdict, name + deciding.summary, compared.cause, compared.warnings)
+    raise ending(compared.verdict)

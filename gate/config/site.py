@@ -1,18 +1,193 @@
-"""`gate.yaml`: a site's clusters, build sources, schedules and notifications."""
+"""Facts about GPUs and NICs."""
 
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gate.config.catalog import shipped
-from gate.config.cluster import Cluster, is_secret
-from gate.config.schema import conform, convert, nearest
-from gate.config.yamlfile import Document, overlay, read_yaml
-from gate.model.errors import InputError, refusal
-from gate.model.storage import decode
+from gate.config.loader import Document, conform, convert, nearest, overlay, read_yaml
+from gate.config.workload import shipped
+from gate.core.errors import InputError, refusal
+from gate.core.rundir import decode
+
+
+@dataclass(frozen=True)
+class Gpu:
+    architecture: str
+    peak_tflops: dict[str, float]  # dense, by precision: the vendors' figures
+
+
+GPUS = {
+    "MI355X": Gpu("gfx950", {"BF16": 2516.6, "FP8": 5033.2}),
+    "MI350X": Gpu("gfx950", {}),
+    "MI325X": Gpu("gfx942", {"BF16": 1307.4, "FP8": 2614.9}),
+    "MI300X": Gpu("gfx942", {"BF16": 1307.4, "FP8": 2614.9}),
+    "H100": Gpu("sm90", {"BF16": 989.4, "FP8": 1978.9}),
+}
+
+
+@dataclass(frozen=True)
+class FabricPreset:
+    device_prefixes: tuple[str, ...]  # of the names under /sys/class/infiniband
+    driver: str
+    gid_index: int
+    env: dict[str, str] = field(default_factory=dict)
+    # The verbs provider must match the host's kernel driver.
+    host_mounts: tuple[str, ...] = ()
+
+
+FABRICS = {
+    "mellanox": FabricPreset(("mlx5_",), "mlx5", 3),
+    "amd": FabricPreset(
+        ("ionic_", "rdma"),
+        "ionic",
+        1,
+        {"RCCL_AINIC_ROCE": "1"},
+        (
+            "/etc/libibverbs.d",
+            "/usr/lib/x86_64-linux-gnu/libibverbs",
+            "/usr/lib/x86_64-linux-gnu/libionic.so.1",
+        ),
+    ),
+    "broadcom": FabricPreset(
+        ("bnxt_re",),
+        "bnxt_re",
+        3,
+        {
+            "NCCL_GDR_FLUSH_DISABLE": "1",
+            "NCCL_IB_ROCE_VERSION_NUM": "2",
+            "NCCL_IB_QPS_PER_CONNECTION": "1",
+            "NCCL_DMABUF_ENABLE": "0",
+            "NCCL_IB_USE_INLINE": "0",
+            "NCCL_IB_MERGE_NICS": "0",
+            "NCCL_IB_SPLIT_DATA_ON_QPS": "0",
+            "NCCL_IB_ADAPTIVE_ROUTING": "0",
+        },
+        ("/etc/libibverbs.d",),
+    ),
+}
+
+
+# Where a workload runs.
+
+_SECRET_NAME = re.compile(r"(?:^|_)(?:HF_?TOKEN|API_KEY|PASSWORD|SECRET(?:_\w+)?)$")
+
+
+def is_secret(name: str, declared: tuple[str, ...]) -> bool:
+    return name in declared or _SECRET_NAME.search(name) is not None
+
+
+@dataclass(frozen=True)
+class Fabric:
+    preset: str = "auto"  # there is one, and RCCL finds its ports
+    ports: tuple[str, ...] = ()
+    interface: str | None = None
+    gid_index: int | None = None
+    host_mounts: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The schema describes each key. Times are in seconds."""
+
+    name: str
+    configured: bool = True  # False for a shipped cluster that no site has added to
+    embedded: bool = False
+    backend: str = "cli"
+    slurm_conf: str | None = None
+    partitions: tuple[str, ...] = ()
+    account: str | None = None
+    qos: str | None = None
+    constraint: str | None = None
+    exclude: tuple[str, ...] = ()
+    gres: bool = True
+    gpu: str = "unknown"
+    architecture: str | None = None
+    peak_tflops: dict[str, float] = field(default_factory=dict)
+    gpus_per_node: int = 8
+    runtime: str | None = None
+    runtime_command: tuple[str, ...] = ()
+    runtime_options: tuple[str, ...] = ()
+    refused_options: tuple[str, ...] = ()
+    builder_command: tuple[str, ...] = ()
+    insecure_registries: tuple[str, ...] = ()
+    devices: tuple[str, ...] | None = None
+    mpi: str = "pmix"
+    fabric: Fabric = Fabric("none")
+    mounts: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    secrets: tuple[str, ...] = ("HF_TOKEN",)
+    scratch: str | None = None
+    shared_scratch: str | None = None
+    models: str | None = None
+    python: str | None = None
+    min_free_disk: int = 1 << 30
+    log_cap: int = 64 << 20
+    checks: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    on_hang: tuple[str, ...] = ()
+    waivers: dict[str, str] = field(default_factory=dict)
+    startup_timeout: float = 3600
+    stall_floor: float = 300
+    teardown_timeout: float = 300
+    controller_timeout: float = 300
+    heartbeat_timeout: float = 30
+    closing_time: float = 120
+    queue_budget: float = 4 * 3600
+    max_attempts: int = 3
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.gpu.upper() == "CPU"
+
+    @property
+    def gpu_architecture(self) -> str:
+        known = GPUS.get(self.gpu.upper())
+        return self.architecture or (known.architecture if known else self.gpu.lower())
+
+    @property
+    def gpu_vendor(self) -> str | None:
+        architecture = self.gpu_architecture
+        if architecture.startswith("gfx"):
+            return "amd"
+        return "nvidia" if architecture.startswith("sm") else None
+
+    def peak(self, precision: str) -> float | None:
+        known = GPUS.get(self.gpu.upper())
+        return ((known.peak_tflops if known else {}) | self.peak_tflops).get(precision)
+
+    @property
+    def has_fabric(self) -> bool:
+        return self.fabric.preset != "none"
+
+    @property
+    def fabric_mounts(self) -> tuple[str, ...]:
+        preset = FABRICS.get(self.fabric.preset)
+        if self.fabric.host_mounts is None:
+            return preset.host_mounts if preset else ()
+        return self.fabric.host_mounts
+
+    @property
+    def fabric_env(self) -> dict[str, str]:
+        fabric, preset = self.fabric, FABRICS.get(self.fabric.preset)
+        env: dict[str, str] = {}
+        if fabric.interface:
+            env |= {"NCCL_SOCKET_IFNAME": fabric.interface, "GLOO_SOCKET_IFNAME": fabric.interface}
+        if self.has_fabric:
+            env |= {"NCCL_IB_DISABLE": "0", "NCCL_NET": "IB"}
+        if preset:
+            env |= {"RDMAV_DRIVERS": preset.driver, "IBV_DRIVERS": preset.driver, **preset.env}
+            env["NCCL_IB_GID_INDEX"] = str(preset.gid_index)
+        if fabric.gid_index is not None:
+            env["NCCL_IB_GID_INDEX"] = str(fabric.gid_index)
+        if fabric.ports:
+            env["NCCL_IB_HCA"] = ",".join(fabric.ports)
+        return env
+
+
+# `gate.yaml`: a site's clusters, build sources, schedules and notifications.
 
 FILE_NAME = "gate.yaml"
 

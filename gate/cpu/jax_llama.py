@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from gate.core.shape import Shape
 from gate.cpu.recipe import NORM_EPSILON, WEIGHT_DEVIATION, rotary_angles
-from gate.model.shape import Shape
 
 AXIS = "fsdp"
 Sizes = list[tuple[int, ...]]

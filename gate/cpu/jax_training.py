@@ -17,12 +17,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib import _jax
 from numpy.typing import NDArray
 
+from gate.core.shape import Shape
 from gate.cpu import log
 from gate.cpu.jax_llama import AXIS, initial_weights, token_loss
 from gate.cpu.node import Node
 from gate.cpu.recipe import ADAM_BETAS, ADAM_EPSILON, LEARNING_RATE, mock_batch
 from gate.cpu.settings import MaxText
-from gate.model.shape import Shape
 
 
 class Parameter(NamedTuple):

@@ -3,10 +3,10 @@
 import os
 import sys
 
+from gate.core.errors import InputError
+from gate.core.overrides import parse_overrides, stray_words
 from gate.cpu.node import run_ranks, share_cores, this_node
 from gate.cpu.settings import maxtext_settings
-from gate.model.errors import InputError
-from gate.model.overrides import parse_overrides, stray_words
 
 
 def main(words: list[str]) -> int:

@@ -6,11 +6,11 @@ import socket
 import sys
 from functools import partial
 
+from gate.core.errors import InputError
+from gate.core.overrides import parse_overrides, stray_words
 from gate.cpu.limits import is_limited
 from gate.cpu.node import run_ranks, share_cores, this_node
 from gate.cpu.settings import Megatron, megatron_settings, unknown_keys
-from gate.model.errors import InputError
-from gate.model.overrides import parse_overrides, stray_words
 
 
 def main(words: list[str]) -> int:

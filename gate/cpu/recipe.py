@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gate.model.shape import Shape
+from gate.core.shape import Shape
 
 LEARNING_RATE = 3e-3
 ADAM_BETAS = (0.9, 0.95)

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
+from gate.core.errors import Finding, InputError
+from gate.core.shape import Shape
 from gate.cpu.limits import unsupported
-from gate.model.errors import Finding, InputError
-from gate.model.shape import Shape
 
 _MAY_BE_ZERO = ("recompute_num_layers", "profile_step_start")
 

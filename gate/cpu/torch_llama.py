@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from gate.core.shape import Shape
 from gate.cpu.recipe import NORM_EPSILON, WEIGHT_DEVIATION, rotary_angles
-from gate.model.shape import Shape
 
 
 class Layer(nn.Module):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Optional
 
-from gate.model.reading import Failure
+from gate.core.records import Failure
 
 # Causes before their effects: a rank that runs out of memory makes its peers time out, then crash.
 KINDS = ("nan_loss", "node_failure", "out_of_memory", "collective_timeout", "time_limit", "crash")

@@ -7,14 +7,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Optional
 
+from gate.core.errors import refusal
+from gate.core.records import Reading, Step
+from gate.logs.base import LineBuffer, Tally, chunks, plain_text
+from gate.logs.dedup import NOTE, Role, Sieve, role_of
 from gate.logs.failures import root_cause, stated_failure
 from gate.logs.formats import FORMATS
-from gate.logs.lines import LineBuffer, chunks, plain_text
-from gate.logs.lines import matching_lines as matching_lines
-from gate.logs.sieve import NOTE, Role, Sieve, role_of
-from gate.logs.tally import Tally
-from gate.model.errors import refusal
-from gate.model.reading import Reading, Step
 
 
 class LogReader:

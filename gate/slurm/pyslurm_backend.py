@@ -11,14 +11,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from gate.model.durations import parse_duration, slurm_time
-from gate.model.errors import refusal
+from gate.core.durations import parse_duration, slurm_time
+from gate.core.errors import refusal
 from gate.slurm import pyslurm_calls
-from gate.slurm.backend import Backend
-from gate.slurm.clients import Clients
-from gate.slurm.inventory import Node, Partition, read_node
-from gate.slurm.jobs import Job, read_job
+from gate.slurm.commands import Backend, Clients
 from gate.slurm.script import read_directives
+from gate.slurm.types import Job, Node, Partition, read_job, read_node
 
 # pyslurm's own reader of `#SBATCH` lines knows no quoting, and cuts a value at a space or a `#`.
 _ATTRIBUTES = {

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from gate.model.errors import refusal
-from gate.model.job import JobRequest
+from gate.core.errors import refusal
+from gate.core.plan import JobRequest
 
 LOG_NAME = "slurm.log"
 

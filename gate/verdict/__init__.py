@@ -1,1 +1,1 @@
-"""From launches to a verdict. Pure, and the standard library only."""
+"""In the job too: from logs to judged launches, and from those to a verdict."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
@@ -115,3 +115,66 @@ def _relative_error(times: list[float]) -> float:
     mean = fmean(times)
     squares = sum((time / mean - 1) ** 2 for time in times)
     return math.sqrt(squares / (len(times) - 1) / len(times) * STEPS_PER_FACT)
+
+
+# The noise between launches, learnt from earlier runs.
+
+LEAST_EVIDENCE = 8  # differences between launches; a prior weighs as much
+FLOOR = 0.003
+
+
+def learn_noise(
+    groups: Sequence[Sequence[float]],
+    prior: float | None = None,
+    *,
+    ratios: Sequence[float] = (),
+) -> float | None:
+    """The coefficient of variation between launches, or `prior` while there is too little history.
+
+    A group holds the scores of one build's launches in one attempt. `ratios` holds the first
+    pair's ratio of consecutive runs against one baseline, oldest first. Give it for every run:
+    those that ended after one pair did so because their launches agreed.
+    """
+    # Differences between neighbours, so that a real change of build or nodes spoils only one.
+    gaps = [gap / math.sqrt(2) for group in groups for gap in _gaps(group, "score")]
+    gaps += [gap / 2 for gap in _gaps(ratios, "ratio")]
+    if len(gaps) < LEAST_EVIDENCE:
+        return prior
+    # Slow launches are left out: the verdict allows for them apart from the noise.
+    rough = sorted(gaps)[len(gaps) * 2 // 3]  # two thirds of normal values lie within one sigma
+    squares = [gap**2 for gap in gaps if gap <= 2.5 * max(rough, FLOOR)]
+    if prior is not None:
+        squares += [prior**2] * LEAST_EVIDENCE
+    # A short history errs on the high side.
+    return max(FLOOR, math.sqrt(fmean(squares)) * (1 + 2 / len(squares)))
+
+
+def _gaps(values: Sequence[float], name: str) -> list[float]:
+    numbers = positive(values, name) if len(values) else []
+    return [abs(math.log(after / before)) for before, after in zip(numbers, numbers[1:])]
+
+
+# Whether the candidate still computes what the baseline does.
+
+# With one seed and one order of data, another order of summing moves an early loss far less.
+LOSS_WARNING = 0.02
+
+
+def loss_gap(
+    baseline: Mapping[int, float], candidate: Mapping[int, float]
+) -> tuple[int, float] | None:
+    """The first step with the largest relative departure, and its size; None if no step is shared.
+
+    A loss that is not finite departs infinitely.
+    """
+    steps = sorted(baseline.keys() & candidate.keys())
+    gaps = ((step, _departure(baseline[step], candidate[step])) for step in steps)
+    return max(gaps, key=lambda gap: gap[1], default=None)
+
+
+def _departure(baseline: float, candidate: float) -> float:
+    if not (math.isfinite(baseline) and math.isfinite(candidate)):
+        return math.inf
+    if baseline == candidate:
+        return 0.0
+    return abs(candidate - baseline) / abs(baseline or candidate)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median_low
+from itertools import product
+from statistics import fmean, median, median_low
+from typing import NamedTuple
 
-from gate.verdict.estimate import estimate, usual_slowness
 from gate.verdict.samples import Sample, from_steps
-from gate.verdict.stalls import keeps_stalling, suspected_cost
 
 DOUBT = 0.005  # "surely" slower or faster: strict, because the question is asked after each pair
 DOUBT_WITHOUT_SLOWEST = 0.1
@@ -171,3 +171,173 @@ def _sentence(ratio: float, low: float, high: float, reason: str, more_pairs: in
     return (
         f"{start}, but {reason}; {more_pairs} more pair{'s' * (more_pairs > 1)} should settle it."
     )
+
+
+# How much faster the candidate is, as a distribution. All values are logs of speeds.
+#
+# A launch is its side's speed plus normal noise, and now and then it is simply slow. Each guess at
+# which launches were slow, and at whether the stated noise holds, gives an ordinary Student
+# interval. The estimate is their mixture, weighted by how well each guess explains the launches.
+
+SLOW_CHANCE = 0.05
+SLOW_BY = 0.06  # the usual slow launch; any size is possible
+STATED_DOF = 12  # a stated noise weighs as much as this many launches
+STATED_WRONG_CHANCE = 0.02
+UNKNOWN_NOISE = 0.015
+UNKNOWN_DOF = 2
+
+
+class Guess(NamedTuple):
+    weight: float
+    centre: float
+    scale: float
+    dof: int
+
+
+class Estimate(NamedTuple):
+    guesses: list[Guess]
+
+    def chance_below(self, gain: float) -> float:
+        return sum(w * student_cdf((gain - at) / scale, dof) for w, at, scale, dof in self.guesses)
+
+    def quantile(self, chance: float) -> float:
+        """For chances from 5% to 95%, which lie within three scales of some guess."""
+        low = min(guess.centre - 3 * guess.scale for guess in self.guesses)
+        high = max(guess.centre + 3 * guess.scale for guess in self.guesses)
+        while high - low > 1e-7:
+            middle = (low + high) / 2
+            low, high = (middle, high) if self.chance_below(middle) < chance else (low, middle)
+        return (low + high) / 2
+
+    @property
+    def standard_error(self) -> float:
+        """Of the likeliest guess."""
+        return max(self.guesses).scale
+
+
+class _Belief(NamedTuple):
+    chance: float
+    noise: float
+    dof: int
+
+
+class _Side(NamedTuple):
+    """The launches that remain when the slowest are set aside."""
+
+    launches: int
+    mean: float
+    squares: float
+    log_weight: float
+
+
+def estimate(
+    baseline: Sequence[float], candidate: Sequence[float], noise: float | None, floor: float
+) -> Estimate:
+    """`floor` is the noise that the launches show within themselves."""
+    beliefs = [_Belief(1.0, max(UNKNOWN_NOISE, floor), UNKNOWN_DOF)]
+    if noise is not None:
+        least = max(noise, floor)
+        beliefs = [
+            _Belief(1 - STATED_WRONG_CHANCE, least, STATED_DOF),
+            _Belief(STATED_WRONG_CHANCE, max(UNKNOWN_NOISE, 2 * least), UNKNOWN_DOF),
+        ]
+    slow_by = usual_slowness(noise, floor)
+    sides = _sides(baseline, slow_by), _sides(candidate, slow_by)
+    guesses = [_guess(*parts) for parts in product(*sides, beliefs)]
+    best = max(guesses).weight
+    likely = [g._replace(weight=math.exp(g.weight - best)) for g in guesses if g.weight > best - 10]
+    total = sum(guess.weight for guess in likely)
+    return Estimate([guess._replace(weight=guess.weight / total) for guess in likely])
+
+
+def usual_slowness(noise: float | None, floor: float) -> float:
+    return max(SLOW_BY, 3 * max(noise or 0.0, floor))
+
+
+def _sides(speeds: Sequence[float], slow_by: float) -> Iterator[_Side]:
+    """With none, one, ... of the launches taken for slow, the slowest first."""
+    ordered = sorted(speeds)
+    for slow in range(len(ordered)):
+        kept = ordered[slow:]
+        mean = fmean(kept)
+        gaps = [mean - speed for speed in ordered[:slow]]
+        # A log-logistic density: none at zero, most near `slow_by`, and a long tail.
+        densities = [2 * gap * slow_by**2 / (slow_by**2 + gap**2) ** 2 for gap in gaps]
+        if all(density > 0 for density in densities):
+            weight = sum(math.log(d * SLOW_CHANCE / (1 - SLOW_CHANCE)) for d in densities)
+            yield _Side(len(kept), mean, sum((speed - mean) ** 2 for speed in kept), weight)
+
+
+def _guess(baseline: _Side, candidate: _Side, belief: _Belief) -> Guess:
+    """Its weight is a log: the marginal likelihood of the normal model with a conjugate prior."""
+    dof = belief.dof + baseline.launches + candidate.launches - 2
+    prior_squares = belief.dof * belief.noise**2
+    squares = prior_squares + baseline.squares + candidate.squares
+    weight = (
+        math.log(belief.chance / math.sqrt(baseline.launches * candidate.launches))
+        + baseline.log_weight
+        + candidate.log_weight
+        + _log_normaliser(squares, dof)
+        - _log_normaliser(prior_squares, belief.dof)
+    )
+    scale = math.sqrt(squares / dof * (1 / baseline.launches + 1 / candidate.launches))
+    return Guess(weight, candidate.mean - baseline.mean, scale, dof)
+
+
+def _log_normaliser(squares: float, dof: int) -> float:
+    return math.lgamma(dof / 2) - dof / 2 * math.log(math.pi * squares)
+
+
+# Whether one side stalls more than the other. Healthy launches stall too, now and then.
+
+LAUNCHES_PER_STALL = 5  # what is taken for healthy before the other side shows its own rate
+STALL_ALPHA = 0.01
+
+
+def keeps_stalling(side: Sequence[Sample], other: Sequence[Sample]) -> bool:
+    """Whether `side` surely stalls more often. Its worst launch counts as its second worst."""
+    counts = sorted(sample.stalls for sample in side)
+    if len(counts) < 2:
+        return False
+    stalls = sum(counts[:-1]) + counts[-2]
+    steps = sum(sample.steps for sample in side)
+    other_steps = sum(sample.steps for sample in other) + LAUNCHES_PER_STALL * steps / len(side)
+    everywhere = stalls + sum(sample.stalls for sample in other)
+    return binomial_tail(stalls, everywhere, steps / (steps + other_steps)) < STALL_ALPHA
+
+
+def suspected_cost(baseline: Sequence[Sample], candidate: Sequence[Sample]) -> float:
+    """What the candidate's extra stalls would cost if they went on: most launches must show it."""
+    costs = [sample.stall_cost for sample in candidate]
+    # One clean launch of two excuses a single stall, but no more.
+    unexcused = len(candidate) == 2 and sum(sample.stalls for sample in candidate) > 1
+    cost = fmean(costs) if unexcused else median_low(costs)
+    return max(0.0, cost - median(sample.stall_cost for sample in baseline))
+
+
+# Two distribution functions that the standard library lacks.
+
+
+def student_cdf(t: float, dof: int) -> float:
+    """By the finite series that holds for whole degrees of freedom."""
+    angle = math.atan(t / math.sqrt(dof))
+    cosine = math.cos(angle)
+    odd = dof % 2
+    term, series = cosine if odd else 1.0, 0.0
+    for k in range(2 + odd, dof + 1, 2):
+        series += term
+        term *= cosine * cosine * (k - 1) / k
+    series *= math.sin(angle)
+    return 0.5 + ((angle + series) / math.pi if odd else series / 2)
+
+
+def binomial_tail(successes: int, trials: int, chance: float) -> float:
+    """The chance of at least that many successes."""
+    return sum(
+        math.exp(log_choose(trials, k) + k * math.log(chance) + (trials - k) * math.log1p(-chance))
+        for k in range(successes, trials + 1)
+    )
+
+
+def log_choose(n: int, k: int) -> float:
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)

@@ -7,10 +7,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from gate.allocation.containers import references
 from gate.builds.resolve import MissingBuild, resolve_build
-from gate.model.errors import GateError
-from gate.model.nodes import NodeSite
+from gate.containers import references
+from gate.core.errors import GateError
+from gate.core.plan import NodeSite
 from tests.support import images
 
 DIGEST = f"sha256:{'a' * 64}"

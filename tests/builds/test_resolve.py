@@ -10,10 +10,10 @@ import zstandard
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gate.allocation.containers import elf
 from gate.builds.resolve import MissingBuild, resolve_build
-from gate.model.errors import InputError
-from gate.model.nodes import NodeSite
+from gate.containers import elf
+from gate.core.errors import InputError
+from gate.core.plan import NodeSite
 from tests.support import images
 
 SITE = NodeSite(runtime="docker", secrets=("HF_TOKEN",))
@@ -43,7 +43,7 @@ def test_stock_and_variables(resolve):
 
 
 def test_a_build_without_an_image_imports_no_runtime():
-    code = "import sys, gate.builds.resolve; sys.exit('gate.allocation' in sys.modules)"
+    code = "import sys, gate.builds.resolve; sys.exit('gate.containers' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

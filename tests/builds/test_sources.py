@@ -5,9 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gate.builds import sources
-from gate.builds.sources import fetch_source
-from gate.model.errors import GateError
+from gate.builds.git import fetch_source
+from gate.core.errors import GateError
 
 
 def git(folder, *arguments):
@@ -69,7 +68,7 @@ def test_an_unknown_commit_is_named_and_leaves_nothing(tmp_path):
 
 
 def test_a_silent_server_is_given_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "GIT_SECONDS", 1.0)
+    monkeypatch.setattr("gate.builds.git.GIT_SECONDS", 1.0)
     with socket.create_server(("127.0.0.1", 0)) as server:
         url = f"git://127.0.0.1:{server.getsockname()[1]}/silent"
         with pytest.raises(GateError, match="timed out"):

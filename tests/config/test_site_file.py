@@ -1,7 +1,7 @@
 import pytest
 
 from gate.config.site import load_site, sound_site
-from gate.model.errors import InputError
+from gate.core.errors import InputError
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from gate.config.catalog import find_workload, load_workload, shipped, workload_files
-from gate.config.schema import schema_text
-from gate.model.durations import parse_duration, slurm_time
-from gate.model.errors import InputError
+from gate.config.loader import schema_text
+from gate.config.workload import find_workload, load_workload, shipped, workload_files
+from gate.core.durations import parse_duration, slurm_time
+from gate.core.errors import InputError
 
 PLAIN = """\
 name: mine

@@ -7,13 +7,13 @@ from itertools import pairwise
 
 import pytest
 
-from gate.allocation.containers import runs
-from gate.allocation.containers.runtimes import RUNTIMES
-from gate.model.errors import GateError
-from gate.model.nodes import Container, Mount, NodeSite
+from gate.containers.launch import RUNTIMES, command_line
+from gate.containers.runtime import ContainerRun
+from gate.core.errors import GateError
+from gate.core.plan import Container, Mount, NodeSite
 from tests.support import images
 
-RUN = runs.ContainerRun(
+RUN = ContainerRun(
     name="gate-1",
     job="job-1",
     image="localhost/train:1",
@@ -40,7 +40,7 @@ RUN = runs.ContainerRun(
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_the_line_shows_variables_and_mounts_but_no_secret(runtime, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_secret")
-    words = runs.command_line(NodeSite(runtime=runtime), RUN)
+    words = command_line(NodeSite(runtime=runtime), RUN)
     assert "A=x,y" in words
     assert words[-3:] == ["--", "bash", "run.sh"]
     assert "hf_secret" not in " ".join(words)
@@ -53,7 +53,7 @@ def test_refused_options_are_never_passed():
         runtime_options=("--cpuset-cpus", "0-3", "--privileged=true", "--shm-size", "1G"),
         refused_options=("--privileged", "--cap-add SYS_ADMIN", "--shm-size", "--dev"),
     )
-    words = runs.command_line(site, RUN)
+    words = command_line(site, RUN)
     assert not {"--privileged", "--privileged=true", "SYS_ADMIN", "64G", "1G"} & set(words)
     kept = {("--cap-add", "SYS_PTRACE"), ("--cpuset-cpus", "0-3"), ("--device", "/dev/null")}
     assert kept <= set(pairwise(words))
@@ -65,7 +65,7 @@ def test_dockers_client_accepts_the_line(tmp_path):
     # It cannot parse a device without asking the daemon for its operating system.
     run = replace(RUN, container=replace(RUN.container, mounts=(odd,), devices=()))
     env = os.environ | {"DOCKER_HOST": f"unix://{tmp_path}/s", "DOCKER_CONFIG": str(tmp_path)}
-    words = runs.command_line(NodeSite(runtime="docker"), run)
+    words = command_line(NodeSite(runtime="docker"), run)
     done = subprocess.run(words, env=env, capture_output=True, text=True)
     # It parses every option before it looks for the daemon.
     assert "connect" in done.stderr
@@ -73,9 +73,7 @@ def test_dockers_client_accepts_the_line(tmp_path):
 
 
 def test_enroots_line():
-    assert " ".join(
-        runs.command_line(NodeSite(runtime="pyxis"), replace(RUN, image="/i.sqsh"))
-    ) == (
+    assert " ".join(command_line(NodeSite(runtime="pyxis"), replace(RUN, image="/i.sqsh"))) == (
         "enroot start --root --rw --rc /scratch/control/rc"
         " --mount /scratch/control:/gate:none:x-create=auto,rbind,rw"
         " --mount /:/models:none:x-create=auto,rbind,rw"
@@ -86,9 +84,9 @@ def test_enroots_line():
 
 def test_enroot_refuses_a_path_that_it_would_split():
     with pytest.raises(GateError, match="cannot mount '/a:b'"):
-        runs.command_line(NodeSite(runtime="pyxis"), replace(RUN, control="/a:b"))
+        command_line(NodeSite(runtime="pyxis"), replace(RUN, control="/a:b"))
 
 
 def test_an_unknown_runtime_is_named():
     with pytest.raises(GateError, match="is lxc, not one of docker, podman"):
-        runs.command_line(NodeSite(runtime="lxc"), RUN)
+        command_line(NodeSite(runtime="lxc"), RUN)

@@ -11,11 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from gate.allocation.containers import runs
-from gate.allocation.containers.interface import User
-from gate.allocation.containers.runtimes import RUNTIMES
-from gate.model.errors import GateError
-from gate.model.nodes import Container, Mount, NodeSite
+from gate.containers.launch import RUNTIMES, command_line, prepare, probe, remove, sweep
+from gate.containers.runtime import ContainerRun, User
+from gate.core.errors import GateError
+from gate.core.plan import Container, Mount, NodeSite
 from tests.support import images
 
 AWKWARD = "a,b:c \"d\" 'e' $(echo f) `echo g` $HOME \\n=*\nh"
@@ -27,21 +26,21 @@ def plan(image, tmp_path):
         name = f"gate-{uuid.uuid4().hex[:8]}"
         defaults = {"job": "job", "workdir": "/work", "control": str(tmp_path / name)}
         command = ("sh", "-c", script)
-        return runs.ContainerRun(name=name, image=image, command=command, **defaults | fields)
+        return ContainerRun(name=name, image=image, command=command, **defaults | fields)
 
     return plan
 
 
 @contextmanager
 def started(site, run, **options):
-    env = os.environ | runs.prepare(site, run)
-    command = runs.command_line(site, run)
+    env = os.environ | prepare(site, run)
+    command = command_line(site, run)
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True, **options) as child:
         try:
             yield child
         finally:
             if child.poll() is None:
-                runs.remove(site, run.name)
+                remove(site, run.name)
 
 
 def finished(site, run):
@@ -75,7 +74,7 @@ def test_a_secret_passes_by_name(site, plan, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", f"hf_secret{AWKWARD}")
     run = plan('printf %s "$HF_TOKEN${ABSENT-.}"', passed=("HF_TOKEN", "ABSENT"))
     assert finished(site, run) == (f"hf_secret{AWKWARD}.", 0)
-    assert "hf_secret" not in " ".join(runs.command_line(site, run))
+    assert "hf_secret" not in " ".join(command_line(site, run))
     files = [path for path in Path(run.control).rglob("*") if path.is_file()]
     assert not any(b"hf_secret" in file.read_bytes() for file in files)
 
@@ -114,7 +113,7 @@ def test_every_privilege_is_accepted_and_limits_hold(site, plan):
 def test_a_missing_source_is_named_and_not_made(site, plan, tmp_path):
     run = plan("true", container=Container(mounts=(Mount(str(tmp_path / "absent"), "/data"),)))
     with pytest.raises(GateError, match="absent, to be mounted at /data, is missing"):
-        runs.prepare(site, run)
+        prepare(site, run)
     assert not (tmp_path / "absent").exists()
 
 
@@ -167,7 +166,7 @@ def test_what_the_command_left_running_ends_with_it(site, plan, host_pids):
     run = plan("setsid sleep 600 & echo done", container=Container(host_pids=host_pids))
     # The output ends only when no process holds it any more.
     assert finished(site, run) == ("done\n", 0)
-    assert runs.sweep(site, lambda job: False) == []
+    assert sweep(site, lambda job: False) == []
 
 
 @pytest.mark.parametrize("shell", ["dash", "bash"])
@@ -215,11 +214,11 @@ def test_sweep_removes_only_containers_of_dead_jobs(site, plan):
     live, dead = (plan("echo up; sleep 600", job=job) for job in ("live job", "dead job"))
     with started(site, live) as kept, started(site, dead) as swept:
         assert kept.stdout.readline() == swept.stdout.readline() == "up\n"
-        assert runs.sweep(site, lambda job: job == "live job") == [dead.name]
+        assert sweep(site, lambda job: job == "live job") == [dead.name]
         assert swept.wait(timeout=60) != 0
         assert kept.poll() is None
-    runs.remove(site, dead.name)
-    assert runs.sweep(site, lambda job: False) == []
+    remove(site, dead.name)
+    assert sweep(site, lambda job: False) == []
 
 
 def test_sweep_leaves_other_peoples_containers(site, image):
@@ -229,17 +228,17 @@ def test_sweep_leaves_other_peoples_containers(site, image):
     labels = ["--label", "gate.job=dead", "--env", f"GATE_USER={os.getuid() + 1}"]
     for options in ([], labels):
         subprocess.run([*create, *options, image], check=True, capture_output=True)
-    assert runs.sweep(site, lambda job: False) == []
+    assert sweep(site, lambda job: False) == []
 
 
 def test_probe(site):
-    runs.probe(site)
+    probe(site)
     with pytest.raises(GateError, match="cannot start /absent/runtime"):
-        runs.probe(replace(site, runtime_command=("/absent/runtime",)))
+        probe(replace(site, runtime_command=("/absent/runtime",)))
 
 
 def test_probe_says_that_dockers_daemon_is_down(tmp_path, monkeypatch):
     images.require("docker")
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/s")
     with pytest.raises(GateError, match="docker does not work"):
-        runs.probe(NodeSite(runtime="docker"))
+        probe(NodeSite(runtime="docker"))

@@ -1,9 +1,9 @@
 import pytest
 
+from gate.core.errors import InputError
+from gate.core.overrides import parse_overrides
 from gate.cpu.limits import unsupported
 from gate.cpu.settings import maxtext_settings, megatron_settings
-from gate.model.errors import InputError
-from gate.model.overrides import parse_overrides
 
 
 def parsed(line):

@@ -7,7 +7,7 @@ from statistics import median
 
 import pytest
 
-from gate.logs.folding import FoldedLog
+from gate.logs.dedup import FoldedLog
 from gate.logs.reader import read_logs
 
 LOGS = Path(os.environ.get("GATE_CORPUS", "")) / "logs"

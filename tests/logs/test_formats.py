@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from gate.model.reading import Point, Step
+from gate.core.records import Point, Step
 from tests.logs.samples import (
     TIME_LIMIT,
     TRACEBACK,

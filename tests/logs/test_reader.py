@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gate.core.errors import InputError
+from gate.core.records import Reading
+from gate.logs.dedup import Sieve, role_of
 from gate.logs.reader import LogReader, matching_lines, merge, read_logs
-from gate.logs.sieve import Sieve, role_of
-from gate.model.errors import InputError
-from gate.model.reading import Reading
 from tests.logs import samples
 from tests.logs.samples import maxtext, megatron, read, row, summary, table, torchtitan, training
 

@@ -6,8 +6,8 @@ import time
 import uuid
 from pathlib import Path
 
-from gate.model.job import JobRequest
-from gate.slurm.environment import job_environment
+from gate.core.plan import JobRequest
+from gate.slurm.commands import job_environment
 from gate.slurm.script import job_script
 
 

@@ -10,11 +10,10 @@ from dataclasses import replace
 
 import pytest
 
-from gate.model.errors import GateError, InputError
-from gate.model.job import SlurmAccess
-from gate.slurm.backend import CouldNotAsk, Patience
-from gate.slurm.connect import BACKENDS, connect
-from gate.slurm.inventory import Node, Partition
+from gate.core.errors import GateError, InputError
+from gate.core.plan import SlurmAccess
+from gate.slurm.client import BACKENDS, connect
+from gate.slurm.types import CouldNotAsk, Node, Partition, Patience
 from tests.slurm.cluster import (
     eventually,
     folder_of,

@@ -14,12 +14,12 @@ from pathlib import Path
 import pytest
 
 import gate
-from gate.model.errors import GateError
-from gate.model.job import SlurmAccess
-from gate.slurm.backend import CouldNotAsk
-from gate.slurm.connect import connect
+from gate.core.errors import GateError
+from gate.core.plan import SlurmAccess
+from gate.slurm.client import connect
 from gate.slurm.local import daemons, keeper, running_conf
 from gate.slurm.local.places import Anchor
+from gate.slurm.types import CouldNotAsk
 from tests.slurm.cluster import (
     eventually,
     folder_of,

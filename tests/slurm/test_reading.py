@@ -2,9 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gate.slurm.hostlist import expand
-from gate.slurm.inventory import read_node
-from gate.slurm.jobs import read_job
+from gate.slurm.types import expand, read_job, read_node
 
 
 def job(state, reason="None", partitions="gpu", start="N/A"):

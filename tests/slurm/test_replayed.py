@@ -5,12 +5,11 @@ from importlib import metadata
 
 import pytest
 
-from gate.model.errors import GateError, InputError
-from gate.model.job import SlurmAccess
-from gate.slurm.backend import CouldNotAsk, Patience
-from gate.slurm.clients import SEPARATOR
-from gate.slurm.connect import connect
-from gate.slurm.inventory import Account
+from gate.core.errors import GateError, InputError
+from gate.core.plan import SlurmAccess
+from gate.slurm.client import connect
+from gate.slurm.commands import SEPARATOR
+from gate.slurm.types import Account, CouldNotAsk, Patience
 from tests.slurm.cluster import submit
 
 TIMED_OUT = "Socket timed out on send/recv operation"

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gate.model.errors import InputError
-from gate.model.job import JobRequest
-from gate.slurm.environment import client_environment, job_environment
+from gate.core.errors import InputError
+from gate.core.plan import JobRequest
+from gate.slurm.commands import client_environment, job_environment
 from gate.slurm.script import job_script, read_directives
 
 SMALL = JobRequest(nodes=1, time_limit="10", exclusive=False)

@@ -23,7 +23,7 @@ from pathlib import Path
 
 import pytest
 
-from gate.model.nodes import NodeSite
+from gate.core.plan import NodeSite
 
 ROCM_COPY = "/opt/rocm/lib/librccl.so.1.0"
 SDK_COPY = "/opt/venv/_rocm_sdk_libraries/lib/librccl.so.1"

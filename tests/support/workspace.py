@@ -11,8 +11,8 @@ from pathlib import Path
 
 import yaml
 
-from gate.records.home import Home
 from gate.slurm.local import running_conf
+from gate.store.home import Home
 
 TRAINER = Path(__file__).with_name("trainer.sh")
 

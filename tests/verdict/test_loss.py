@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from gate.verdict.loss import loss_gap
+from gate.verdict.samples import loss_gap
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gate.verdict.noise import FLOOR, learn_noise
+from gate.verdict.samples import FLOOR, learn_noise
 
 
 def scores(rng, count, level=1.0):

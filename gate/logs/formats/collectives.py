@@ -6,9 +6,9 @@ import re
 from dataclasses import replace
 from typing import Optional
 
+from gate.core.records import Point
+from gate.logs.base import Format, Tally
 from gate.logs.failures import any_of
-from gate.logs.tally import Format, Tally
-from gate.model.reading import Point
 
 _OPERATION = "sum|prod|max|min|avg|mulsum|none"
 # Size, count, type and operation. Older tables have no operation, and no root after it.

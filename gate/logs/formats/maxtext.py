@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from functools import partial
 
+from gate.core.records import Step
+from gate.logs.base import Format, Tally
 from gate.logs.failures import any_of
 from gate.logs.formats.fields import labelled, records, value
-from gate.logs.tally import Format, Tally
-from gate.model.reading import Step
 
 _HEAD = re.compile(r"completed step: (\d{1,18}),")
 _END = r", |\s"

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Optional
 
+from gate.core.records import Point
+from gate.logs.base import Format, Tally
 from gate.logs.failures import any_of
 from gate.logs.formats.fields import labelled, value
-from gate.logs.tally import Format, Tally
-from gate.model.reading import Point
 
 _TEST_RUN = "Test run:$"
 _PASS = "RUNNING: the benchserving script for iter: "

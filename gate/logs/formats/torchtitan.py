@@ -7,10 +7,10 @@ import re
 from functools import partial
 from typing import Optional
 
+from gate.core.records import Step
+from gate.logs.base import Format, Tally
 from gate.logs.failures import any_of
 from gate.logs.formats.fields import labelled, records, value
-from gate.logs.tally import Format, Tally
-from gate.model.reading import Step
 
 _HEAD = re.compile(r"(validate )?step: *(\d{1,18})[ |]+loss:")
 _END = r"\s|/"

@@ -18,7 +18,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gate.model.errors import GateError
+from gate.core.errors import GateError
 from gate.slurm.local.places import CONF, SOCKET, Anchor
 from gate.slurm.local.processes import is_daemon, recorded_pid
 

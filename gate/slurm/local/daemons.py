@@ -12,15 +12,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from gate.model.errors import GateError
-from gate.slurm.backend import CouldNotAsk
-from gate.slurm.cli import BACKEND
-from gate.slurm.clients import Clients
-from gate.slurm.jobs import Job
+from gate.core.errors import GateError
+from gate.slurm.commands import BACKEND, Clients
 from gate.slurm.local import configuration, network
 from gate.slurm.local.configuration import NODES
 from gate.slurm.local.places import CONF
 from gate.slurm.local.processes import is_daemon, kill_all, recorded_pid, wait_until
+from gate.slurm.types import CouldNotAsk, Job
 
 _PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch", "srun", "squeue", "sinfo", "scancel")
 _INSTALL = "sudo apt-get install slurmctld slurmd slurm-client munge"

@@ -12,11 +12,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from gate.model.errors import GateError
-from gate.slurm.backend import CouldNotAsk
+from gate.core.errors import GateError
 from gate.slurm.local import network
 from gate.slurm.local.daemons import Daemons
 from gate.slurm.local.places import CONF, SOCKET, Anchor
+from gate.slurm.types import CouldNotAsk
 
 _TICK_SECONDS = 0.5
 # With no client and no job seen running: a silent controller, or a queue that does not move.

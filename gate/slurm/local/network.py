@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import socket
 
-from gate.model.errors import GateError
+from gate.core.errors import GateError
 
 LOOPBACK = "127.0.0.1"
 

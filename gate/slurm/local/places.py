@@ -9,7 +9,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from gate.model.errors import GateError
+from gate.core.errors import GateError
 
 CONF = "slurm.conf"
 SOCKET = "keeper.sock"

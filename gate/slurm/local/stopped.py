@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gate.slurm.backend import CouldNotAsk
-from gate.slurm.inventory import Account, Node, Partition
+from gate.slurm.types import Account, CouldNotAsk, Node, Partition
 
 _NOT_RUNNING = "the local cluster is not running"
 

@@ -2,10 +2,19 @@
 
 from dataclasses import replace
 
-from gate.model.build import Build
-from gate.model.job import JobRequest, SlurmAccess
-from gate.model.nodes import NodeSite
-from gate.model.plan import Budget, Deadlines, Launcher, Plan, Recipe, Rules, Variant
+from gate.core.plan import (
+    Budget,
+    Build,
+    Deadlines,
+    JobRequest,
+    Launcher,
+    NodeSite,
+    Plan,
+    Recipe,
+    Rules,
+    SlurmAccess,
+    Variant,
+)
 
 HOUR = 3600
 _STOCK = Build(("stock",), ("stock",))

@@ -1,1 +1,0 @@
-"""Named rules that return findings. None needs an allocation."""

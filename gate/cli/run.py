@@ -1,0 +1,283 @@
+"""Commands that start or follow a run."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+from gate.cli.options import (
+    BaselineOption,
+    CandidateOption,
+    ClusterOption,
+    ConfigOption,
+    DetachOption,
+    JsonOption,
+    JunitOption,
+    NodesOption,
+    NoNotifyOption,
+    ReportOnlyOption,
+    RunArgument,
+    SummaryOption,
+    VariantOption,
+    WorkloadArgument,
+    converted,
+    site_of,
+    tell_people,
+)
+from gate.cli.output import Done, print_json, print_table, print_warnings, verdict_text
+from gate.core.errors import InputError, refusal
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from gate.config.site import Notification
+    from gate.core.records import Result
+    from gate.core.rundir import RunFolder
+
+commands = Typer()
+
+
+@commands.command()
+def run(
+    workload: Annotated[
+        str | None, Argument(metavar="WORKLOAD", help="A name or a file's path.")
+    ] = None,
+    cluster: ClusterOption = None,
+    baseline: BaselineOption = None,
+    candidate: CandidateOption = None,
+    variant: VariantOption = None,
+    nodes: NodesOption = None,
+    repeat: Annotated[
+        str | None, Option("--from", metavar="RUN", help="Repeat that run, with the same builds.")
+    ] = None,
+    detach: DetachOption = False,
+    report_only: ReportOnlyOption = False,
+    summary: SummaryOption = None,
+    junit: JunitOption = None,
+    no_notify: NoNotifyOption = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Judge a candidate against a baseline, on the same nodes."""
+    from gate.cli.display import conclude_with
+    from gate.core.rundir import RunFolder
+    from gate.plan.request import Request
+    from gate.report.notify import keep_quiet
+    from gate.report.summary import news_of
+    from gate.run.api import prepare_repeat, prepare_run
+    from gate.store.home import gate_home
+
+    site, home = site_of(config, sound=repeat is not None), gate_home()
+    prepared: RunFolder | Result
+    if repeat and any((workload, cluster, baseline, candidate, variant, nodes)):
+        raise refusal("option", "--from repeats a run as it was", "leave the other choices out")
+    if detach and (summary or junit):
+        fix = "give --summary and --junit to `gate attach`"
+        raise refusal("option", "--detach leaves before there is anything to write", fix)
+    if repeat:
+        prepared = prepare_repeat(home.find(repeat), home)
+    elif workload:
+        builds = tuple(baseline or ()), tuple(candidate or ())
+        prepared = prepare_run(
+            site, home, Request(workload, cluster, *builds, tuple(variant or ()), nodes)
+        )
+    else:
+        raise refusal("option", "no workload is named", "`gate list` shows them")
+    folder = prepared if isinstance(prepared, RunFolder) else home.folder(prepared.run)
+    if no_notify:
+        keep_quiet(folder)
+    result = _carried_out(prepared, detach, as_json)
+    tell_people(news_of(result), [folder], summary, junit, () if no_notify else site.notifications)
+    raise conclude_with(result, as_json, report_only)
+
+
+@commands.command()
+def bisect(
+    workload: WorkloadArgument,
+    builds: Annotated[list[str], Argument(metavar="BUILD...", help="From good to bad.")],
+    cluster: ClusterOption = None,
+    baseline: Annotated[
+        list[str] | None,
+        Option("--baseline", metavar="BUILD", help="The good build. By default the first."),
+    ] = None,
+    variant: VariantOption = None,
+    nodes: NodesOption = None,
+    detach: DetachOption = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Find the first bad build. The same command takes up a search that was cut short."""
+    from gate.cli.display import conclude_with
+    from gate.plan.request import Request
+    from gate.run.bisect import prepare_bisect
+    from gate.store.home import gate_home
+
+    request = Request(workload, cluster, tuple(baseline or ()), (), tuple(variant or ()), nodes)
+    prepared = prepare_bisect(site_of(config, sound=False), gate_home(), request, builds)
+    raise conclude_with(_carried_out(prepared, detach, as_json), as_json)
+
+
+def _carried_out(prepared: RunFolder | Result, detach: bool, as_json: bool) -> Result:
+    from gate.cli.display import live_audience
+    from gate.core.records import Result
+    from gate.run.api import carry_out
+    from gate.store.home import gate_home
+
+    if isinstance(prepared, Result):
+        return prepared
+    with live_audience() as audience:
+        result = carry_out(prepared, gate_home(), audience, detach)
+    if result:
+        return result
+    _print_detached(prepared, as_json)
+    raise Done(0)
+
+
+def _print_detached(folder: RunFolder, as_json: bool) -> None:
+    plan, job_id = folder.plan(), folder.submissions()[-1].job_id
+    if as_json:
+        names = {"run": plan.run, "workload": plan.workload, "cluster": plan.cluster}
+        print_json({**names, "job_id": job_id, "folder": str(folder.path)})
+    else:
+        print(plan.run)
+
+
+@commands.command()
+def attach(
+    run: RunArgument = "last",
+    report_only: ReportOnlyOption = False,
+    summary: SummaryOption = None,
+    junit: JunitOption = None,
+    no_notify: NoNotifyOption = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Follow a run to its end, or show how it ended. Ctrl-C cancels it."""
+    from gate.cli.display import conclude_with, live_audience
+    from gate.report.summary import news_of
+    from gate.run.supervisor import attach_run
+    from gate.store.home import gate_home
+
+    home = gate_home()
+    folder = home.find(run)
+    with live_audience() as audience:
+        result = attach_run(folder, home, audience.progress)
+    notifications = () if no_notify or result.bisection else _notifications(config)
+    tell_people(news_of(result), [folder], summary, junit, notifications)
+    raise conclude_with(result, as_json, report_only)
+
+
+def _notifications(config: Path | None) -> tuple[Notification, ...]:
+    """A run needs no gate.yaml once it is planned, so a broken one must not hide its verdict."""
+    try:
+        return site_of(config, sound=False).notifications
+    except InputError as error:
+        first = error.findings[0]
+        print_warnings([f"nobody is notified: {first.file}: {first.cause}"])
+        return ()
+
+
+@commands.command()
+def cancel(run: RunArgument, as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Cancel a run's job, queued or running."""
+    from gate.run.supervisor import attach_run
+    from gate.store.home import gate_home
+
+    home = gate_home()
+    result = attach_run(home.find(run), home, lambda progress: None, cancel=True)
+    if as_json:
+        print_json(result)
+    elif result.cause and result.cause.kind == "cancelled":
+        print(f"{result.run} is cancelled.")
+    else:
+        print(f"{result.run} had ended already: {result.verdict}.")
+
+
+# Commands that look at runs, or tidy them.
+
+
+@commands.command()
+def status(
+    run: Annotated[str | None, Argument(metavar="[RUN]", help="Only this run.")] = None,
+    most: Annotated[int, Option("--last", metavar="N", min=1, help="How many to list.")] = 20,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """List runs in flight and past."""
+    from gate.run.manage import read_status, statuses
+    from gate.store.home import gate_home
+
+    home = gate_home()
+    found = [read_status(home, home.find(run))] if run else statuses(home, most)
+    if as_json:
+        print_json(found[0] if run else found)
+    elif found:
+        rows = (
+            (s.run, s.job_id or "", verdict_text(s.verdict or s.state), s.detail) for s in found
+        )
+        print_table(("run", "job", "state", ""), rows)
+    else:
+        print(f"There are no runs in {home.runs}.")
+
+
+@commands.command()
+def logs(
+    run: RunArgument = "last",
+    launch: Annotated[
+        int | None, Option("--launch", metavar="N", help="Only the launch of this number.")
+    ] = None,
+    node: Annotated[str | None, Option("--node", metavar="NAME", help="Only this node's.")] = None,
+    tail: Annotated[
+        int | None, Option("--tail", metavar="N", min=1, help="Only each log's last lines.")
+    ] = None,
+    paths: Annotated[bool, Option("--paths", help="Print where they are instead.")] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Print a run's logs, as far as they are written."""
+    from collections import deque
+
+    from gate.run.manage import log_files
+    from gate.store.home import gate_home
+
+    folder = gate_home().find(run)
+    for file in log_files(folder, launch, node):
+        print(file if paths else f"==> {file.relative_to(folder.path)} <==", flush=True)
+        if not paths:
+            with file.open("rb") as log:
+                sys.stdout.buffer.writelines(deque(log, tail) if tail else log)
+
+
+@commands.command()
+def rescore(run: RunArgument, as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Score a run's saved logs again, with the site's present waivers."""
+    from gate.cli.display import conclude_with
+    from gate.run.manage import rescore_run
+    from gate.store.home import gate_home
+
+    raise conclude_with(rescore_run(gate_home().find(run), site_of(config)), as_json)
+
+
+@commands.command()
+def prune(
+    older_than: Annotated[
+        str, Option("--older-than", metavar="AGE", help="Such as 30d or 12h.")
+    ] = "30d",
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Remove old runs' logs and libraries. Results and step times stay."""
+    from gate.run.manage import prune_runs
+    from gate.store.home import gate_home
+    from gate.verdict.metrics import plural
+
+    age = converted("--older-than", "time-span", older_than)
+    pruned = prune_runs(gate_home(), site_of(config).root, age, dry_run)
+    if as_json:
+        print_json(pruned)
+    else:
+        libraries = plural(len(pruned.libraries), "library", "libraries")
+        what = f"{libraries} and the logs of {plural(len(pruned.runs), 'run')}"
+        print(f"{'Would remove' if dry_run else 'Removed'} {what}: {pruned.bytes / 1e6:.1f} MB.")

@@ -1,0 +1,142 @@
+"""`gate schedule`: nightly and weekly runs."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Context, Option, Typer
+
+from gate.cli.options import (
+    CandidateOption,
+    ClusterOption,
+    ConfigOption,
+    JsonOption,
+    JunitOption,
+    NoNotifyOption,
+    ReportOnlyOption,
+    SummaryOption,
+    shared,
+    site_of,
+    tell_people,
+)
+from gate.cli.output import print_json, print_table, print_warnings, verdict_text
+from gate.core.errors import InputError
+
+if TYPE_CHECKING:
+    from gate.schedule.runner import Outcome
+
+commands = Typer()
+_schedule = Typer()
+commands.add_typer(_schedule, name="schedule")
+
+
+@_schedule.callback(invoke_without_command=True)
+def _without_a_command(
+    context: Context, as_json: JsonOption = False, config: ConfigOption = None
+) -> None:
+    """List, run or export the nightly and weekly schedules."""
+    shared.config = config or shared.config
+    if context.invoked_subcommand is None:
+        list_schedules(as_json)
+
+
+@_schedule.command("list")
+def list_schedules(as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Show the schedules and their legs."""
+    from gate.schedule.runner import listed_schedules
+
+    schedules = listed_schedules(site_of(config))
+    if as_json:
+        print_json(schedules)
+        return
+    rows = (
+        (
+            *(("",) * 4 if at else (each.name, each.cron or "-", each.next or "-", each.cluster)),
+            leg.workload,
+            str(leg.nodes or "-"),
+            f"{leg.budget_minutes:g} min" if leg.valid else "invalid: see `gate validate`",
+        )
+        for each in schedules
+        for at, leg in enumerate(each.legs)
+    )
+    print_table(("schedule", "cron", "next", "cluster", "leg", ">nodes", ">budget"), rows)
+
+
+@_schedule.command()
+def run(
+    name: Annotated[
+        str, Argument(metavar="NAME", help="A schedule of gate.yaml, `nightly` or `weekly`.")
+    ],
+    cluster: ClusterOption = None,
+    candidate: CandidateOption = None,
+    report_only: ReportOnlyOption = False,
+    summary: SummaryOption = None,
+    junit: JunitOption = None,
+    no_notify: NoNotifyOption = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Run a schedule's legs one at a time, against one candidate."""
+    from gate.cli.display import ending, live_audience
+    from gate.report.notify import keep_quiet
+    from gate.schedule.runner import news_of_refusal, news_of_schedule, run_schedule
+    from gate.store.home import gate_home
+
+    site, home = site_of(config, sound=False), gate_home()
+    outlets = summary, junit, () if no_notify else site.notifications
+    try:
+        with live_audience() as audience:
+            outcome = run_schedule(site, home, name, cluster, tuple(candidate or ()), audience)
+    except InputError as error:
+        # Nobody reads the log of a night that a slip in gate.yaml has stopped.
+        if not sys.stderr.isatty():
+            tell_people(news_of_refusal(name, error), [], *outlets)
+        raise
+    folders = [home.folder(leg.run) for leg in outcome.legs]
+    for folder in folders if no_notify else ():
+        keep_quiet(folder)
+    tell_people(news_of_schedule(outcome), folders, *outlets)
+    (print_json if as_json else _print_outcome)(outcome)
+    raise ending(outcome.verdict, report_only)
+
+
+def _print_outcome(outcome: Outcome) -> None:
+    from gate.cli.display import print_result, print_verdict
+
+    for leg in outcome.legs:
+        print(f"\n== {leg.workload}", end="")
+        print_result(leg)
+    rows = [(leg.workload, verdict_text(leg.verdict), leg.run) for leg in outcome.legs]
+    rows += [(workload, verdict_text("skipped"), "") for workload in outcome.skipped]
+    if rows:
+        print(f"\n== {outcome.schedule} on {outcome.cluster}")
+        print_table(("leg", "verdict", "run"), rows)
+    for note in outcome.notes:
+        print(note)
+    print_verdict(outcome.verdict, outcome.summary, None, outcome.warnings)
+
+
+@_schedule.command()
+def export(
+    target: Annotated[
+        Literal["cron", "scrontab", "github"], Option("--to", help="What starts them.")
+    ],
+    names: Annotated[
+        list[str] | None, Argument(metavar="[NAME...]", help="By default all with a `cron` line.")
+    ] = None,
+    cluster: ClusterOption = None,
+    partition: Annotated[
+        str | None, Option(metavar="NAME", help="For scrontab: where the gate itself waits.")
+    ] = None,
+    report_only: ReportOnlyOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Print entries that start the schedules, for this machine."""
+    from gate.schedule.export import EXPORTERS, entries_for
+    from gate.store.home import gate_home
+
+    site = site_of(config)
+    entries = entries_for(site, gate_home(), names or (), cluster, partition, report_only)
+    print(EXPORTERS[target](entries), end="")
+    print_warnings(dict.fromkeys(warning for entry in entries for warning in entry.warnings))

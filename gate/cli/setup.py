@@ -1,0 +1,81 @@
+"""Setting a site up."""
+
+from __future__ import annotations
+
+import sys
+from functools import cache
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option, Typer
+
+from gate.cli.options import ClusterOption, ConfigOption, JsonOption, shared, site_of
+from gate.cli.output import Done, print_json
+
+if TYPE_CHECKING:
+    from gate.setup.doctor import Diagnosis
+
+commands = Typer()
+
+
+@commands.command()
+def init(
+    cluster: Annotated[
+        str | None,
+        Option("--cluster", metavar="NAME", help="What to call it; `local` needs no Slurm."),
+    ] = None,
+    force: Annotated[bool, Option("--force", help="Replace an existing file.")] = False,
+    json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Write gate.yaml from what Slurm reports."""
+    from gate.config.site import site_file
+    from gate.setup.init import initialise
+    from gate.store.home import gate_home
+
+    written = initialise(site_file(config or shared.config), gate_home(), cluster, force)
+    if json:
+        print_json(written)
+        return
+    print(f"Wrote {written.file}, with the cluster {written.cluster}.")
+    for key, reason in written.guesses.items():
+        print(f"guess  {key}: {reason}")
+    print("Next: gate doctor")
+
+
+@commands.command()
+def doctor(
+    cluster: ClusterOption = None,
+    image: Annotated[
+        str | None,
+        Option("--image", metavar="REF", help="To try the runtime with; by default Primus's."),
+    ] = None,
+    nodes: Annotated[int, Option("--nodes", metavar="N", help="How many nodes to try.")] = 2,
+    json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Check the site, in one short job on its compute nodes too."""
+    from gate.setup.doctor import diagnose
+    from gate.store.home import gate_home
+
+    site = site_of(config)
+    tell_once = cache(lambda activity: print(activity, file=sys.stderr))
+    diagnosis = diagnose(site, gate_home(), site.cluster(cluster), image, nodes, tell_once)
+    (print_json if json else _print_diagnosis)(diagnosis)
+    raise Done(0 if diagnosis.ok else 3)
+
+
+def _print_diagnosis(diagnosis: Diagnosis) -> None:
+    """Nodes that found the same share a line."""
+    places: dict[tuple[str, ...], list[str]] = {}
+    for check in diagnosis.checks:
+        finding = (check.status, check.name, check.message, check.fix)
+        places.setdefault(finding, []).extend(filter(None, [check.node]))
+    for (status, name, message, fix), nodes in places.items():
+        where = f"{', '.join(nodes)}: " if nodes else ""
+        print(f"{status:<8} {name:<11} {where}{'; '.join(message.splitlines())}")
+        if fix:
+            print(f"{'':<20} fix: {fix}")
+    failed = dict.fromkeys(name for status, name, *_ in places if status == "failed")
+    print(
+        f"\n{diagnosis.cluster}: " + (f"mend {', '.join(failed)}" if failed else "no check fails")
+    )

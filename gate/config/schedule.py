@@ -1,0 +1,137 @@
+"""A schedule's legs with their workloads and budgets, and its cron line."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+
+from gate.config.loader import Key, nearest
+from gate.config.site import Cluster, Leg, Site
+from gate.config.workload import Workload, find_workload, list_entries, load_workload
+from gate.core.errors import Finding, InputError, refusal
+
+RESERVE = 3600  # seconds of a budget that are kept for set-up and reporting
+LEAST_QUEUE = 3600
+_CRON_WORDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+}
+
+
+@dataclass(frozen=True)
+class PlannedLeg:
+    """One workload of a leg; a tag gives several. With `findings`, it cannot run."""
+
+    name: str
+    workload: Workload | None = None
+    nodes: int | None = None
+    budget: float = 0
+    findings: tuple[Finding, ...] = ()
+
+
+def planned_legs(site: Site, name: str, cluster: Cluster) -> list[PlannedLeg]:
+    return [
+        planned
+        for at, leg in enumerate(site.schedules[name].legs)
+        for planned in _expanded(site, ("schedules", name, "legs", at), leg, cluster)
+    ]
+
+
+def schedule_named(site: Site, name: str) -> str:
+    if name not in site.schedules:
+        raise refusal("schedule", f"no schedule is called `{name}`", nearest(name, site.schedules))
+    return name
+
+
+def is_shipped(site: Site, *key: str) -> bool:
+    """Whether this part of `schedules` is as it was shipped."""
+    return site.document.place(("schedules", *key))[0] != site.document.file
+
+
+def assumed_cluster(site: Site, name: str | None) -> Cluster:
+    """For what must be shown or checked even where no cluster is settled."""
+    try:
+        return site.cluster(name)
+    except InputError:
+        return site.clusters.get("mi355x") or Cluster("unknown")
+
+
+def _expanded(site: Site, key: Key, leg: Leg, cluster: Cluster) -> list[PlannedLeg]:
+    def faulty(field: str, cause: str, fix: str) -> list[PlannedLeg]:
+        finding = site.document.finding((*key, field), "schedule", cause, fix)
+        return [PlannedLeg(leg.workload or leg.tag or "unnamed", findings=(finding,))]
+
+    if bool(leg.workload) == bool(leg.tag):
+        return faulty("tag", "a leg needs either `workload` or `tag`", "give exactly one of them")
+    try:
+        files = [_file(site, leg.workload)] if leg.workload else _tagged(site, leg.tag or "")
+        workloads = [load_workload(file, site.root) for file in files]
+    except InputError as error:
+        first = error.findings[0]
+        cause = f"{first.file}: {first.cause}" if first.file else first.cause
+        return faulty("workload" if leg.workload else "tag", cause, first.fix)
+    return [_planned(site, key, leg, workload, cluster) for workload in workloads]
+
+
+def _file(site: Site, reference: str) -> Path:
+    """A path starts beside gate.yaml, since cron starts anywhere."""
+    return site.root / find_workload(reference, site.root)
+
+
+def _tagged(site: Site, tag: str) -> list[Path]:
+    entries, _ = list_entries(site.root)
+    files = [Path(entry.file) for entry in entries if tag in entry.tags]
+    if not files:
+        known = {tag for entry in entries for tag in entry.tags}
+        raise refusal("schedule", f"no workload has the tag `{tag}`", nearest(tag, known))
+    return files
+
+
+def _planned(site: Site, key: Key, leg: Leg, workload: Workload, cluster: Cluster) -> PlannedLeg:
+    least = workload.time_limit + RESERVE + LEAST_QUEUE
+    budget = leg.budget or max(least, workload.time_limit + RESERVE + cluster.queue_budget)
+    scales = sorted({workload.required_nodes, *workload.allowed_nodes})
+    findings = []
+    if leg.nodes and workload.required_nodes and leg.nodes not in scales:
+        allowed = " or ".join(map(str, scales))
+        cause = f"{workload.name} runs on {allowed} nodes (`required_nodes`), not {leg.nodes}"
+        fix = "leave `nodes` out, or add this scale to the workload's `allowed_nodes`"
+        findings.append(site.document.finding((*key, "nodes"), "nodes", cause, fix))
+    if budget < least:
+        cause = (
+            f"a budget of {budget / 60:g} minutes is too short for {workload.name}: it must cover "
+            f"the time limit ({workload.time_limit / 60:g}), the reserve ({RESERVE // 60}) "
+            f"and at least {LEAST_QUEUE // 60} minutes of queue"
+        )
+        fix = f"give it {least / 60:g} minutes or more, or leave `budget` out"
+        findings.append(site.document.finding((*key, "budget"), "budget", cause, fix))
+    planned = PlannedLeg(workload.name, workload, leg.nodes, budget, tuple(findings))
+    if cluster.on_cpu and workload.has_local_form:
+        small = workload.local_form()  # which has scales of its own
+        nodes = leg.nodes if leg.nodes in small.allowed_nodes else None
+        return replace(planned, workload=small, nodes=nodes)
+    return planned
+
+
+def cron_line(text: str) -> str:
+    """The five fields that cron, scrontab and GitHub all understand. Raises ValueError."""
+    line = " ".join(_CRON_WORDS.get(text.strip(), text).split())
+    if line.count(" ") != 4:
+        raise ValueError(f"it has {line.count(' ') + 1} fields, not 5")
+    if not re.fullmatch(r"(?:[0-9*,/ -]|[A-Za-z]{3})*", line):
+        raise ValueError("it may hold only numbers, three-letter names and `* , - /`")
+    next_start(line)
+    return line
+
+
+def next_start(line: str) -> datetime:
+    from cronsim import CronSim, CronSimError
+
+    try:
+        return next(CronSim(line, datetime.now()))
+    except (CronSimError, StopIteration) as error:
+        raise ValueError(str(error).lower() or "it never comes round") from error

@@ -1,0 +1,1 @@
+"""In the job too: container runtimes, registries, and swapping an image's library."""

@@ -1,0 +1,281 @@
+"""Images as single files in the shared cache, for Apptainer and enroot."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from gate.containers import references
+from gate.containers.docker import STOP_SECONDS, Store, build, prepared_key, save
+from gate.containers.references import DOCKER_HUB, Reference, is_file
+from gate.containers.runtime import (
+    CONTROL,
+    IMAGE_SECONDS,
+    ContainerRun,
+    HeldImage,
+    Option,
+    Runtime,
+    allowed,
+    attempt,
+    bind,
+    checked,
+    command,
+    program,
+)
+from gate.core.errors import GateError
+from gate.core.files import draft_in, image_cache, key, made_once, sha256
+from gate.core.plan import Image, Mount, NodeSite
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    suffix: str
+    pull: Callable[[NodeSite, references.Reference, Path], None]
+    build: Callable[[NodeSite, Store, Image, Path], None]
+
+
+def hold(form: FileFormat, site: NodeSite, image: Image, leader: bool) -> HeldImage:
+    if references.is_file(image.reference):
+        return _own_file(site, image)
+    reference = references.parse(image.reference)
+    digest = image.digest or _pin(site, reference)
+    image_id = digest
+    if image.recipe:
+        image_id = f"prepared:{prepared_key(digest, image.recipe)}"
+    entry = image_cache(site) / f"{image_id.replace(':', '-')}-{form.suffix}"
+    name = f"image.{form.suffix}"
+
+    def fill(draft: Path) -> None:
+        if not leader:
+            raise GateError("image", f"this node does not see the image in {entry}")
+        if image.recipe:
+            form.build(site, _builder(site, image), replace(image, digest=digest), draft / name)
+        else:
+            form.pull(site, replace(reference, digest=digest), draft / name)
+
+    return HeldImage(str(made_once(entry, fill) / name), digest, image_id)
+
+
+def _pin(site: NodeSite, reference: references.Reference) -> str:
+    from gate.containers import registry
+
+    digest = None if reference.local else registry.digest_of(site, reference)
+    if not digest:
+        raise GateError("image", f"no registry has {reference.full(None)}")
+    return digest
+
+
+def _own_file(site: NodeSite, image: Image) -> HeldImage:
+    file = Path(image.reference)
+    if not file.is_file():
+        raise GateError("image", f"this node does not see the image file {file}")
+    digest = file_digest(site, file)
+    if image.digest not in (None, digest):
+        raise GateError("image", f"{file} has changed: it was {image.digest}, and is {digest}")
+    skipped = f"{file} is taken as prepared: a Dockerfile cannot start from an image file"
+    return HeldImage(str(file), digest, digest, (skipped,) if image.recipe else ())
+
+
+def file_digest(site: NodeSite, file: Path) -> str:
+    """An image has tens of gigabytes, so it is read once for all nodes and runs."""
+    state = file.stat()
+    version = key(str(file), state.st_size, state.st_mtime_ns, state.st_ctime_ns)
+    entry = made_once(
+        image_cache(site) / f"digest-{version}",
+        lambda draft: (draft / "digest").write_text(f"sha256:{sha256(file)}"),
+    )
+    return (entry / "digest").read_text()
+
+
+def _builder(site: NodeSite, image: Image) -> Store:
+    command = site.builder_command or tuple(filter(shutil.which, ("podman", "docker")))[:1]
+    if not command:
+        raise GateError(
+            "image",
+            f"{image.reference} must be prepared with a Dockerfile, and this node has neither "
+            "Podman nor Docker: prepare it elsewhere, and give the image file as the build",
+        )
+    is_podman = any(Path(word).name == "podman" for word in command)
+    return Store(site, command, is_podman)
+
+
+# Containers that are only processes, as Apptainer's and enroot's are: found by their label.
+
+
+class _Member(NamedTuple):
+    pid: int
+    name: str
+    job: str
+    is_entry: bool
+
+
+def label(site: NodeSite, run: ContainerRun) -> None:
+    Path(run.control, "label").write_text(json.dumps([site.scratch, run.name, run.job]))
+
+
+def _members(site: NodeSite) -> list[_Member]:
+    members = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, ValueError):
+            scratch, name, job = json.loads(Path(f"{process}/root{CONTROL}/label").read_bytes())
+            if scratch == site.scratch and process.stat().st_uid == os.getuid():
+                is_entry = f"\0{CONTROL}/entry\0".encode() in (process / "cmdline").read_bytes()
+                members.append(_Member(int(process.name), name, job, is_entry))
+    return members
+
+
+def jobs(site: NodeSite) -> dict[str, str]:
+    return {member.name: member.job for member in _members(site)}
+
+
+def remove(site: NodeSite, name: str) -> None:
+    # Asked first, the entry script ends the rest and hashes what was loaded.
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        for member in _members(site):
+            if member.name == name and (member.is_entry or number == signal.SIGKILL):
+                with suppress(ProcessLookupError):
+                    os.kill(member.pid, number)
+        deadline = time.monotonic() + STOP_SECONDS
+        while time.monotonic() < deadline:
+            if name not in jobs(site):
+                return
+            time.sleep(0.1)
+    raise GateError("runtime", f"the container {name} does not end, even when killed")
+
+
+# Apptainer. It shares the host's devices, network and IPC, and runs as the user.
+
+# These reach the container in spite of --cleanenv.
+_LEAKS = r"(APPTAINER|SINGULARITY)(ENV_\w+|_(BIND|BINDPATH|MOUNT|HOME))|(?i:\w+_proxy)"
+
+
+def _apptainer_command(site: NodeSite, run: ContainerRun) -> list[str]:
+    options: list[Option] = [
+        ("--cleanenv",),
+        ("--no-eval",),
+        ("--no-mount", "home,cwd,tmp,hostfs,bind-paths"),
+        ("--pwd", "/"),
+        # --writable-tmpfs holds 64 MiB, too little for pip. A relative path needs no quoting.
+        ("--overlay", "overlay"),
+        *([] if run.container.host_pids else [("--pid",)]),
+        *map(bind, (Mount("/etc/hosts", "/etc/hosts", read_only=True), *run.mounts)),
+    ]
+    return [
+        *("/bin/sh", f"{run.control}/start", *program(site), "exec", *allowed(site, options)),
+        run.image if is_file(run.image) else f"docker://{run.image}",
+        *command(run, {"HOME": "/root", **run.env}),
+    ]
+
+
+def _prepare_apptainer(site: NodeSite, run: ContainerRun) -> dict[str, str]:
+    label(site, run)
+    Path(run.control, "overlay").mkdir(exist_ok=True)
+    passed = {f"APPTAINERENV_{name}": os.environ[name] for name in run.passed if name in os.environ}
+    leaks = [name for name in os.environ if re.fullmatch(_LEAKS, name) and name not in passed]
+    unset = "".join(f"unset {name}\n" for name in leaks)
+    Path(run.control, "start").write_text(f'{unset}cd "${{0%/*}}" && exec "$@"\n')
+    return passed
+
+
+def _convert(site: NodeSite, source: str, file: Path, *options: str) -> None:
+    # Left alone, Apptainer keeps the layers in the home folder and unpacks them in /tmp.
+    with draft_in(Path(site.scratch)) as scratch:
+        env = {
+            name: os.environ.get(name, str(scratch))
+            for name in ("APPTAINER_CACHEDIR", "APPTAINER_TMPDIR")
+        }
+        done = attempt([*program(site), "build", *options, str(file), source], IMAGE_SECONDS, env)
+    checked(done, "image", f"cannot make an image file of {source}")
+
+
+def _pull_sif(site: NodeSite, reference: Reference, file: Path) -> None:
+    options = ["--no-https"] if reference.plain_http(site) else []
+    _convert(site, f"docker://{reference.full(reference.digest)}", file, *options)
+
+
+def _build_sif(site: NodeSite, builder: Store, image: Image, file: Path) -> None:
+    with draft_in(Path(site.scratch)) as scratch:
+        _convert(site, f"docker-archive:{save(builder, image, scratch)}", file)
+
+
+APPTAINER = Runtime(
+    program="apptainer",
+    probe=("version",),
+    command_line=_apptainer_command,
+    prepare=_prepare_apptainer,
+    remove=remove,
+    jobs=jobs,
+    hold=partial(hold, FileFormat("sif", _pull_sif, _build_sif)),
+)
+
+
+# A Pyxis site. The gate starts enroot, as the plugin does, so that its agent stays outside.
+
+ENROOT = "enroot"
+
+
+def _enroot_command(site: NodeSite, run: ContainerRun) -> list[str]:
+    options: list[Option] = [
+        *([] if run.user.uid else [("--root",)]),
+        ("--rw",),
+        # In place of the image's own start script, which runs its ENTRYPOINT.
+        ("--rc", f"{run.control}/rc"),
+        *map(_bind, run.mounts),
+        *(("--env", name) for name in run.passed),
+    ]
+    start = [*program(site, ENROOT), "start", *allowed(site, options), run.image]
+    return [*start, *command(run, {"HOME": "/root", **run.env})]
+
+
+def _bind(mount: Mount) -> Option:
+    """A line of fstab, with colons between its fields."""
+    for path in (mount.source, mount.target):
+        if re.search(r"[\s:\\]", path):
+            reason = f"enroot cannot mount {path!r}: it has a space, a colon or a backslash"
+            raise GateError("mount", reason)
+    access = "ro" if mount.read_only else "rw"
+    return ("--mount", f"{mount.source}:{mount.target}:none:x-create=auto,rbind,{access}")
+
+
+def _prepare_enroot(site: NodeSite, run: ContainerRun) -> dict[str, str]:
+    label(site, run)
+    Path(run.control, "rc").write_text('exec "$@"\n')
+    return {"ENROOT_MOUNT_HOME": "no", "ENROOT_RESTRICT_DEV": "no", "ENROOT_LOGIN_SHELL": "no"}
+
+
+def _import(site: NodeSite, source: str, file: Path, env: dict[str, str]) -> None:
+    command = [*program(site, ENROOT), "import", "--output", str(file), source]
+    checked(attempt(command, IMAGE_SECONDS, env), "image", f"cannot import {source}")
+
+
+def _pull_squashfs(site: NodeSite, reference: Reference, file: Path) -> None:
+    registry = "" if reference.host == DOCKER_HUB else f"{reference.host}#"
+    env = {"ENROOT_ALLOW_HTTP": "yes"} if reference.plain_http(site) else {}
+    # Enroot 3 reads `@` as the end of a user name, and takes a digest in the tag's place.
+    _import(site, f"docker://{registry}{reference.path}:{reference.digest}", file, env)
+
+
+def _build_squashfs(site: NodeSite, builder: Store, image: Image, file: Path) -> None:
+    scheme = "podman" if builder.is_podman else "dockerd"
+    _import(site, f"{scheme}://{build(builder, image)}", file, {})
+
+
+PYXIS = Runtime(
+    program=ENROOT,
+    probe=("version",),
+    command_line=_enroot_command,
+    prepare=_prepare_enroot,
+    remove=remove,
+    jobs=jobs,
+    hold=partial(hold, FileFormat("sqsh", _pull_squashfs, _build_squashfs)),
+)

@@ -1,0 +1,270 @@
+"""The containers of Docker and Podman, which take nearly the same options."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from subprocess import CompletedProcess
+
+from gate.containers import references
+from gate.containers.runtime import (
+    ANSWER_SECONDS,
+    IMAGE_SECONDS,
+    ContainerRun,
+    HeldImage,
+    Option,
+    Runtime,
+    allowed,
+    attempt,
+    bind,
+    checked,
+    command,
+    complaint,
+    program,
+)
+from gate.core.errors import GateError
+from gate.core.files import image_cache, key, made_once
+from gate.core.plan import Container, Image, ImageRecipe, NodeSite
+
+STOP_SECONDS = 15
+
+# Marks whose container it is. Passed by name, it keeps the command line the same for every user.
+_USER = "GATE_USER"
+
+
+def command_line(site: NodeSite, run: ContainerRun, own: list[Option]) -> list[str]:
+    shell, *arguments = command(run, {})
+    options: list[Option] = [
+        ("--rm",),
+        ("--name", _name(run.name)),
+        ("--label", f"gate.job={run.job}"),
+        ("--pull", "never"),
+        # The gate keeps the output; a second copy would fill the runtime's disk.
+        ("--log-driver", "none"),
+        ("--network", "host"),
+        ("--ipc", "host"),
+        ("--user", f"{run.user.uid}:{run.user.gid}"),
+        *_privileges(run.container),
+        *own,
+        *map(bind, run.mounts),
+        *(("--env", f"{name}={value}") for name, value in run.env.items()),
+        *(("--env", name) for name in (*run.passed, _USER)),
+        ("--entrypoint", shell),
+    ]
+    return [*program(site), "run", *allowed(site, options), run.image, *arguments]
+
+
+def _privileges(container: Container) -> list[Option]:
+    options: list[Option] = [("--privileged",)] if container.privileged else []
+    options += [("--pid", "host")] if container.host_pids else []
+    options += [("--device", device) for device in container.devices]
+    options += [("--cap-add", name) for name in container.capabilities]
+    options += [("--ulimit", f"{name}={value}") for name, value in container.limits.items()]
+    if container.unconfined:
+        options += [("--security-opt", f"{name}=unconfined") for name in ("seccomp", "apparmor")]
+    return options
+
+
+def _name(name: str) -> str:
+    return re.sub(r"^[^A-Za-z0-9]|[^A-Za-z0-9_.-]", "x", name)
+
+
+def prepare(site: NodeSite, run: ContainerRun) -> dict[str, str]:
+    return {_USER: str(os.getuid())}
+
+
+def remove(site: NodeSite, name: str) -> None:
+    # Asked first, the entry script hands the container's files over.
+    stop = [*program(site), "stop", "-t", str(STOP_SECONDS), _name(name)]
+    attempt(stop, 4 * STOP_SECONDS)
+    done = attempt([*program(site), "rm", "--force", "--volumes", _name(name)])
+    if not re.search(r"no such container|already in progress", done.stderr, re.IGNORECASE):
+        checked(done, "runtime", f"cannot remove the container {name}")
+
+
+def jobs(site: NodeSite) -> dict[str, str]:
+    listed = attempt([*program(site), "ps", "--all", "--quiet", "--filter", "label=gate.job"])
+    ids = checked(listed, "runtime", "cannot list containers").split()
+    if not ids:
+        return {}
+    form = (
+        '{{.Name}} {{range .Config.Env}}{{if eq . "'
+        + f"{_USER}={os.getuid()}"
+        + '"}}ours{{end}}{{end}} {{index .Config.Labels "gate.job"}}'
+    )
+    # This fails for a container that ended meanwhile, and still describes the others.
+    described = attempt([*program(site), "container", "inspect", "--format", form, *ids])
+    return dict(re.findall(r"^/?(\S+) ours (.*)$", described.stdout, re.MULTILINE))
+
+
+# Images in the store of Docker or Podman.
+
+
+@dataclass(frozen=True)
+class Store:
+    site: NodeSite
+    program: tuple[str, ...]
+    is_podman: bool = False
+
+    def ask(self, *arguments: str, seconds: float = ANSWER_SECONDS) -> CompletedProcess[str]:
+        return attempt([*self.program, *arguments], seconds)
+
+    def do(self, failure: str, *arguments: str) -> None:
+        checked(self.ask(*arguments, seconds=IMAGE_SECONDS), "image", failure)
+
+    def id_of(self, name: str) -> str | None:
+        done = self.ask("image", "inspect", "--format", "{{.Id}}", name)
+        return None if done.returncode else "sha256:" + done.stdout.strip().rpartition(":")[2]
+
+
+def hold(store: Store, image: Image, leader: bool) -> HeldImage:
+    if references.is_file(image.reference):
+        raise GateError("image", f"{image.reference} is a file for Apptainer or Pyxis only")
+    if not image.recipe:
+        return base(store, image)
+    # With the digest known, a node that finds the prepared image never needs its base.
+    pinned = HeldImage("", image.digest, "") if image.digest else base(store, image)
+    entry = image_cache(store.site) / f"prepared-{prepared_key(pinned.digest, image.recipe)}"
+    if leader:
+        made_once(entry, lambda draft: save(store, replace(image, digest=pinned.digest), draft))
+    image_id = _load(store, entry)
+    return replace(pinned, image=image_id, image_id=image_id)
+
+
+def base(store: Store, image: Image) -> HeldImage:
+    reference = references.parse(image.reference)
+    if not image.digest:
+        return _pin(store, reference)
+    name = reference.full(image.digest)
+    # An image that no registry has is pinned by its id.
+    image_id = store.id_of(name) or store.id_of(image.digest)
+    if not image_id:
+        failure = _pull(store, reference, name)
+        image_id = store.id_of(name)
+        if not image_id:
+            raise GateError("image", f"cannot pull {name}: {failure}")
+    return HeldImage(image_id, image.digest, image_id)
+
+
+def _pull(store: Store, reference: references.Reference, name: str) -> str | None:
+    """Why it failed, or None."""
+    if reference.local:
+        return "it is not in this node's store, and its name has no registry"
+    # Docker's daemon has its own list of such registries.
+    options = ["--tls-verify=false"] if store.is_podman and reference.plain_http(store.site) else []
+    done = store.ask("pull", "--quiet", *options, name, seconds=IMAGE_SECONDS)
+    return complaint(done) if done.returncode else None
+
+
+def _pin(store: Store, reference: references.Reference) -> HeldImage:
+    name = reference.full(None)
+    failure = _pull(store, reference, name)
+    image_id = store.id_of(name) or store.id_of(f"{reference.name}:{reference.tag}")
+    if not image_id:
+        raise GateError("image", f"cannot pull {name}: {failure}")
+    if failure:
+        stale = f"{name} is the first node's own copy, since it cannot be pulled: {failure}"
+        return HeldImage(image_id, image_id, image_id, () if reference.local else (stale,))
+    listed = store.ask("image", "inspect", "--format", "{{json .RepoDigests}}", name)
+    digests = [
+        known.digest
+        for known in map(references.parse, json.loads(checked(listed, "image", name)) or [])
+        if (known.host, known.path) == (reference.host, reference.path) and known.digest
+    ]
+    return HeldImage(image_id, digests[0] if digests else image_id, image_id)
+
+
+def prepared_key(digest: str, recipe: ImageRecipe) -> str:
+    return key(digest, recipe.key, recipe.base_argument, sorted(recipe.arguments.items()))
+
+
+def build(store: Store, image: Image) -> str:
+    """Builds the image's recipe on its base, and returns the new image's tag."""
+    held, recipe = base(store, image), image.recipe
+    assert recipe
+    # A Dockerfile cannot start from an id, and a tag of our own cannot move meanwhile.
+    base_tag = f"localhost/gate-base:{key(held.image_id)}"
+    store.do(f"cannot tag {image.reference}", "tag", held.image_id, base_tag)
+    tag = f"localhost/gate-prepared:{prepared_key(held.digest, recipe)}"
+    arguments = {**recipe.arguments, recipe.base_argument: base_tag}
+    store.do(
+        f"cannot build {recipe.dockerfile} on {image.reference}",
+        *("build", "--network", "host", "--tag", tag),
+        # In its own format Podman ignores a Dockerfile's SHELL.
+        *(["--format=docker"] if store.is_podman else []),
+        *("--file", str(Path(recipe.context, recipe.dockerfile))),
+        *(f"--build-arg={name}={value}" for name, value in arguments.items()),
+        recipe.context,
+    )
+    return tag
+
+
+def save(store: Store, image: Image, folder: Path) -> Path:
+    """Builds the recipe into an archive in `folder`."""
+    tag, archive = build(store, image), folder / "image.tar"
+    store.do(f"cannot save {tag} in {folder.parent}", "save", "--output", str(archive), tag)
+    (folder / "id").write_text(store.id_of(tag) or tag)
+    return archive
+
+
+def _load(store: Store, entry: Path) -> str:
+    if not entry.is_dir():
+        raise GateError("image", f"this node does not see the prepared image in {entry}")
+    wanted = (entry / "id").read_text()
+    if not store.id_of(wanted):
+        store.do(f"cannot load {entry}", "load", "--quiet", "--input", str(entry / "image.tar"))
+    image_id = store.id_of(wanted)
+    if not image_id:
+        raise GateError("image", f"{entry} does not load as {wanted}: remove it to build again")
+    return image_id
+
+
+# Docker. Its containers belong to its daemon, and run as the real root.
+
+
+def _docker_command(site: NodeSite, run: ContainerRun) -> list[str]:
+    container = run.container
+    groups = (*container.groups, *map(str, run.user.groups))
+    options: list[Option] = [("--group-add", group) for group in groups]
+    options += [("--shm-size", container.shm_size)] if container.shm_size else []
+    options += [("--init",)] if container.init else []
+    return command_line(site, run, options)
+
+
+def _hold_in_docker(site: NodeSite, image: Image, leader: bool) -> HeldImage:
+    return hold(Store(site, tuple(program(site))), image, leader)
+
+
+DOCKER = Runtime(
+    program="docker",
+    probe=("ps", "--quiet"),
+    command_line=_docker_command,
+    prepare=prepare,
+    remove=remove,
+    jobs=jobs,
+    hold=_hold_in_docker,
+)
+
+
+# Podman, with or without root.
+
+
+def _podman_command(site: NodeSite, run: ContainerRun) -> list[str]:
+    # Podman refuses --shm-size beside the host's IPC, and the entry script reaps as --init would.
+    # Left alone, it copies the host's proxy variables and allows 2,048 threads.
+    options: list[Option] = [("--http-proxy=false",), ("--pids-limit=-1",)]
+    # Without root, only the user's own groups open the devices; the image's mean nothing.
+    options += [("--group-add", "keep-groups")] if run.container.groups else []
+    options += [("--userns", "keep-id")] if run.user.uid else []
+    options += [("--security-opt", "label=disable")]
+    return command_line(site, run, options)
+
+
+def _hold_in_podman(site: NodeSite, image: Image, leader: bool) -> HeldImage:
+    return hold(Store(site, tuple(program(site)), is_podman=True), image, leader)
+
+
+PODMAN = replace(DOCKER, program="podman", command_line=_podman_command, hold=_hold_in_podman)

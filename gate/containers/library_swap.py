@@ -1,0 +1,301 @@
+"""Gets a build ready on one node, before its first launch."""
+
+from __future__ import annotations
+
+import difflib
+import posixpath
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Optional
+
+from gate.containers import elf
+from gate.containers.launch import errand, runtime_of
+from gate.containers.runtime import HeldImage, attempt, checked
+from gate.core.errors import GateError
+from gate.core.files import draft_in, image_cache, key, made_once, sha256
+from gate.core.plan import Build, Library, Mount, NodeSite
+from gate.core.rundir import load, save
+
+LIBRARY = "librccl.so"
+
+# PyTorch, rccl-tests, a network plugin or a build script reads these.
+_READ_BY_OTHERS = (
+    r"[NR]CCL_((TESTS|OFI)_\w+|ASYNC_ERROR_HANDLING|AVOID_RECORD_STREAMS|BLOCKING_WAIT"
+    r"|DESYNC_DEBUG|ENABLE_TIMING|HOME|ROOT|VERSION)"
+)
+
+
+@dataclass(frozen=True)
+class Staged:
+    image: str  # what to run
+    digest: str  # of the base image
+    image_id: str  # equal on all nodes
+    mounts: tuple[Mount, ...] = ()
+    hashes: tuple[str, ...] = ()  # of each copy of the library, as the container sees it
+    version: Optional[str] = None
+    commit: Optional[str] = None
+    warnings: tuple[str, ...] = ()
+
+
+def stage(
+    site: NodeSite,
+    build: Build,
+    folder: Path,
+    tools: Path,
+    leader: bool,
+    variables: Sequence[str] = (),
+) -> Staged:
+    """The leader goes first and alone: it pins the digest and fills the shared cache.
+
+    `folder` is on local scratch. `variables` are the names that the launch sets.
+    """
+    if not build.image:
+        raise GateError("image", f"the build {build.label} has no image")
+    library = build.library
+    name = library.name if library else LIBRARY
+    try:
+        image = runtime_of(site).hold(site, build.image, leader)
+        found = survey(site, image, name, folder)
+        if library and not found.copies:
+            raise GateError("library", f"{build.image.reference} has no {name} to replace")
+        seen = Replacement((), found.copies, ())
+        if library:
+            seen = replacement(site, image, found, library, folder, tools)
+    except OSError as error:
+        raise GateError("storage", f"cannot stage {build.label}: {error}") from error
+    unknown = _unknown_variables([*variables, *build.env], seen.copies, found.plugin_variables)
+    return Staged(
+        image=image.image,
+        digest=image.digest,
+        image_id=image.image_id,
+        mounts=seen.mounts,
+        hashes=tuple(copy.sha256 for copy in seen.copies),
+        version=_agreed(copy.elf.version for copy in seen.copies),
+        commit=_agreed(copy.elf.commit for copy in seen.copies),
+        warnings=(*image.warnings, *seen.warnings, *unknown),
+    )
+
+
+def _agreed(values: Iterable[str | None]) -> str | None:
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def _unknown_variables(
+    names: Sequence[str], copies: Sequence[Copy], plugins: Sequence[str]
+) -> list[str]:
+    """RCCL's macros join the prefix to a name when compiling, so the file holds each whole."""
+    known = {name for copy in copies for name in copy.elf.variables}.union(plugins)
+    warnings = []
+    for name in sorted(set(names) - known) if copies else []:
+        if name.startswith(("NCCL_", "RCCL_")) and not re.fullmatch(_READ_BY_OTHERS, name):
+            near = difflib.get_close_matches(name, known, n=1, cutoff=0.85)
+            hint = f"; it has {near[0]}" if near else ""
+            warnings.append(f"{name} is set, but the library does not contain that name{hint}")
+    return warnings
+
+
+# The copies of a library in an image, and whether their dependencies resolve.
+
+# A build may want a newer release of this than the image has, and works with the older one.
+STAND_IN = "libamd_smi.so"
+
+_FIND = rf"""
+find / -xdev ! -type d \( -name "$1*" -o -name '{STAND_IN}.*' -o -name 'lib[rn]ccl-*.so*' \) \
+    >found 2>/dev/null
+count=0
+while IFS= read -r path; do
+    case ${{path##*/}} in
+    {STAND_IN}.*) [ -e "$path" ] && echo "${{path##*/}}" >>stand-ins ;;
+    lib[rn]ccl-*) tr '\000' '\n' <"$path" | grep -aoE '{elf.VARIABLE}' >>plugin-variables ;;
+    *)
+        [ -L "$path" ] && continue
+        count=$((count + 1))
+        cp "$path" "$count.so" && printf %s "$path" >"$count.path" || exit 1
+        ;;
+    esac
+done <found
+touch stand-ins plugin-variables
+"""
+
+# This is all that ldd does, and an image need not have ldd.
+_TRACE = """
+for loader in /lib64/ld-linux*.so* /lib/ld-linux*.so*; do [ -x "$loader" ] && break; done
+for path; do
+    LD_TRACE_LOADED_OBJECTS=1 "$loader" "$path" 2>&1
+    printf '%s\\0' $?
+done
+"""
+
+
+@dataclass(frozen=True)
+class Dependencies:
+    found: tuple[str, ...]
+    missing: tuple[str, ...]  # libraries, versions of their symbols, or the loader's own words
+
+
+@dataclass(frozen=True)
+class Copy:
+    path: str
+    sha256: str
+    elf: elf.Elf
+
+
+@dataclass(frozen=True)
+class Survey:
+    copies: tuple[Copy, ...]
+    stand_ins: tuple[str, ...]  # the file names of the image's releases of STAND_IN
+    plugin_variables: tuple[str, ...]
+
+
+def survey(site: NodeSite, image: HeldImage, name: str, scratch: Path) -> Survey:
+    """Searching a large image takes a while, so all nodes and runs share the answer."""
+    cache = image_cache(site) if site.shared_cache else scratch
+    entry = made_once(
+        cache / f"survey-{key(image.image_id, name, _FIND)}",
+        lambda draft: save(draft / "survey.json", _search(site, image, name, scratch)),
+    )
+    return load(entry / "survey.json", Survey)
+
+
+def _search(site: NodeSite, image: HeldImage, name: str, scratch: Path) -> Survey:
+    with draft_in(scratch) as out:
+        errand(site, image.image, ["/bin/sh", "-c", _FIND, "find", name], out)
+        copies = [
+            Copy(file.with_suffix(".path").read_text(), sha256(file), described)
+            for file in out.glob("*.so")
+            if (described := elf.read(file))
+        ]
+        return Survey(
+            copies=tuple(sorted(copies, key=lambda copy: copy.path)),
+            stand_ins=_words(out / "stand-ins"),
+            plugin_variables=_words(out / "plugin-variables"),
+        )
+
+
+def _words(file: Path) -> tuple[str, ...]:
+    return tuple(sorted(set(file.read_text().split())))
+
+
+def dependencies(
+    site: NodeSite, image: str, paths: Sequence[str], mounts: Sequence[Mount], scratch: Path
+) -> list[Dependencies]:
+    """What the image's own loader finds for each of `paths`."""
+    with draft_in(scratch) as out:
+        output = errand(site, image, ["/bin/sh", "-c", _TRACE, "trace", *paths], out, mounts)
+    return [_traced(trace) for trace in output.split("\0")[:-1]]
+
+
+def _traced(trace: str) -> Dependencies:
+    text, _, status = trace.rpartition("\n")
+    missing = re.findall(r"(\S+) => not found", text)
+    missing += re.findall(r": version `(\S+)' not found", text)
+    if status != "0" and not missing:
+        missing = [f"a file that the loader accepts ({text.strip() or f'status {status}'})"]
+    return Dependencies(tuple(re.findall(r"(\S+) => /", text)), tuple(sorted(set(missing))))
+
+
+# A build's library, fitted to each copy in an image and mounted over it.
+
+KPACK = ".kpack"
+
+
+@dataclass(frozen=True)
+class Replacement:
+    mounts: tuple[Mount, ...]
+    copies: tuple[Copy, ...]
+    warnings: tuple[str, ...]
+
+
+def replacement(
+    site: NodeSite, image: HeldImage, found: Survey, library: Library, scratch: Path, tools: Path
+) -> Replacement:
+    def fill(draft: Path) -> None:
+        made = _make(found, library, draft, tools)
+        lacking = _check_dependencies(site, image, found, _inside(draft, made.mounts), scratch)
+        save(draft / "made.json", replace(made, warnings=made.warnings + lacking))
+
+    name = f"library-{key(image.image_id, Path(library.folder).name)}"
+    entry = made_once(scratch / name, fill)
+    made = load(entry / "made.json", Replacement)
+    return replace(made, mounts=_inside(entry, made.mounts))
+
+
+def _inside(folder: Path, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:
+    return tuple(replace(mount, source=str(folder / mount.source)) for mount in mounts)
+
+
+def _make(found: Survey, library: Library, folder: Path, tools: Path) -> Replacement:
+    """The sources of its mounts are relative to `folder`."""
+    source = Path(library.folder, library.file)
+    built = elf.read(source)
+    if not built or sha256(source) != library.sha256:
+        raise GateError("library", f"{source} is no longer the library that was planned")
+    kernels = sorted(Path(library.folder, KPACK).glob("*"))
+    for file in kernels:
+        shutil.copyfile(file, folder / file.name)
+    sources, copies, warnings = {}, [], set()
+    for number, copy in enumerate(found.copies):
+        renamed = _stand_ins(built, copy, found)
+        warnings |= {f"the build wants {new}, and gets the image's {old}" for new, old in renamed}
+        file = folder / f"{number}.so"
+        shutil.copyfile(source, file)
+        file.chmod(0o755)
+        _fit(file, built, copy.elf, renamed, tools / "patchelf")
+        copies.append(Copy(copy.path, sha256(file), built))
+        sources[copy.path] = file.name
+        # File by file, since the image's other libraries keep their kernels there too.
+        beside = posixpath.normpath(f"{copy.path}/../../{KPACK}")
+        sources.update({f"{beside}/{file.name}": file.name for file in kernels})
+    mounts = tuple(Mount(name, target, read_only=True) for target, name in sources.items())
+    return Replacement(mounts, tuple(copies), tuple(sorted(warnings)))
+
+
+def _stand_ins(built: elf.Elf, copy: Copy, found: Survey) -> list[tuple[str, str]]:
+    """Each release that the build wants and the image lacks, with the one to use."""
+    release = re.compile(rf"{re.escape(STAND_IN)}\.\d+")
+    offered = list(filter(release.fullmatch, (*copy.elf.needed, *reversed(found.stand_ins))))
+    wanted = filter(release.fullmatch, built.needed)
+    return [(name, offered[0]) for name in wanted if offered and name not in offered]
+
+
+def _fit(
+    file: Path, built: elf.Elf, old: elf.Elf, renamed: list[tuple[str, str]], patchelf: Path
+) -> None:
+    edits = [["--replace-needed", *names] for names in renamed]
+    search = (old.search_kind, old.search_path)
+    if (built.search_kind, built.search_path) != search:
+        edits += [["--remove-rpath"]] if built.search_kind else []
+        if old.search_kind:
+            kind = ["--force-rpath"] if old.search_kind == "RPATH" else []
+            # Patchelf adds no empty search path, but it does empty one.
+            paths = [old.search_path] if old.search_path else ["/", ""]
+            edits += [[*kind, "--set-rpath", path] for path in paths]
+    for edit in edits:
+        done = attempt([str(patchelf), *edit, str(file)], seconds=600)
+        checked(done, "library", f"patchelf {edit[0]} fails on the build's library")
+    fitted = elf.read(file)
+    if not fitted or (fitted.search_kind, fitted.search_path) != search:
+        raise GateError("library", f"patchelf did not give the library the search path {search}")
+
+
+def _check_dependencies(
+    site: NodeSite, image: HeldImage, found: Survey, mounts: tuple[Mount, ...], scratch: Path
+) -> tuple[str, ...]:
+    paths = [copy.path for copy in found.copies]
+    before = dependencies(site, image.image, paths, (), scratch)
+    after = dependencies(site, image.image, paths, mounts, scratch)
+    warnings = []
+    for path, old, new in zip(paths, before, after):
+        lost = [name for name in new.missing if name not in old.missing]
+        if not lost:
+            continue
+        message = f"in place of {path} the build needs {', '.join(lost)}, which is not found there"
+        # A copy that never resolved alone counts on what its program has loaded before it.
+        if not old.missing or set(lost) & set(old.found):
+            raise GateError("library", message)
+        warnings.append(message)
+    return tuple(warnings)

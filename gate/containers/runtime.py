@@ -1,0 +1,265 @@
+"""What the gate asks of a container runtime, and what the runtimes' files share."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import os
+import shlex
+import subprocess
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gate.core.errors import GateError
+from gate.core.plan import Container, Image, Mount, NodeSite
+
+CONTROL = "/gate"
+ANSWER_SECONDS = 30.0
+IMAGE_SECONDS = 4 * 3600.0
+
+Option = tuple[str, ...]  # a flag with its values
+
+
+class User(NamedTuple):
+    uid: int
+    gid: int
+    groups: tuple[int, ...] = ()
+
+
+ROOT = User(0, 0)
+
+
+@dataclass(frozen=True)
+class ContainerRun:
+    name: str
+    job: str  # the job's unique name; empty for a short errand, which `sweep` leaves alone
+    image: str
+    command: tuple[str, ...]
+    workdir: str
+    control: str  # this container's own folder on local scratch, which it sees at /gate
+    env: dict[str, str] = field(default_factory=dict)
+    passed: tuple[str, ...] = ()  # variables that are handed over by name only
+    container: Container = field(default_factory=Container)
+    writable: tuple[str, ...] = ()  # folders of the container that the user owns afterwards
+    heartbeat_seconds: float = 60
+    user: User = ROOT  # Apptainer always runs as the job's
+
+    @property
+    def mounts(self) -> tuple[Mount, ...]:
+        """Outer ones first, so that none hides another."""
+        mounts = (Mount(self.control, CONTROL), *self.container.mounts)
+        return tuple(sorted(mounts, key=lambda mount: mount.target.rstrip("/").count("/")))
+
+
+@dataclass(frozen=True)
+class HeldImage:
+    """An image that this node can start."""
+
+    image: str
+    digest: str  # of the base
+    image_id: str
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Runtime:
+    program: str
+    probe: tuple[str, ...]  # arguments that succeed only where containers can start
+    command_line: Callable[[NodeSite, ContainerRun], list[str]]
+    prepare: Callable[[NodeSite, ContainerRun], dict[str, str]]
+    remove: Callable[[NodeSite, str], None]
+    jobs: Callable[[NodeSite], dict[str, str]]  # this user's containers, each with its job
+    hold: Callable[[NodeSite, Image, bool], HeldImage]  # the flag: this is the first node
+
+
+def program(site: NodeSite, default: str | None = None) -> list[str]:
+    return list(site.runtime_command or [default or str(site.runtime)])
+
+
+def allowed(site: NodeSite, options: Iterable[Option]) -> list[str]:
+    """The words of these options and of the site's own, less those that the site refuses."""
+    own: list[Option] = []
+    for word in site.runtime_options:
+        own.append((word,) if word.startswith("-") or not own else (*own.pop(), word))
+    refused = tuple("=".join(option.split()) + "=" for option in site.refused_options)
+    kept = [each for each in (*options, *own) if not ("=".join(each) + "=").startswith(refused)]
+    return [word for option in kept for word in option]
+
+
+def bind(mount: Mount) -> Option:
+    """`--mount` takes a row of CSV, so unlike `--volume` it can name any path."""
+    fields = ["type=bind", f"source={mount.source}", f"destination={mount.target}"]
+    row = io.StringIO()
+    csv.writer(row).writerow([*fields, "ro"] if mount.read_only else fields)
+    return ("--mount", row.getvalue().removesuffix("\r\n"))
+
+
+def attempt(
+    command: Sequence[str], seconds: float = ANSWER_SECONDS, env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Runs a command whose status the caller judges."""
+    try:
+        return subprocess.run(
+            command,
+            env={**os.environ, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=seconds,
+        )
+    except OSError as error:
+        raise GateError("runtime", f"cannot start {command[0]}: {error.strerror}") from error
+    except subprocess.TimeoutExpired as error:
+        raise GateError("runtime", f"{command[0]} gave no answer in {seconds:g} s") from error
+
+
+def complaint(done: subprocess.CompletedProcess[str]) -> str:
+    lines = (done.stderr.strip() or done.stdout.strip()).splitlines()
+    return "\n".join(lines[-8:]) or f"exit status {done.returncode}"
+
+
+def checked(done: subprocess.CompletedProcess[str], kind: str, failure: str) -> str:
+    if done.returncode:
+        raise GateError(kind, f"{failure}: {complaint(done)}")
+    return done.stdout
+
+
+# The shell script that every container starts with. It needs no more than BusyBox has.
+
+# The shell's flag for each limit, and its unit in the runtimes' units.
+_LIMITS = {"memlock": ("-l", 1024), "nofile": ("-n", 1), "stack": ("-s", 1024)}
+
+_BODY = r"""
+# Usage: entry FOLDER [NAME=VALUE...] -- COMMAND...
+
+# Not every runtime has a PID namespace: a member is a process that sees this same /gate.
+# Those that came before the command, such as the image's FUSE server, are the runtime's.
+find_members() {
+    members=
+    for process in /proc/[0-9]*; do
+        case " $earlier " in *" ${process#/proc/} "*) continue ;; esac
+        [ "$process/root/gate" -ef /gate ] && members="$members ${process#/proc/}"
+    done
+}
+
+signal_members() {
+    find_members
+    [ -z "$members" ] || kill -s "$1" $members 2>/dev/null
+}
+
+# Reading a process's map takes its memory lock, so this stops at the first sighting.
+note_mapped() {
+    [ -s /gate/mapped ] && return
+    find_members
+    for member in $members; do
+        sed -n 's|^[^/]*\(/.*/librccl\.so[.0-9]*\)$|\1|p' "/proc/$member/maps"
+    done >/gate/mapped
+}
+
+watch_heartbeat() {
+    tick=0 still=0 last=
+    while sleep 1; do
+        beat=$(cat /gate/heartbeat)
+        if [ "$beat" = "$last" ]; then still=$((still + 1)); else still=0 last=$beat; fi
+        if [ "$still" -ge "$patience" ]; then
+            # The reader may be gone, or stuck with a full pipe.
+            echo "gate: no heartbeat for $patience s, so the container ends" >&3 &
+            kill -s TERM $$
+            return
+        fi
+        tick=$((tick + 1))
+        if [ "$tick" -le 10 ] || [ $((tick % 10)) -eq 0 ]; then note_mapped; fi
+    done
+}
+
+hash_loaded() {
+    {
+        cat /gate/mapped
+        grep -ah 'Librccl path' /gate/debug/* | sed 's/.*Librccl path *: *//; s/[[:space:]]*$//'
+    } | sort -u | while IFS= read -r path; do
+        sum=$(sha256sum <"$path") && printf 'gate: loaded library %s %s\n' "${sum%% *}" "$path"
+    done >/gate/debug/hashes
+}
+
+# Docker's root wrote these. The owner of /gate is the user, whatever ids the runtime maps.
+hand_over() {
+    chown -hR "$(stat -c %u:%g /gate)" "$@"
+    chmod -R u+rwX "$@"
+}
+
+raise_limit() {
+    ulimit -S "$1" "$2" 2>/dev/null && return
+    ulimit -S "$1" "$(ulimit -H "$1")"
+    echo "gate: $3 is limited to $(ulimit "$1") on this node, not $2" >&2
+}
+
+start() {
+    mkdir -p "$1" && cd "$1" || exit 125
+    shift
+    while [ "$1" != -- ]; do
+        export "$1"
+        shift
+    done
+    shift
+    exec "$@"
+}
+
+raise_limits
+earlier=$$
+find_members
+earlier="$$ $members"
+stopped=
+trap 'stopped=yes' TERM INT HUP
+start "$@" &
+child=$!
+PATH=$PATH:/usr/bin:/bin
+watch_heartbeat 3>&2 >/dev/null 2>&1 &
+[ -n "$stopped" ] || wait "$child" 2>/dev/null
+status=$?
+
+# From here on nothing may keep the files from their owner, not even a reader that has gone.
+trap '' TERM INT HUP PIPE
+exec >/dev/null 2>&1
+if [ -n "$stopped" ]; then
+    status=143
+    signal_members TERM
+    for _ in 1 2; do kill -s 0 "$child" && sleep 1; done
+fi
+# A member may fork between being found and being killed.
+for _ in 1 2 3 4 5; do
+    signal_members KILL
+    [ -n "$members" ] || break
+done
+hand_over_writable
+(cd "$1" && hash_loaded)
+exit "$status"
+"""
+
+
+def script(run: ContainerRun) -> str:
+    folders = shlex.join([f"{CONTROL}/debug", *run.writable])
+    limits = "".join(
+        f"raise_limit {flag} {_soft_limit(run.container.limits[name], unit)} {name}; "
+        for name, (flag, unit) in _LIMITS.items()
+        if name in run.container.limits
+    )
+    return (
+        "#!/bin/sh\n"
+        f"patience={math.ceil(run.heartbeat_seconds)}\n"
+        f"hand_over_writable() {{ hand_over {folders}; }}\n"
+        f"raise_limits() {{ {limits}:; }}\n{_BODY}"
+    )
+
+
+def _soft_limit(limit: str, unit: int) -> str:
+    soft = limit.partition(":")[0]
+    return str(int(soft) // unit) if soft.isdigit() else "unlimited"
+
+
+def command(run: ContainerRun, env: Mapping[str, str]) -> list[str]:
+    """`env` is for runtimes whose own option would split or evaluate a value."""
+    assignments = [f"{name}={value}" for name, value in env.items()]
+    return ["/bin/sh", f"{CONTROL}/entry", run.workdir, *assignments, "--", *run.command]

@@ -1,0 +1,1 @@
+"""In the job too: frozen records, their files, and what every process needs."""

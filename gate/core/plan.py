@@ -1,0 +1,247 @@
+"""What is judged."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Optional
+
+from gate.core.records import Expectation
+
+
+@dataclass(frozen=True)
+class ImageRecipe:
+    """What an image needs beyond its base. Made once for each base, and cached."""
+
+    context: str  # a folder that every node can read
+    dockerfile: str  # its path; it takes the base in the build argument `base_argument`
+    base_argument: str
+    key: str  # changes whenever the context or the Dockerfile does
+    arguments: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Image:
+    reference: str  # a tag, with any dated pattern resolved, or the path of an image file
+    digest: Optional[str] = None  # None where no registry was asked
+    recipe: Optional[ImageRecipe] = None
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str  # "librccl.so": every file of the image that starts so is replaced
+    folder: str  # kept by hash under GATE_HOME, with its kpack files
+    file: str  # the library, relative to `folder`
+    sha256: str
+    version: Optional[str] = None  # "2.30.4"
+    commit: Optional[str] = None  # "HEAD:e711c9e"
+
+
+@dataclass(frozen=True)
+class Build:
+    specs: tuple[str, ...]  # as given: ("stock",), ("lib:builds/monday", "env:K=V")
+    pinned: tuple[str, ...]  # the specs that give exactly this build again
+    env: dict[str, str] = field(default_factory=dict)
+    image: Optional[Image] = None
+    library: Optional[Library] = None
+    made: Optional[float] = None  # when the file or the dated tag was made, in epoch seconds
+
+    @property
+    def label(self) -> str:
+        return " ".join(self.specs)
+
+    @property
+    def identity(self) -> str:
+        """Equal for builds with the same library, image and variables."""
+        parts = [f"env:{name}={value}" for name, value in sorted(self.env.items())]
+        if self.image:
+            parts.append(f"image:{self.image.digest or self.image.reference}")
+        if self.library:
+            parts.append(f"lib:{self.library.folder.rsplit('/', 1)[-1]}")
+        return " ".join(parts) or "stock"
+
+
+# What is asked of Slurm.
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    nodes: int
+    time_limit: str  # in Slurm's form
+    time_min: Optional[str] = None
+    gpus_per_node: Optional[int] = None  # None where the cluster has no GPU GRES
+    exclusive: bool = True
+    partitions: tuple[str, ...] = ()
+    account: Optional[str] = None
+    qos: Optional[str] = None
+    constraint: Optional[str] = None
+    exclude: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SlurmAccess:
+    """How to reach a cluster's Slurm from the submit host."""
+
+    local: bool = False  # the private cluster on this machine
+    backend: str = "cli"  # or "pyslurm"
+    conf: Optional[str] = None  # SLURM_CONF
+    env: dict[str, str] = field(default_factory=dict)
+
+
+# What a compute node needs to know of its site, and of the container that it starts.
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: str
+    target: str
+    read_only: bool = False
+
+
+@dataclass(frozen=True)
+class Container:
+    """What a launch asks of its runtime, in no runtime's words."""
+
+    mounts: tuple[Mount, ...] = ()
+    devices: tuple[str, ...] = ()  # "/dev/kfd"
+    groups: tuple[str, ...] = ()  # "video"
+    capabilities: tuple[str, ...] = ()  # "SYS_PTRACE"
+    limits: dict[str, str] = field(default_factory=dict)  # {"memlock": "-1"}
+    shm_size: Optional[str] = None
+    privileged: bool = False
+    unconfined: bool = False  # no seccomp or AppArmor profile
+    init: bool = False
+    host_pids: bool = False  # for ranks in several containers of one node that share GPU memory
+
+
+@dataclass(frozen=True)
+class NodeSite:
+    python: str = "python3"
+    scratch: str = "/tmp"  # local to each node, and visible to the container runtime
+    shared_cache: str = ""  # every node sees it: prepared images and image files
+    shared_scratch: Optional[str] = None  # every node's containers can write it
+    runtime: Optional[str] = None  # docker, podman, apptainer or pyxis
+    runtime_command: tuple[str, ...] = ()  # where it is not just the runtime's name
+    runtime_options: tuple[str, ...] = ()  # added to every container
+    refused_options: tuple[str, ...] = ()  # "--privileged": never passed
+    builder_command: tuple[str, ...] = ()  # Podman or Docker, where the runtime cannot build
+    insecure_registries: tuple[str, ...] = ()  # plain HTTP; loopback always is
+    gpu_vendor: Optional[str] = None  # "amd", "nvidia"; None where there are no GPUs to check
+    fabric_ports: tuple[str, ...] = ()  # "bnxt_re0:1"; empty where there is no fabric
+    interface: Optional[str] = None  # for sockets and rendezvous
+    min_free_bytes: int = 0
+    checks: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the site's own preflight
+    on_hang: tuple[str, ...] = ()
+    on_hang_seconds: float = 120
+    heartbeat_seconds: float = 30  # a container ends itself this long after its agent
+    secrets: tuple[str, ...] = ()  # names only
+    mpi: str = "pmix"  # for `srun --mpi`
+
+
+# Everything that a run needs, resolved once before it is submitted.
+
+DEFAULT_STEPS = 12
+UNNAMED = "default"  # the variant of a workload that names none
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    tolerance: float
+    point: Optional[str] = None  # in a log with no steps; None scores every point
+    reference: Optional[float] = None  # the published figure
+    peak_tflops: Optional[float] = None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One kind of launch, and the variants that it scores."""
+
+    name: str
+    command: tuple[str, ...]
+    variants: tuple[Variant, ...]
+    env: dict[str, str] = field(default_factory=dict)
+    seconds: Optional[float] = None  # the stated length of a warm launch
+    layout: Optional[str] = None
+    # For each build, what the trainer must print of its arguments.
+    arguments: tuple[dict[str, str], ...] = ()
+    sequence: Optional[int] = None
+    flops_per_token: Optional[float] = None
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """How every launch of the run is started and read."""
+
+    log_format: str
+    gpus_per_node: int
+    steps: Optional[int] = None
+    task_per_gpu: bool = False  # an MPI program; otherwise one task a node
+    container: Container = field(default_factory=Container)
+    shared_folder: Optional[str] = None  # a path in the container that all nodes share
+    # Patterns of logs in the shared folder: with the figures, and with node {rank}'s evidence.
+    results: Optional[str] = None
+    evidence: Optional[str] = None
+    log_cap: int = 64 << 20
+
+
+@dataclass(frozen=True)
+class Deadlines:
+    """In seconds."""
+
+    startup: float
+    stall_floor: float
+    teardown: float
+    stall: Optional[float] = None  # set by the workload; otherwise from the step times
+    launch: Optional[float] = None  # for workloads with no steps
+    controller: float = 300  # how long Slurm may fail to start a step
+    closing: float = 120  # kept back from the time limit, to stop and write the result
+
+
+@dataclass(frozen=True)
+class Rules:
+    max_pairs: int = 5
+    noise: dict[str, float] = field(default_factory=dict)  # by variant
+    default_noise: Optional[float] = None
+    loss_tolerance: Optional[float] = None
+    proofs: tuple[str, ...] = ()
+    waivers: dict[str, str] = field(default_factory=dict)  # name of a proof or check: reason
+    expectations: tuple[Expectation, ...] = ()
+
+
+@dataclass(frozen=True)
+class Budget:
+    """In seconds; None is unlimited."""
+
+    attempts: int
+    least: float  # what a job needs to be worth starting
+    queue: Optional[float] = None  # how long one job may wait
+    time_limit: Optional[float] = None  # of one job
+    total: Optional[float] = None  # queue and run time of all attempts together
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: str
+    workload: str
+    cluster: str
+    gpu: str
+    fingerprint: str
+    created: float
+    builds: tuple[Build, ...]  # the baseline, then the candidate or the builds to bisect
+    recipes: tuple[Recipe, ...]
+    launcher: Launcher
+    rules: Rules
+    deadlines: Deadlines
+    budget: Budget
+    job: JobRequest
+    slurm: SlurmAccess
+    site: NodeSite
+    bisect: bool = False
+    scaled_down: bool = False
+    schedule: Optional[str] = None
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def gpus(self) -> int:
+        return self.job.nodes * self.launcher.gpus_per_node

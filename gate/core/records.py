@@ -1,0 +1,282 @@
+"""What a log says."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Optional
+
+
+@dataclass(frozen=True)
+class Step:
+    """Values as the log prints them; None where it prints none."""
+
+    step: int
+    seconds: Optional[float] = None
+    tokens_per_s_per_gpu: Optional[float] = None
+    tflops_per_gpu: Optional[float] = None
+    loss: Optional[float] = None
+    work: Optional[float] = None  # Megatron's global batch size, MaxText's total_weights
+
+
+@dataclass(frozen=True)
+class Point:
+    """A figure with no steps: a serving point, a bandwidth. A name recurs with each pass."""
+
+    name: str
+    value: float
+    unit: str
+    higher_is_better: bool = True
+    work: Optional[float] = None  # successful requests, or bytes
+
+
+@dataclass(frozen=True)
+class Failure:
+    # out_of_memory, collective_timeout, time_limit, nan_loss, node_failure or crash
+    kind: str
+    lines: tuple[str, ...] = ()  # the few lines that show it
+
+
+@dataclass(frozen=True)
+class Reading:
+    log_format: Optional[str] = None
+    failure: Optional[Failure] = None
+    steps: tuple[Step, ...] = ()
+    points: tuple[Point, ...] = ()
+    final_step: Optional[int] = None  # the step that the log says it will end on
+    ranks: Optional[int] = None  # distinct ranks that a collectives table lists
+    complete: bool = False  # the log shows the work reaching its end
+    spoiled: bool = False  # the failure is a wrong result, which stands even if the run completes
+
+
+# Functional suites: what is expected of a test, and how it compares between the sides.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str  # passed, failed or skipped
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Expectation:
+    pattern: str  # a test's name, or a pattern with `*`
+    status: str  # skipped, known_failure, flaky, backlog or unsupported
+    reason: str
+    ticket: Optional[str] = None
+    expires: Optional[str] = None  # an ISO date
+
+
+@dataclass(frozen=True)
+class ComparedTest:
+    name: str
+    # passing, newly_failing, already_failing, fixed, flaky, gone or skipped
+    change: str
+    message: str = ""
+    expectation: Optional[Expectation] = None
+
+
+# The record of one launch, and of one allocation.
+
+BASELINE = "baseline"
+CANDIDATE = "candidate"
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: str
+    message: str
+    node: Optional[str] = None
+    lines: tuple[str, ...] = ()  # the few log lines that show it
+
+
+@dataclass(frozen=True)
+class Proof:
+    name: str
+    status: str  # proved, contradicted or not_found
+    message: str
+    node: Optional[str] = None
+    waived: Optional[str] = None  # the site's reason
+
+    @property
+    def failed(self) -> bool:
+        return self.status != "proved" and self.waived is None
+
+
+@dataclass(frozen=True)
+class Launch:
+    attempt: int
+    number: int
+    recipe: str
+    side: str
+    candidate: int  # the index of the build that this launch's pair judges
+    started: float
+    # What was seen while it ran.
+    ended: Optional[float] = None
+    exits: dict[str, int] = field(default_factory=dict)  # by node, first to end first
+    stopped: Optional[Cause] = None  # why the gate or the cluster ended it
+    # What its logs say; `gate rescore` works these out again.
+    steps: tuple[Step, ...] = ()
+    points: tuple[Point, ...] = ()
+    tests: dict[str, Outcome] = field(default_factory=dict)
+    proofs: tuple[Proof, ...] = ()
+    failure: Optional[Cause] = None
+
+    @property
+    def build(self) -> int:
+        return 0 if self.side == BASELINE else self.candidate
+
+    @property
+    def counts(self) -> bool:
+        return self.ended is not None and self.failure is None
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A build as the nodes prepared it."""
+
+    digest: Optional[str] = None
+    image_id: Optional[str] = None
+    hashes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of its RCCL, by node
+    version: Optional[str] = None
+    commit: Optional[str] = None
+
+
+@dataclass(frozen=True)
+class Submission:
+    """Written before `sbatch` is called, so that a job whose id was lost can be found by name."""
+
+    attempt: int
+    name: str
+    submitted: float
+    job_id: Optional[str] = None
+    excluded: tuple[str, ...] = ()
+    deadline: Optional[float] = None  # when the run's budget ends, in epoch seconds
+
+
+@dataclass(frozen=True)
+class Allocation:
+    attempt: int
+    job_id: Optional[str] = None
+    nodes: tuple[str, ...] = ()
+    started: Optional[float] = None
+    ended: Optional[float] = None
+    cause: Optional[Cause] = None  # what cut it short
+    faulty_nodes: tuple[str, ...] = ()
+    loaded: dict[str, Loaded] = field(default_factory=dict)  # by the build's index
+    abandoned: dict[str, Cause] = field(default_factory=dict)  # builds not measured any further
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Progress:
+    activity: str
+    step: Optional[int] = None
+    steps: Optional[int] = None
+    finished: tuple[str, ...] = ()  # a line for each launch so far
+
+    def describe(self) -> str:
+        if self.step is None:
+            return self.activity
+        return f"{self.activity}, step {self.step}" + (f" of {self.steps}" if self.steps else "")
+
+
+@dataclass(frozen=True)
+class Finished:
+    at: float
+
+
+# A run's verdict, as `result.json` and `--json` give it.
+
+EXIT_CODES = {"pass": 0, "improved": 0, "regression": 1, "error": 3, "inconclusive": 4}
+_PRECEDENCE = ("regression", "error", "inconclusive", "pass", "improved")
+
+
+def overall(verdicts: Iterable[str]) -> str:
+    """The verdict that stands over several variants or legs."""
+    return min(verdicts, key=_PRECEDENCE.index, default="error")
+
+
+@dataclass(frozen=True)
+class Score:
+    """One side of one variant: the median over its launches."""
+
+    tokens_per_s_per_gpu: Optional[float] = None
+    tflops_per_gpu: Optional[float] = None
+    launches: int = 0
+    mfu: Optional[float] = None
+    step_seconds: Optional[float] = None
+    value: Optional[float] = None  # of a metric with no steps
+    unit: Optional[str] = None
+    scores: tuple[float, ...] = ()  # of each launch; later runs learn the noise from them
+
+
+@dataclass(frozen=True)
+class VariantResult:
+    name: str
+    verdict: str
+    ratio: Optional[float] = None
+    interval: Optional[tuple[float, ...]] = None
+    baseline: Score = field(default_factory=Score)
+    candidate: Score = field(default_factory=Score)
+    tolerance: Optional[float] = None
+    summary: str = ""
+    more_pairs: Optional[int] = None
+    cause: Optional[Cause] = None
+    warnings: tuple[str, ...] = ()
+    tests: tuple[ComparedTest, ...] = ()
+
+
+@dataclass(frozen=True)
+class BuildSummary:
+    label: str
+    identity: str  # equal for the same library, image and variables
+    pinned: tuple[str, ...] = ()  # the specs that give exactly this build again
+    image: Optional[str] = None
+    digest: Optional[str] = None
+    library_sha256: Optional[str] = None
+    library_version: Optional[str] = None
+    env: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Probe:
+    build: str
+    status: str  # good, bad, skipped or untested
+    ratio: Optional[float] = None
+    summary: str = ""
+
+
+@dataclass(frozen=True)
+class Bisection:
+    probes: tuple[Probe, ...]
+    complete: bool
+    first_bad: Optional[str] = None
+    suspects: tuple[str, ...] = ()  # the first bad build is one of these
+
+
+@dataclass(frozen=True)
+class Result:
+    run: str
+    workload: str
+    cluster: str
+    job_id: Optional[str]
+    nodes: tuple[str, ...]
+    verdict: str
+    cause: Optional[Cause] = None
+    variants: tuple[VariantResult, ...] = ()
+    summary: str = ""
+    created: float = 0  # epoch seconds
+    gpu: str = ""
+    fingerprint: str = ""
+    schedule: Optional[str] = None
+    scaled_down: bool = False
+    same_build: bool = False  # an A/A
+    baseline: Optional[BuildSummary] = None
+    candidate: Optional[BuildSummary] = None
+    attempts: int = 0
+    node_hours: float = 0
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    waivers: dict[str, str] = field(default_factory=dict)
+    bisection: Optional[Bisection] = None

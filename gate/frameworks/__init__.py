@@ -1,0 +1,1 @@
+"""On the submit host: how Megatron, MaxText, SGLang and rccl-tests are launched."""

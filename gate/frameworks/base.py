@@ -1,0 +1,77 @@
+"""What a family is given, and what it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from gate.config.site import Cluster
+from gate.config.workload import VariantSettings, Workload
+from gate.core.plan import Launcher
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One variant of a workload, on a cluster, at a scale, with a build's variables."""
+
+    workload: Workload
+    cluster: Cluster
+    variant: VariantSettings
+    precision: str
+    nodes: int
+    gpus_per_node: int
+    env: dict[str, str]  # with the knobs
+
+    @property
+    def gpus(self) -> int:
+        return self.nodes * self.gpus_per_node
+
+    @property
+    def defaults(self) -> dict[str, str]:
+        return self.workload.defaults | self.variant.defaults
+
+
+@dataclass(frozen=True)
+class Configured:
+    command: tuple[str, ...]
+    steps: int | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    knobs: dict[str, str] = field(default_factory=dict)  # the script must read these too
+    layout: str | None = None
+    arguments: dict[str, str] = field(default_factory=dict)  # what the trainer must print
+    sequence: int | None = None
+    flops_per_token: int | None = None
+    problems: tuple[tuple[str, str], ...] = ()  # each with its cause and fix
+
+
+@dataclass(frozen=True)
+class Family:
+    configure: Callable[[Setting], Configured]
+    proofs: tuple[str, ...] = ()
+    launcher: Callable[[Launcher], Launcher] = lambda launcher: launcher
+    cpu_trainer: str | None = None  # the package that its scaled-down form needs
+
+
+# A user's own command.
+
+
+def _configure(setting: Setting) -> Configured:
+    workload, shape = setting.workload, setting.workload.shape
+    command = (*workload.command, *setting.variant.args)
+    if not workload.image:
+        # The command runs in a copy of its folder, which has other neighbours.
+        command = tuple(
+            str((workload.folder / word).resolve())
+            if word.startswith("../") and (workload.folder / word).is_file()
+            else word
+            for word in command
+        )
+    return Configured(
+        command,
+        workload.steps,
+        sequence=shape.sequence if shape else None,
+        flops_per_token=shape.flops_per_token() if shape else None,
+    )
+
+
+FAMILY = Family(_configure)

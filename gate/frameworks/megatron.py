@@ -1,0 +1,72 @@
+"""Megatron through Primus, started by MAD's report script."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from gate.core.overrides import parse_overrides
+from gate.core.plan import DEFAULT_STEPS
+from gate.core.shape import Shape
+from gate.cpu.limits import unsupported
+from gate.frameworks.base import Configured, Family, Setting
+from gate.frameworks.megatron_args import effective_layout
+
+_SHAPE_KEYS = {
+    "layers": "num_layers",
+    "hidden": "hidden_size",
+    "ffn": "ffn_hidden_size",
+    "heads": "num_attention_heads",
+    "kv_heads": "num_query_groups",
+    "head_size": "kv_channels",
+    "vocabulary": "vocab_size",
+    "sequence": "seq_length",
+    "experts": "num_experts",
+}
+_PROVED = (
+    *("world_size", "data_parallel_size", "use_torch_fsdp2", "use_distributed_optimizer"),
+    *("tensor_model_parallel_size", "pipeline_model_parallel_size"),
+    *("context_parallel_size", "expert_model_parallel_size"),
+    *("fp8", "seq_length", "num_layers", "train_iters"),
+)
+# The batch sizes of an image's own configuration differ between releases of Primus.
+_PROVED_WHERE_SET = ("micro_batch_size", "global_batch_size")
+
+
+def _configure(setting: Setting) -> Configured:
+    workload = setting.workload
+    shape = {_SHAPE_KEYS[k]: str(size) for k, size in workload.model.items() if k in _SHAPE_KEYS}
+    defaults = [f"{key}={value}" for key, value in (shape | setting.defaults).items()]
+    knobs = {"PRIMUS_TRAIN_ITERS": str(workload.steps or DEFAULT_STEPS)}
+    layout = effective_layout(parse_overrides(defaults), knobs | setting.env, setting.gpus)
+    arguments: Mapping[str, Any] = layout.arguments
+    problems = [(problem.cause, problem.fix) for problem in layout.problems]
+    command = (*workload.command, *setting.variant.args)
+    if workload.scaled_down:
+        command = ("bash", "megatron.sh", *defaults)
+        problems += [(cause, "run it on a GPU cluster") for cause in unsupported(arguments)]
+    overridden = parse_overrides(setting.env.get("PRIMUS_EXTRA_ARGS", "").split())
+    proved = (*_PROVED, *(key for key in _PROVED_WHERE_SET if key in overridden))
+    model = _effective_shape(workload.model, arguments)
+    return Configured(
+        command,
+        steps=arguments["train_iters"],
+        knobs=knobs,
+        layout=layout.describe(),
+        arguments={k: str(arguments[k]) for k in proved if k == "fp8" or arguments[k] is not None},
+        sequence=arguments["seq_length"],
+        flops_per_token=model.flops_per_token(128 * layout.tp) if model else None,
+        problems=tuple(problems),
+    )
+
+
+def _effective_shape(model: Mapping[str, int], arguments: Mapping[str, Any]) -> Shape | None:
+    if not model:
+        return None
+    sizes = {name: arguments.get(key) for name, key in _SHAPE_KEYS.items()}
+    return Shape(**{**model, **{name: size for name, size in sizes.items() if type(size) is int}})
+
+
+FAMILY = Family(
+    _configure, proofs=("library", "transport", "layout", "knobs", "work"), cpu_trainer="torch"
+)

@@ -1,0 +1,54 @@
+"""SGLang with prefill and decode on separate nodes, started by MAD's run.sh."""
+
+from dataclasses import replace
+
+from gate.core.plan import Launcher
+from gate.frameworks.base import Configured, Family, Setting
+
+
+def _configure(setting: Setting) -> Configured:
+    prefill, decode = (setting.env.get(name, "1") for name in ("xP", "yD"))
+    command = (*setting.workload.command, *setting.variant.args)
+    if (
+        not (prefill.isdecimal() and decode.isdecimal())
+        or int(prefill) + int(decode) != setting.nodes
+    ):
+        cause = f"xP={prefill} prefill and yD={decode} decode nodes do not make {setting.nodes}"
+        return Configured(command, problems=((cause, "change xP, yD or `required_nodes`"),))
+    # DP_MODE=1 gives each role one server over all its nodes; otherwise each node has its own.
+    one_server = setting.env.get("DP_MODE") == "1"
+    sizes = {int(n if one_server else 1) * setting.gpus_per_node for n in (prefill, decode)}
+    return Configured(
+        command,
+        env=_fabric_env(setting),
+        layout=f"{prefill}P+{decode}D, TP{'/'.join(map(str, sorted(sizes)))}",
+        arguments={"tp_size": str(*sizes)} if len(sizes) == 1 else {},
+    )
+
+
+def _fabric_env(setting: Setting) -> dict[str, str]:
+    """The script's own defaults are one site's Mellanox names."""
+    devices = ",".join(port.partition(":")[0] for port in setting.cluster.fabric.ports)
+    env = {
+        "IB_DEVICES": devices,
+        "MORI_RDMA_DEVICES": devices,
+        "MORI_IB_GID_INDEX": setting.env.get("NCCL_IB_GID_INDEX"),
+        "MORI_SOCKET_IFNAME": setting.env.get("NCCL_SOCKET_IFNAME"),
+    }
+    return {name: value for name, value in env.items() if value}
+
+
+def _launcher(launcher: Launcher) -> Launcher:
+    # Its image has its own rdma-core, which the host's verbs files must not hide.
+    mounts = tuple(m for m in launcher.container.mounts if "libibverbs" not in m.target)
+    return replace(
+        launcher,
+        # The script polls its servers with `kill -0`, which a zombie answers.
+        container=replace(launcher.container, init=True, mounts=mounts),
+        shared_folder="/run_logs",
+        results="*/benchmark_*_CONCURRENCY.log",
+        evidence="*/*_NODE{rank}.log",
+    )
+
+
+FAMILY = Family(_configure, ("library", "transport", "layout", "work"), _launcher)

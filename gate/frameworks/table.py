@@ -1,0 +1,12 @@
+"""The families. `None` is a user's own workload."""
+
+from gate.frameworks import maxtext, megatron, rccl_tests, sglang
+from gate.frameworks.base import FAMILY, Family
+
+FAMILIES: dict[str | None, Family] = {
+    None: FAMILY,
+    "megatron": megatron.FAMILY,
+    "maxtext": maxtext.FAMILY,
+    "sglang": sglang.FAMILY,
+    "rccl-tests": rccl_tests.FAMILY,
+}

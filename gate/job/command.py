@@ -1,0 +1,174 @@
+"""From a plan to the command of each task. Pure, so `gate plan` shows what will run."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from gate.containers.library_swap import Staged
+from gate.containers.runtime import CONTROL, ROOT, ContainerRun, User
+from gate.core.errors import GateError
+from gate.core.files import discard, key
+from gate.core.plan import DEFAULT_STEPS, Mount, NodeSite, Plan, Recipe
+from gate.core.records import Launch
+from gate.core.rundir import RunFolder
+from gate.job.protocol import LaunchOrder, Order
+
+WORKSPACE = "/myworkspace"
+RUN_DIRECTORY = "run_directory"
+_CACHE = "/gate-cache"
+_CACHE_VARIABLES = {
+    "TRITON_CACHE_DIR": "triton",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "TORCH_EXTENSIONS_DIR": "torch-extensions",
+    "AITER_JIT_DIR": "aiter",
+    "MIOPEN_USER_DB_PATH": "miopen",
+    "MIOPEN_CUSTOM_CACHE_DIR": "miopen",
+    "AMD_COMGR_CACHE_DIR": "comgr",
+    "JAX_COMPILATION_CACHE_DIR": "jax",
+    "HF_HOME": "huggingface",
+}
+# A compiler that was killed leaves these in the cache, and the next one would wait for ever.
+CACHE_LOCKS = ("torch-extensions/**/lock", "aiter/build/**/lock", "aiter/build/lock_*")
+
+
+def tasks_and_mpi(plan: Plan) -> tuple[int, str]:
+    """Tasks on each node, and srun's `--mpi`."""
+    return (
+        (plan.launcher.gpus_per_node, plan.site.mpi) if plan.launcher.task_per_gpu else (1, "none")
+    )
+
+
+def launch_order(
+    plan: Plan,
+    folder: RunFolder,
+    recipe: Recipe,
+    launch: Launch,
+    addresses: Sequence[str],
+    port: str,
+    staged: dict[str, Staged],
+) -> LaunchOrder:
+    launcher = plan.launcher
+    env = {
+        # Block buffering would hide steps from the watchdog.
+        "PYTHONUNBUFFERED": "1",
+        **recipe.env,
+        **plan.builds[launch.build].env,
+        "NNODES": str(len(addresses)),
+        "GPUS_PER_NODE": str(launcher.gpus_per_node),
+        "MASTER_ADDR": addresses[0],
+        "MASTER_PORT": port,
+        "GATE_STEPS": str(launcher.steps or DEFAULT_STEPS),
+    }
+    name = f"{launch.attempt}-{folder.launch(launch).name}"
+    shared = Path(plan.site.shared_scratch or folder.path) / f"shared-{plan.run}-{name}"
+    return LaunchOrder(
+        name=name,
+        launcher=launcher,
+        command=recipe.command,
+        env=env,
+        files=str(folder.files),
+        output=str(folder.output(launch)),
+        leftovers=str(folder.launch(launch) / "work"),
+        shared=str(shared) if launcher.shared_folder else None,
+        wants_evidence=bool({"library", "transport"} & set(plan.rules.proofs)),
+        staged=staged,
+    )
+
+
+def task_env(launch: LaunchOrder, rank: int, output: str, control: str) -> dict[str, str]:
+    tasks_per_node = launch.launcher.gpus_per_node if launch.launcher.task_per_gpu else 1
+    env = {**launch.env, "NODE_RANK": str(rank // tasks_per_node), "GATE_OUTPUT": output}
+    if launch.wants_evidence:
+        # Launchers hide most ranks' output; a file for each process gets past them.
+        env["NCCL_DEBUG_FILE"] = f"{control}/debug/%h.%p.log"
+    return env
+
+
+def container_run(
+    order: Order, launch: LaunchOrder, staged: Staged, rank: int, environ: Mapping[str, str]
+) -> ContainerRun:
+    """`environ` is the task's own, from which only names are taken."""
+    folder = task_folder(order, launch, rank)
+    mounts = [
+        Mount(str(folder / "work"), WORKSPACE),
+        Mount(str(cache_folder(order.site, staged.image_id)), _CACHE),
+        *launch.launcher.container.mounts,
+        *staged.mounts,
+    ]
+    writable = [WORKSPACE, _CACHE]
+    if launch.shared and launch.launcher.shared_folder:
+        mounts.append(Mount(launch.shared, launch.launcher.shared_folder))
+        writable.append(launch.launcher.shared_folder)
+    passed = [name for name in (*order.site.secrets, "SLURM_JOB_ID") if name in environ]
+    if launch.launcher.task_per_gpu:
+        passed += [name for name in environ if name.startswith(("PMIX_", "SLURM_"))]
+        sockets = environ.get("PMIX_SERVER_TMPDIR")
+        mounts += [Mount(sockets, sockets)] if sockets else []
+    caches = {name: f"{_CACHE}/{part}" for name, part in _CACHE_VARIABLES.items()}
+    return ContainerRun(
+        name=f"{order.job}-{launch.name}-{rank}",
+        job=order.job,
+        image=staged.image,
+        command=launch.command,
+        workdir=f"{WORKSPACE}/{RUN_DIRECTORY}",
+        control=str(folder / "control"),
+        env={**caches, **task_env(launch, rank, f"{WORKSPACE}/output", CONTROL)},
+        passed=tuple(dict.fromkeys(passed)),
+        container=replace(launch.launcher.container, mounts=tuple(mounts)),
+        writable=tuple(writable),
+        heartbeat_seconds=order.site.heartbeat_seconds,
+        # Slurm's PMIx server admits only the job's own user.
+        user=_own_user() if launch.launcher.task_per_gpu else ROOT,
+    )
+
+
+def _own_user() -> User:
+    return User(os.getuid(), os.getgid(), tuple(os.getgroups()))
+
+
+# The gate's folders on a node's own disk.
+
+_DAY = 86400
+_CACHE_DAYS = 14
+
+
+def root(site: NodeSite) -> Path:
+    return Path(site.scratch) / f"gate-{os.getuid()}"
+
+
+def job_folder(order: Order) -> Path:
+    return root(order.site) / "jobs" / order.job
+
+
+def task_folder(order: Order, launch: LaunchOrder, rank: int) -> Path:
+    return job_folder(order) / f"{launch.name}-{rank}"
+
+
+def cache_folder(site: NodeSite, image_id: str) -> Path:
+    """Compiled kernels and tokenizers. One for each image, whose compilers made them."""
+    return root(site) / "caches" / key(image_id)[:16]
+
+
+def claim(site: NodeSite) -> None:
+    root(site).mkdir(mode=0o700, parents=True, exist_ok=True)
+    if root(site).lstat().st_uid != os.getuid():
+        raise GateError("disk", f"{root(site)} belongs to another user")
+
+
+def remove_job(order: Order) -> None:
+    discard(job_folder(order))
+
+
+def remove_stale(site: NodeSite, live_jobs: Sequence[str]) -> None:
+    """What killed jobs left behind, and the caches of images that are no longer run."""
+    for kind, days in (("jobs", 1), ("caches", _CACHE_DAYS)):
+        for folder in (root(site) / kind).glob("*"):
+            with suppress(FileNotFoundError):
+                unused = time.time() - folder.stat().st_mtime > days * _DAY
+                if unused and folder.name not in live_jobs:
+                    discard(folder)

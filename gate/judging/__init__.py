@@ -1,1 +1,0 @@
-"""From logs to judged launches, and from launches to a result. Starts nothing."""

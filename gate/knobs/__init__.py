@@ -1,0 +1,1 @@
+"""On the submit host: finds the environment variables that a launch script reads."""

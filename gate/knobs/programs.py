@@ -1,0 +1,231 @@
+"""Following a command into the scripts that it sources or starts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+from gate.knobs.machine import Shell
+from gate.knobs.python_reads import is_readable, module_files, reads_of_code, reads_of_file
+from gate.knobs.records import Place, Unfollowed
+from gate.knobs.state import GAP, HOLE, Action, Value
+from gate.knobs.syntax import parse
+
+_SHELL = re.compile(r"(ba|da|k|z|a)?sh")
+_PYTHON = re.compile(r"python[\d.]*|torchrun|deepspeed|accelerate|pytest")
+_CONTAINER = re.compile(r"docker|podman")
+_WRAPPER = re.compile(
+    r"srun|sbatch|mpirun|mpiexec|timeout|time|nohup|nice|setsid|stdbuf|numactl|taskset|flock"
+    r"|xargs|uv|apptainer|singularity"
+)
+
+
+@dataclass(frozen=True)
+class Call:
+    words: list[str]
+    place: Place
+    text: str  # as written
+
+
+Runner = Callable[[Shell, Call], None]
+
+
+def run_program(shell: Shell, call: Call) -> None:
+    if runner := _runner(shell, call.words[0]):
+        shell.depend_on_texts()
+        runner(shell, call)
+    elif call.words[0].endswith(HOLE) and any(w.endswith(".py") for w in call.words):
+        _python(shell, call)  # "$PYTHON" train.py
+    elif call.words[0].endswith(HOLE):
+        _wrapper(shell, call)  # $LAUNCHER bash train.sh
+
+
+def source_script(shell: Shell, call: Call) -> None:
+    def run(path: Path) -> None:
+        body = partial(shell.within, "source", partial(_run_file, shell, path))
+        arguments = [("@", Value((GAP.join(call.words[2:]),)))] if call.words[2:] else []
+        shell.within("arguments", partial(shell.call, path, call.place, body), *arguments)
+
+    if paths := _find(shell, call, call.words[1] if call.words[1:] else HOLE):
+        shell.state.one_of([partial(run, path) for path in paths])
+
+
+def start_script(shell: Shell, path: Path, arguments: list[str], place: Place) -> None:
+    shell.notes.script = shell.notes.script or path
+    body = partial(shell.call, path, place, partial(_run_file, shell, path))
+    _child(shell, [str(path), *arguments], place, body)
+
+
+def _runner(shell: Shell, word: str) -> Runner | None:
+    name = word.rpartition("/")[2]
+    if "/" in word and any(map(_interpreter, shell.paths(word))) and not _PYTHON.fullmatch(name):
+        return _executable
+    for pattern, runner in _PROGRAMS:
+        if pattern.fullmatch(name):
+            return runner
+    return _executable if name.endswith((".sh", ".bash", ".py")) else None
+
+
+def _interpreter(path: Path) -> Runner | None:
+    """What runs an executable file, going by its first line and else by its suffix."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                first = file.readline(200)
+            names = re.split(r"[\s/]+", first) if first.startswith("#!") else []
+            if any(map(_PYTHON.fullmatch, names)):
+                return _python
+            if any(map(_SHELL.fullmatch, names)) or path.suffix in (".sh", ".bash"):
+                return _shell
+    return None
+
+
+def _executable(shell: Shell, call: Call) -> None:
+    known = next(filter(None, map(_interpreter, shell.paths(call.words[0]))), None)
+    runner = known or (_python if call.words[0].endswith(".py") else _shell)
+    runner(shell, replace(call, words=["", *call.words]))
+
+
+def _find(shell: Shell, call: Call, word: str) -> list[Path]:
+    return _found(shell, call, [path for path in shell.paths(word) if is_readable(path)])
+
+
+def _found(shell: Shell, call: Call, paths: list[Path]) -> list[Path]:
+    if paths:
+        shell.notes.followed.add(Unfollowed(call.place, call.text))
+    else:
+        shell.notes.unfollowed.append(Unfollowed(call.place, call.text))
+    return paths
+
+
+def _run_file(shell: Shell, path: Path) -> None:
+    if path not in shell.notes.files:
+        text = path.read_bytes().decode("utf-8-sig", errors="replace")
+        if "\r\n" in text:
+            shell.notes.crlf.append(path)
+        shell.notes.files[path] = parse(text.replace("\r\n", "\n"), path)
+    shell.run_in(shell.notes.files[path], shell.notes.files[path].root)
+
+
+def _child(shell: Shell, argv: list[str], place: Place, body: Action) -> None:
+    def run() -> None:
+        shell.state.set("0", Value((argv[0],)))
+        shell.state.set("@", Value((GAP.join(argv[1:]),)))
+        shell.within("subshell", body)
+        if shell.state.reachable:
+            shell.run_traps(place)
+
+    frames, shell.frames = shell.frames, []
+    shell.state.depth += 1
+    shell.state.attempt(run)
+    shell.state.depth -= 1
+    shell.frames = frames
+
+
+def _shell(shell: Shell, call: Call) -> None:
+    words, flags = call.words[1:], ""
+    while words and words[0].startswith(("-", "+")):
+        flags += "" if words[0].startswith("--") else words[0]
+        words = words[2 if re.fullmatch(r"[-+]\w*[oO]|--rcfile", words[0]) else 1 :]
+    if "n" in flags:
+        return
+    if words and "c" not in flags and "s" not in flags:
+        shell.notes.script = shell.notes.script or next(iter(shell.paths(words[0])), None)
+        for path in _find(shell, call, words[0]):
+            start_script(shell, path, words[1:], call.place)
+    elif code := (words[0], call.place) if words and "c" in flags else shell.stdin:
+        shell.notes.script = shell.notes.script or call.place.file
+        if code[0] == HOLE:
+            _found(shell, call, [])
+        argv = words[1:] if "c" in flags else ["bash", *words]
+        _child(shell, argv or ["bash"], call.place, partial(shell.run_text, *code))
+
+
+def _python(shell: Shell, call: Call) -> None:
+    for name, place in _python_reads(shell, call):
+        shell.read(name, place)
+
+
+def _python_reads(shell: Shell, call: Call) -> Iterator[tuple[str, Place]]:
+    for index, (previous, word) in enumerate(pairwise(call.words), 1):
+        if previous == "-c":
+            yield from reads_of_code(word.replace(HOLE, "_"), call.place)
+            return
+        if previous in ("--no-python", "--no_python"):
+            _wrapper(shell, replace(call, words=call.words[index - 1 :]))
+            return
+        if previous in ("-m", "--module") and not word.startswith(("torch.", "pip", "pytest")):
+            modules = [path for cwd in shell.paths(".") for path in module_files(cwd, word)]
+            paths = _found(shell, call, modules)
+        elif word.endswith(".py") or (index == 1 and _interpreter_is_python(shell, word)):
+            paths = _find(shell, call, word)
+        else:
+            continue
+        for path in paths:
+            yield from reads_of_file(path, shell.notes.python)
+        return
+    if shell.stdin:
+        yield from reads_of_code(shell.stdin[0].replace(HOLE, "_"), shell.stdin[1])
+    elif HOLE in call.words[1:2]:
+        _found(shell, call, [])
+
+
+def _interpreter_is_python(shell: Shell, word: str) -> bool:
+    return _python in map(_interpreter, shell.paths(word))
+
+
+def _wrapper(shell: Shell, call: Call) -> None:
+    """Skip a launcher's own options, up to the first word that can be followed."""
+    for index, word in enumerate(call.words[1:], 1):
+        if not word.startswith("-") and (runner := _runner(shell, word)):
+            runner(shell, replace(call, words=call.words[index:]))
+            return
+
+
+def _env(shell: Shell, call: Call) -> None:
+    def run() -> None:
+        words = call.words[1:]
+        while words and (words[0].startswith("-") or "=" in words[0]):
+            word, *words = words
+            name, _, text = word.partition("=")
+            if word in ("-", "-i", "--ignore-environment"):
+                return
+            if name in ("-u", "--unset"):
+                name, *words = [text, *words] if text else words or [""]
+                shell.assign(name, Value(("",)), call.place, "unset")
+            elif not word.startswith("-"):
+                shell.assign(name, Value((text,)), call.place)
+                shell.export(name)
+        if words:
+            run_program(shell, replace(call, words=words))
+
+    shell.state.attempt(run)
+
+
+def _printenv(shell: Shell, call: Call) -> None:
+    for name in call.words[1:]:
+        shell.read(name, call.place)
+
+
+def _container(shell: Shell, call: Call) -> None:
+    """Only the variables passed by name get into a container."""
+    for previous, word in pairwise(call.words):
+        if previous in ("-e", "--env"):
+            shell.read(word, call.place)
+        elif passed := re.fullmatch(r"(?:--env=|-e=?)([A-Z_]\w*)", word):
+            shell.read(passed[1], call.place)
+
+
+_PROGRAMS: tuple[tuple[re.Pattern[str], Runner], ...] = (
+    (_SHELL, _shell),
+    (_PYTHON, _python),
+    (_WRAPPER, _wrapper),
+    (_CONTAINER, _container),
+    (re.compile("env"), _env),
+    (re.compile("printenv"), _printenv),
+)

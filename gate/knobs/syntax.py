@@ -1,0 +1,89 @@
+"""Shell text as a tree-sitter tree that knows where it came from."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from gate.knobs.records import Place
+
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A file, or text within one (`eval`, `bash -c`, a here-document) from `first_line` on."""
+
+    file: Path
+    root: Node
+    first_line: int
+
+    def place(self, node: Node) -> Place:
+        return Place(self.file, self.first_line + node.start_point[0])
+
+    def errors(self) -> Iterator[Place]:
+        if self.root.has_error:
+            yield from (self.place(n) for n in walk(self.root) if n.is_error or n.is_missing)
+
+
+def parse(text: str, file: Path, first_line: int = 1) -> Source:
+    # The grammar rejects a base before a variable, as in $((10#$X)).
+    code = re.sub(r"(?<=[(\s=<>+*-])10#(?=\$)", "", text).encode(errors="replace") + b"\n"
+    root = _parser().parse(code).root_node
+    if root.has_error:
+        code = _simplified(code)
+        root = _parser().parse(code).root_node
+    # It also loses the last variable of words like $A/$B.sh, which braces bring back.
+    lost = {n.start_byte for n in walk(root) if n.type == "$" and _is_loose(n)}
+    if lost:
+        code = re.sub(
+            rb"\$([A-Za-z_]\w*|\d)", lambda m: b"${%s}" % m[1] if m.start() in lost else m[0], code
+        )
+        root = _parser().parse(code).root_node
+    return Source(file, root, first_line)
+
+
+def text_of(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+def walk(root: Node) -> Iterator[Node]:
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending += reversed(node.children)
+
+
+def parts_of(node: Node) -> list[Node]:
+    return [child for child in node.named_children if child.type != "comment"]
+
+
+def is_quoted_heredoc(redirect: Node) -> bool:
+    marks = [text_of(child) for child in redirect.children if child.type == "heredoc_start"]
+    return any(quote in mark for mark in marks for quote in "'\"\\")
+
+
+def _simplified(code: bytes) -> bytes:
+    """Reword what bash accepts and the grammar does not: `[ -d / ]`, `${X#*[}`, `${X:-a;b}`."""
+    code = re.sub(rb"(?<![^\s;&|(])\[(?=\s)", b"test", code)
+    return re.sub(
+        rb"(\$\{\w+[:#%/=+?-])([^${}\n]*)(?=\})",
+        lambda found: found[1] + re.sub(rb"[][;&|<>()]", b"_", found[2]),
+        code,
+    )
+
+
+def _is_loose(dollar: Node) -> bool:
+    return dollar.parent is None or dollar.parent.type != "simple_expansion"
+
+
+@cache
+def _parser() -> Parser:
+    return Parser(Language(tree_sitter_bash.language()))

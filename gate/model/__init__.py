@@ -1,1 +1,0 @@
-"""Frozen records that every stage shares. Imports nothing else of the gate."""

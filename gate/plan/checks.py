@@ -1,0 +1,286 @@
+"""Rules about a workload on a cluster."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+
+from gate.builds.git import fetch_source
+from gate.builds.resolve import SET_BY_GATE
+from gate.config.loader import Key, nearest
+from gate.config.site import is_secret
+from gate.config.workload import load_expectations
+from gate.core.durations import slurm_time, spoken
+from gate.core.errors import Finding, InputError
+from gate.knobs.reader import read_command_knobs
+from gate.knobs.records import Knobs
+from gate.plan.scenario import PAIRS_TO_FIT, Scenario
+from gate.verdict.launch_check import has_steps
+
+LOCAL_NODES = 4
+
+
+def _finding(scenario: Scenario, key: Key, rule: str, cause: str, fix: str) -> Finding:
+    return scenario.workload.document.finding(key, rule, cause, fix)
+
+
+def scale(scenario: Scenario) -> Iterator[Finding]:
+    workload, cluster = scenario.workload, scenario.cluster
+    allowed = sorted({workload.required_nodes, *workload.allowed_nodes})
+    if workload.required_nodes and scenario.nodes not in allowed:
+        scales = " or ".join(map(str, allowed))
+        cause = f"{workload.name} runs on {scales} nodes (`required_nodes`), not {scenario.nodes}"
+        fix = "leave --nodes out, or add this scale to `allowed_nodes`"
+        yield _finding(scenario, ("required_nodes",), "nodes", cause, fix)
+    elif cluster.embedded and scenario.nodes > LOCAL_NODES:
+        cause = f"the local cluster has {LOCAL_NODES} nodes, not {scenario.nodes}"
+        yield _finding(scenario, ("required_nodes",), "nodes", cause, "use a larger cluster")
+    if scenario.gpus_per_node > cluster.gpus_per_node:
+        cause = f"nodes of {cluster.name} have {cluster.gpus_per_node} GPUs"
+        yield _finding(scenario, ("gpus_per_node",), "nodes", cause, "ask for fewer")
+
+
+def variants(scenario: Scenario) -> Iterator[Finding]:
+    known, workload = scenario.all_variants, scenario.workload
+    by_lower = {name.lower(): name for name in known}
+    for chosen in scenario.chosen:
+        name = by_lower.get(chosen.lower())
+        if name is None:
+            form = "the scaled-down form of " if workload.scaled_down else ""
+            cause = f"{form}{workload.name} has no variant {chosen}"
+            yield _finding(scenario, ("variants",), "variant", cause, nearest(chosen, known))
+        elif name in scenario.architecture.skip:
+            where, reason = scenario.cluster.gpu_architecture, scenario.architecture.skip[name]
+            cause = f"{name} is left out on {where}: {reason}"
+            yield _finding(scenario, ("architectures", where), "variant", cause, "choose another")
+    if not scenario.variants and not scenario.chosen:
+        cause = f"every variant is left out on {scenario.cluster.gpu_architecture}"
+        yield _finding(scenario, ("architectures",), "variant", cause, "use another cluster")
+    for name, variant in known.items():
+        if variant.point and workload.log_format not in ("serving", "collectives", ""):
+            cause = f"a {workload.log_format} log has no points"
+            yield _finding(
+                scenario, ("variants", name, "point"), "variant", cause, "remove `point`"
+            )
+
+
+def skipped_variants(scenario: Scenario) -> Iterator[Finding]:
+    known = scenario.workload.document.data.get("variants", {})
+    for architecture, settings in scenario.workload.architectures.items():
+        for name in settings.skip.keys() - known.keys():
+            key = ("architectures", architecture, "skip", name)
+            yield _finding(scenario, key, "variant", f"no variant is {name}", nearest(name, known))
+
+
+def cluster_fit(scenario: Scenario) -> Iterator[Finding]:
+    workload, cluster = scenario.workload, scenario.cluster
+    fetched = workload.source or workload.prepare
+    if workload.family and fetched and cluster.on_cpu and not workload.scaled_down:
+        cause = f"{workload.name} needs GPUs: it has no scaled-down form for {cluster.name}"
+        yield _finding(scenario, ("family",), "cluster", cause, "name a GPU cluster")
+    elif workload.image and not cluster.runtime:
+        cause = f"{cluster.name} names no container runtime"
+        yield _finding(scenario, ("image",), "cluster", cause, "set `runtime` in gate.yaml")
+
+
+def variables(scenario: Scenario) -> Iterator[Finding]:
+    workload = scenario.workload
+    sections: dict[Key, dict[str, str]] = {("env",): workload.env, ("knobs",): workload.knobs}
+    for name, variant in workload.variants.items():
+        sections["variants", name, "env"] = variant.env
+        sections["variants", name, "knobs"] = variant.knobs
+    for name, architecture in workload.architectures.items():
+        sections["architectures", name, "env"] = architecture.env
+    for section, values in sections.items():
+        for name in values:
+            if name in SET_BY_GATE:
+                cause = f"the gate sets {name} itself"
+                yield _finding(scenario, (*section, name), "variables", cause, "remove it")
+            elif is_secret(name, (*workload.secrets, *scenario.cluster.secrets)):
+                cause = f"{name} is a secret, and this file's values go into every record"
+                fix = f"export it in the shell, and write `secrets: [{name}]`"
+                yield _finding(scenario, (*section, name), "variables", cause, fix)
+
+
+def layout(scenario: Scenario) -> Iterator[Finding]:
+    several = len(scenario.configured) > 1
+    names_by_problem: dict[tuple[str, str], list[str]] = {}
+    for name, builds in scenario.configured.items():
+        for problem in dict.fromkeys(problem for build in builds for problem in build.problems):
+            names_by_problem.setdefault(problem, []).append(name)
+    for (cause, fix), names in names_by_problem.items():
+        which = f" ({', '.join(names)})" if several else ""
+        yield _finding(scenario, _layout_key(scenario, names[0]), "layout", cause + which, fix)
+    work = {name: {(b.steps, b.sequence) for b in bs} for name, bs in scenario.configured.items()}
+    steps = {steps for found in work.values() for steps, _ in found}
+    if len(steps) > 1 or any(len(found) > 1 for found in work.values()):
+        cause = "the launches would differ in their number of steps or their sequence length"
+        yield _finding(scenario, ("steps",), "layout", cause, "set both for the whole workload")
+
+
+def _layout_key(scenario: Scenario, variant: str) -> Key:
+    sections = [("variants", variant, "knobs"), ("knobs",), ("env",)]
+    keys: list[Key] = [(*section, "PRIMUS_EXTRA_ARGS") for section in sections]
+    return next((key for key in keys if key in scenario.workload.document.places), ("defaults",))
+
+
+def proofs(scenario: Scenario) -> Iterator[Finding]:
+    """A proof that cannot succeed would waste the allocation."""
+    workload, wanted = scenario.workload, set(scenario.proofs) - scenario.cluster.waivers.keys()
+    if "library" in wanted and not workload.image:
+        cause = "the proof `library` hashes RCCL in a container, and there is no image"
+        yield _finding(scenario, ("proofs",), "proofs", cause, "set `image`")
+    if "layout" in workload.proofs and not workload.family:
+        cause = "the proof `layout` needs a `family`, which knows the planned layout"
+        yield _finding(scenario, ("proofs",), "proofs", cause, "remove it, or set `family`")
+    envs = (scenario.env(name) | dict(b) for name in scenario.variants for b in scenario.build_envs)
+    quiet = any(env.get("NCCL_DEBUG", "").upper() not in ("INFO", "TRACE") for env in envs)
+    if quiet and wanted & {"library", "transport"}:
+        cause = "below NCCL_DEBUG=INFO, RCCL does not print the lines that the proofs read"
+        yield _finding(scenario, ("env", "NCCL_DEBUG"), "proofs", cause, "leave NCCL_DEBUG unset")
+    if workload.loss_tolerance and workload.log_format and not has_steps(workload.log_format):
+        cause = f"a {workload.log_format} log has no loss"
+        yield _finding(scenario, ("loss_tolerance",), "proofs", cause, "remove `loss_tolerance`")
+
+
+def time_limit(scenario: Scenario) -> Iterator[Finding]:
+    limit, needed = scenario.workload.time_limit, scenario.seconds_for(PAIRS_TO_FIT)
+    if limit and needed and needed > limit:
+        cause = (
+            f"`time_limit` is {spoken(limit)}, but a cold start and {PAIRS_TO_FIT} pairs "
+            f"of every variant take {spoken(needed)}"
+        )
+        fix = f'write time_limit: "{slurm_time(needed)}" or more, or run fewer steps'
+        yield _finding(scenario, ("time_limit",), "time-limit", cause, fix)
+    elif limit and limit <= scenario.cluster.closing_time:
+        cause = f"`time_limit` is {spoken(limit)}, which a job needs just to close"
+        fix = "give it longer; to Slurm 30:00 is 30 minutes, and 4:00 is 4"
+        yield _finding(scenario, ("time_limit",), "time-limit", cause, fix)
+
+
+def expectations(scenario: Scenario) -> Iterator[Finding]:
+    try:
+        load_expectations(scenario.workload, scenario.cluster.gpu_architecture)
+    except InputError as error:
+        yield from error.findings
+
+
+RULES: tuple[Callable[[Scenario], Iterator[Finding]], ...] = (
+    scale,
+    variants,
+    skipped_variants,
+    cluster_fit,
+    variables,
+    layout,
+    proofs,
+    time_limit,
+    expectations,
+)
+
+
+# What must be in place on the day of a run. A workload file is valid without it.
+
+
+def check_readiness(scenario: Scenario) -> Iterator[Finding]:
+    workload = scenario.workload
+    trainer = scenario.family.cpu_trainer
+    if workload.scaled_down and trainer and find_spec(trainer) is None:
+        cause = f"the scaled-down run trains with {trainer}, which is not installed"
+        yield Finding(
+            "local", cause, "install the gate with its extra `local`, or use scripts/gate"
+        )
+    if workload.weights:
+        yield from _weights(scenario, workload.weights)
+    for name in workload.secrets:
+        if not os.environ.get(name) and not workload.scaled_down:
+            cause = f"{name} is not set, and {workload.name} may need it"
+            yield Finding("secrets", cause, f"export {name}", severity="warning")
+
+
+def _weights(scenario: Scenario, weights: str) -> Iterator[Finding]:
+    """Where they are missing, MAD's script downloads hundreds of gigabytes inside the job."""
+    document, models = scenario.workload.document, scenario.cluster.models
+    if not models:
+        cause = f"{scenario.cluster.name} does not say where its model weights are"
+        yield document.finding(("weights",), "weights", cause, "set `models` in gate.yaml")
+        return
+    folder = Path(models, weights)
+    shards = any(folder.glob("*.safetensors")) or any(folder.glob("*.bin"))
+    if not (shards and (folder / "config.json").is_file()):
+        cause = f"{folder} lacks config.json or the weight shards"
+        yield document.finding(("weights",), "weights", cause, "download the model there first")
+
+
+# The launch script: where it is, that it can start, and that it reads every knob.
+
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".py")
+
+
+def script_folder(scenario: Scenario, sources: Path, offline: bool) -> Path | None:
+    """What the command runs in a copy of. None where it is offline and not in the cache."""
+    workload = scenario.workload
+    if workload.scaled_down and scenario.family.cpu_trainer:
+        return Path(str(files("gate.cpu") / "launchers"))
+    if not workload.source:
+        return workload.folder
+    checkout = fetch_source(workload.source.git, workload.source.commit, sources, offline)
+    return checkout / workload.source.folder if checkout else None
+
+
+def check_scripts(scenario: Scenario, folder: Path) -> Iterator[Finding]:
+    document = scenario.workload.document
+    if not folder.is_dir():
+        key: Key = ("source", "folder") if scenario.workload.source else ("files",)
+        yield document.finding(key, "script", f"there is no folder {folder}", "correct the path")
+        return
+    for name, (configured, *_) in scenario.configured.items():
+        missing = list(_cannot_start(scenario, configured.command, folder))
+        yield from missing
+        if missing or not configured.command:
+            continue
+        knobs = _read(configured.command, folder)
+        for file in knobs.crlf:
+            cause = "this script has Windows line ends (CRLF), on which bash fails"
+            yield Finding("script", cause, "convert it with dos2unix", str(file), 1)
+        wanted: dict[str, Key] = dict.fromkeys(configured.knobs, ("steps",))
+        wanted |= {knob: ("knobs", knob) for knob in scenario.workload.knobs}
+        wanted |= {k: ("variants", name, "knobs", k) for k in scenario.variants[name].knobs}
+        for knob, key in wanted.items():
+            if knob not in knobs.reads:
+                yield document.finding(key, "knobs", *_unread(knob, knobs, configured.command))
+
+
+@cache
+def _read(command: tuple[str, ...], folder: Path) -> Knobs:
+    return read_command_knobs(command, folder)
+
+
+def _cannot_start(scenario: Scenario, command: Sequence[str], folder: Path) -> Iterator[Finding]:
+    document = scenario.workload.document
+    words = (word for word in command[:3] if word.endswith(_SCRIPT_SUFFIXES) and " " not in word)
+    script = next(words, None)
+    # An absolute path may exist only in the image, or only on the compute nodes.
+    if script is None or script.startswith("/") or "=" in script:
+        return
+    if not (folder / script).is_file():
+        fix = nearest(script, (f.name for f in folder.iterdir() if f.suffix in _SCRIPT_SUFFIXES))
+        yield document.finding(("command",), "script", f"{script} is not in {folder}", fix)
+    elif script == command[0] and not ("/" in script and os.access(folder / script, os.X_OK)):
+        cause = f"{script} cannot be started by itself"
+        yield document.finding(("command",), "script", cause, f"write [bash, {script}]")
+
+
+def _unread(knob: str, knobs: Knobs, command: Sequence[str]) -> tuple[str, str]:
+    script = knobs.script.name if knobs.script else command[0]
+    cause = f"{script} does not read the knob {knob}"
+    if knob in knobs.dead:
+        cause += f": it is {knobs.dead[knob].reason} ({knobs.dead[knob].place})"
+    elif knobs.unfollowed:
+        cause += f" (not followed: {knobs.unfollowed[0].text} at {knobs.unfollowed[0].place})"
+    guess = nearest(knob, knobs.reads)
+    remedy = f"make the script read ${knob}, or move it to `env` if a library reads it"
+    return cause, f"{guess} Otherwise {remedy}" if guess.startswith("did") else remedy

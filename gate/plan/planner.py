@@ -1,0 +1,253 @@
+"""From a request to a checked, frozen plan."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import os
+import sys
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gate.builds.git import fetch_source
+from gate.config.site import Site
+from gate.config.workload import Source, Workload, find_workload, load_expectations, load_workload
+from gate.core.errors import Finding, GateError, InputError
+from gate.core.files import key, made_once
+from gate.core.plan import Budget, Build, Deadlines, ImageRecipe, Launcher, Mount, Plan, Rules
+from gate.core.rundir import encode
+from gate.plan.checks import check_readiness, script_folder
+from gate.plan.request import Request, job_request, node_site, slurm_access
+from gate.plan.scenario import PAIRS_TO_FIT, Scenario, container_for, scenario_for
+from gate.plan.select_builds import BuildResolver
+from gate.plan.snapshot import Snapshot, snapshot_of
+from gate.plan.validate import check, refuse_errors
+from gate.store.home import Home, known_noise, new_run_id
+
+SCALED_DOWN = "This is a scaled-down run on the CPU. Its figures say nothing about a GPU's."
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A plan that has no folder yet."""
+
+    plan: Plan
+    snapshot: Snapshot
+    unresolved: tuple[str, ...] = ()
+
+
+def scenario_of(site: Site, request: Request, otherwise: str | None = None) -> Scenario:
+    """`otherwise` is the cluster to assume where none is named or configured."""
+    workload = load_workload(find_workload(request.workload, site.root), site.root)
+    try:
+        cluster = site.cluster(request.cluster, otherwise)
+    except InputError as error:
+        found = (*site.document.findings, *workload.document.findings)
+        raise InputError(*found, *error.findings) from error
+    return scenario_for(workload, cluster, request.nodes, request.variants)
+
+
+def draft_run(
+    site: Site,
+    home: Home,
+    request: Request,
+    scenario: Scenario,
+    *,
+    preview: bool = False,
+    offline: bool = False,
+) -> Draft:
+    """A preview keeps no build, and goes on where a source cannot be fetched."""
+    workload, cluster = scenario.workload, scenario.cluster
+    nodes = node_site(cluster, home, workload.secrets)
+    resolver = BuildResolver(site, home, scenario, nodes, offline=offline, store=not preview)
+    findings = [*site.document.findings, *(() if preview else check_readiness(scenario))]
+    folder, builds, fault = _gathered(resolver, request, findings, preview)
+    scenario = replace(scenario, build_envs=tuple(build.env for build in builds) or ({},))
+    findings = check(scenario, folder, findings)
+    # Wrong input comes first: it needs mending whatever else has failed.
+    refuse_errors(findings)
+    if fault:
+        raise fault
+    named = scenario.recipes[0].command
+    snapshot = snapshot_of(folder, home.path, named) if folder else Snapshot((), ())
+    created, fingerprint = time.time(), _fingerprint(scenario, folder)
+    plan = Plan(
+        run=new_run_id(workload.name, created),
+        workload=workload.name,
+        cluster=cluster.name,
+        gpu=cluster.gpu,
+        fingerprint=fingerprint,
+        created=created,
+        builds=builds,
+        recipes=tuple(
+            replace(r, env=_host_env(scenario, builds) | r.env) for r in scenario.recipes
+        ),
+        launcher=_launcher(scenario, snapshot),
+        rules=_rules(scenario, known_noise(home, workload.name, fingerprint, workload.noise)),
+        deadlines=_deadlines(scenario),
+        budget=_budget(scenario, request),
+        job=job_request(
+            cluster,
+            scenario.nodes,
+            scenario.gpus_per_node,
+            workload.time_limit,
+            None if request.bisect else scenario.seconds_for(PAIRS_TO_FIT),
+        ),
+        slurm=slurm_access(cluster, site.root),
+        site=nodes,
+        bisect=bool(request.bisect),
+        scaled_down=workload.scaled_down,
+        schedule=request.schedule,
+        notes=(*[SCALED_DOWN] * workload.scaled_down, *_left_out(scenario), *resolver.notes),
+        warnings=tuple(finding.cause for finding in findings),
+    )
+    return Draft(plan, snapshot, tuple(dict.fromkeys(resolver.unresolved)))
+
+
+def _gathered(
+    resolver: BuildResolver, request: Request, findings: list[Finding], preview: bool
+) -> tuple[Path | None, tuple[Build, ...], GateError | None]:
+    """What must be fetched or looked up: the script's folder and the builds."""
+    scenario, home = resolver.scenario, resolver.home
+    folder = None
+    try:
+        try:
+            folder = script_folder(scenario, home.sources, resolver.offline)
+            resolver.recipe = image_recipe(scenario.workload, home, resolver.offline)
+        except GateError:
+            if not preview:
+                raise
+            resolver.recipe = image_recipe(scenario.workload, home, offline=True)
+        if folder is None and (source := scenario.workload.source):
+            missing = f"the launch script, and so its knobs: {source.git} is not in the cache"
+            resolver.unresolved.append(missing)
+        return folder, resolver.builds(request), None
+    except InputError as error:
+        findings += error.findings
+        return folder, (), None
+    except GateError as error:
+        return folder, (), error
+
+
+def _host_env(scenario: Scenario, builds: tuple[Build, ...]) -> dict[str, str]:
+    if not scenario.cluster.embedded or any(build.image for build in builds):
+        return {}
+    return {"GATE_PYTHON": sys.executable, "GLOO_SOCKET_IFNAME": "lo"}
+
+
+def _left_out(scenario: Scenario) -> list[str]:
+    where = scenario.cluster.gpu_architecture
+    return [
+        f"{name} is left out on {where}: {why}" for name, why in scenario.architecture.skip.items()
+    ]
+
+
+def _launcher(scenario: Scenario, snapshot: Snapshot) -> Launcher:
+    container = container_for(scenario.workload, scenario.cluster)
+    linked = (Mount(str(path), str(path), read_only=True) for path in snapshot.targets)
+    launcher = Launcher(
+        log_format=scenario.workload.log_format,
+        gpus_per_node=scenario.gpus_per_node,
+        steps=scenario.steps,
+        container=replace(container, mounts=(*container.mounts, *linked)),
+        log_cap=scenario.cluster.log_cap,
+    )
+    return scenario.family.launcher(launcher)
+
+
+def _rules(scenario: Scenario, noise: dict[str, float]) -> Rules:
+    workload = scenario.workload
+    return Rules(
+        max_pairs=workload.max_pairs,
+        noise=noise,
+        default_noise=workload.noise,
+        loss_tolerance=workload.loss_tolerance,
+        proofs=scenario.proofs,
+        waivers=scenario.cluster.waivers,
+        expectations=load_expectations(workload, scenario.cluster.gpu_architecture),
+    )
+
+
+def _deadlines(scenario: Scenario) -> Deadlines:
+    workload, cluster = scenario.workload, scenario.cluster
+    cold = workload.cold_start + workload.startup_time
+    # A hang is confirmed only if the job outlasts two.
+    startup = min(cluster.startup_timeout, workload.time_limit / 3)
+    # With no stated time, two hung launches and the baselines beside them still fit.
+    launch = workload.cold_start + 2 * workload.launch_time if workload.launch_time else None
+    return Deadlines(
+        startup=workload.startup_timeout or max(startup, cold),
+        stall_floor=cluster.stall_floor,
+        teardown=cluster.teardown_timeout,
+        stall=workload.stall_timeout,
+        launch=_finite(workload.launch_timeout or launch or workload.time_limit / 4),
+        controller=cluster.controller_timeout,
+        closing=cluster.closing_time,
+    )
+
+
+def _budget(scenario: Scenario, request: Request) -> Budget:
+    cluster, limit = scenario.cluster, scenario.workload.time_limit
+    queue = request.budget - limit if request.budget else cluster.queue_budget
+    least = scenario.seconds_for(1) or _finite(limit / 2) or 0
+    return Budget(cluster.max_attempts, least, _finite(queue), _finite(limit), request.budget)
+
+
+def _finite(seconds: float) -> float | None:
+    return seconds if math.isfinite(seconds) else None
+
+
+def _fingerprint(scenario: Scenario, folder: Path | None) -> str:
+    """Of what decides the figures, other than the build: workload, layout, scale and cluster."""
+    workload, cluster = scenario.workload, scenario.cluster
+    whole = replace(scenario, chosen=(), build_envs=({},))
+    own_folder = None if workload.source else folder
+    words = {word for recipe in whole.recipes for word in recipe.command if len(word) < 200}
+    scripts = sorted(own_folder / word for word in words) if own_folder else []
+    # A path in the image, such as /root/train.py, may be closed to the user out here.
+    scripts = [f for f in scripts if f.suffix in (".sh", ".py") and os.access(f, os.R_OK)]
+    facts = [
+        (workload.name, workload.image, workload.source, workload.prepare, workload.scaled_down),
+        (cluster.name, cluster.gpu, scenario.nodes, scenario.gpus_per_node, whole.steps),
+        [(recipe.name, recipe.command, recipe.env, recipe.layout) for recipe in whole.recipes],
+        [f.read_bytes().hex() for f in scripts if f.is_file()],
+    ]
+    return hashlib.sha256(json.dumps(encode(facts), sort_keys=True).encode()).hexdigest()[:12]
+
+
+# A workload's `prepare`, as files that the nodes can build from.
+
+
+def image_recipe(workload: Workload, home: Home, offline: bool) -> ImageRecipe | None:
+    """Offline, what is not in the cache is named by its repository."""
+    prepare = workload.prepare
+    if prepare is None:
+        return None
+
+    def fetched(source: Source) -> Path:
+        found = fetch_source(source.git, source.commit, home.sources, offline)
+        return found or Path(f"<{Path(source.git).stem}@{source.commit[:8]}>")
+
+    file = workload.beside("prepare", prepare.dockerfile)
+    version: object = workload.source
+    if file.is_file():
+        # The installed package's folder may be one that the nodes cannot see.
+        snapshot = snapshot_of(file.parent, home.path, [file.name])
+        version = file.read_bytes() if prepare.checkout else snapshot.digest()
+        folder = home.cache / "recipes" / key(version)
+        file = file if offline else made_once(folder, snapshot.write) / file.name
+    elif workload.source:
+        file = fetched(workload.source) / prepare.dockerfile
+    if not file.is_file() and not (offline and workload.source):
+        cause = f"there is no {prepare.dockerfile} beside this file or in its source"
+        finding = workload.document.finding(("prepare",), "prepare", cause, "correct the path")
+        raise InputError(finding)
+    return ImageRecipe(
+        context=str(fetched(prepare.checkout) if prepare.checkout else file.parent),
+        dockerfile=str(file),
+        base_argument=prepare.base_argument,
+        key=key(version, prepare),
+        arguments=prepare.arguments,
+    )

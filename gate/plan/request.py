@@ -1,0 +1,87 @@
+"""What a user or a schedule asks for."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gate.config.site import Cluster
+from gate.core.durations import slurm_time
+from gate.core.plan import Image, JobRequest, NodeSite, SlurmAccess
+from gate.store.home import Home
+
+
+@dataclass(frozen=True)
+class HeldCandidate:
+    """A candidate as it was at one moment, whatever has landed under its name since."""
+
+    specs: tuple[str, ...]  # as given; with none, the baseline runs against itself
+    pinned: tuple[str, ...]
+    image: Image | None = None
+    made: float | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    workload: str  # a name or a path
+    cluster: str | None = None
+    baseline: tuple[str, ...] = ()
+    candidate: tuple[str, ...] = ()
+    variants: tuple[str, ...] = ()
+    nodes: int | None = None
+    schedule: str | None = None
+    budget: float | None = None  # seconds for all attempts, queue included
+    bisect: tuple[tuple[str, ...], ...] = ()  # builds after the baseline, in order
+    held: HeldCandidate | None = None  # a schedule's candidate
+
+
+# A cluster's settings, in the forms that Slurm and the nodes take them in.
+
+
+def slurm_access(cluster: Cluster, root: Path) -> SlurmAccess:
+    conf = str(root / cluster.slurm_conf) if cluster.slurm_conf else None
+    return SlurmAccess(cluster.embedded, cluster.backend, conf)
+
+
+def job_request(
+    cluster: Cluster, nodes: int, gpus_per_node: int, limit: float, least: float | None = None
+) -> JobRequest:
+    return JobRequest(
+        nodes=nodes,
+        time_limit=slurm_time(limit),
+        time_min=slurm_time(min(least, limit)) if least else None,
+        gpus_per_node=gpus_per_node if cluster.gres else None,
+        partitions=cluster.partitions,
+        account=cluster.account,
+        qos=cluster.qos,
+        constraint=cluster.constraint,
+        exclude=cluster.exclude,
+    )
+
+
+def node_site(cluster: Cluster, home: Home, secrets: Sequence[str] = ()) -> NodeSite:
+    here = cluster.embedded
+    return NodeSite(
+        python=cluster.python or (sys.executable if here else "python3"),
+        # /tmp is often a job's own, which Docker's daemon cannot see.
+        scratch=cluster.scratch or (str(home.path / "scratch") if here else "/var/tmp"),
+        shared_cache=str(home.cache),
+        shared_scratch=cluster.shared_scratch,
+        runtime=cluster.runtime,
+        runtime_command=cluster.runtime_command,
+        runtime_options=cluster.runtime_options,
+        refused_options=cluster.refused_options,
+        builder_command=cluster.builder_command,
+        insecure_registries=cluster.insecure_registries,
+        gpu_vendor=cluster.gpu_vendor,
+        fabric_ports=cluster.fabric.ports,
+        interface=cluster.fabric.interface,
+        min_free_bytes=cluster.min_free_disk,
+        checks=cluster.checks,
+        on_hang=cluster.on_hang,
+        heartbeat_seconds=cluster.heartbeat_timeout,
+        secrets=tuple(dict.fromkeys((*cluster.secrets, *secrets))),
+        mpi=cluster.mpi,
+    )

@@ -1,0 +1,212 @@
+"""A workload on a cluster, at a scale: what the checks examine and the plan freezes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from gate.config.site import Cluster
+from gate.config.workload import ArchitectureSettings, VariantSettings, Workload, published_figures
+from gate.core.plan import DEFAULT_STEPS, UNNAMED, Container, Mount, Recipe, Variant
+from gate.frameworks.base import Configured, Family, Setting
+from gate.frameworks.table import FAMILIES
+
+PAIRS_TO_FIT = 3
+# RCCL prints its banner and its network on every node only at this level. It logs at set-up alone.
+_PROOF_ENV = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    workload: Workload  # in its scaled-down form, where that runs
+    cluster: Cluster
+    nodes: int
+    chosen: tuple[str, ...] = ()  # by --variant
+    build_envs: tuple[Mapping[str, str], ...] = field(default=({},))
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.workload.family]
+
+    @property
+    def gpus_per_node(self) -> int:
+        return self.workload.gpus_per_node or self.cluster.gpus_per_node
+
+    @property
+    def architecture(self) -> ArchitectureSettings:
+        return self.workload.architectures.get(
+            self.cluster.gpu_architecture, ArchitectureSettings()
+        )
+
+    @property
+    def all_variants(self) -> dict[str, VariantSettings]:
+        return self.workload.variants or {UNNAMED: VariantSettings()}
+
+    @property
+    def variants(self) -> dict[str, VariantSettings]:
+        chosen = {name.lower() for name in self.chosen}
+        return {
+            name: variant
+            for name, variant in self.all_variants.items()
+            if name not in self.architecture.skip and (not chosen or name.lower() in chosen)
+        }
+
+    @property
+    def proofs(self) -> tuple[str, ...]:
+        """The family's, less those that have nothing to prove here, and the workload's own."""
+        idle = {"library", "transport"} if self.workload.scaled_down else set()
+        if not self.cluster.has_fabric or self.nodes == 1:
+            idle.add("transport")
+        if not self.workload.image:
+            idle.add("library")
+        family = [name for name in self.family.proofs if name not in idle]
+        return tuple(dict.fromkeys((*family, *self.workload.proofs)))
+
+    def precision(self, name: str) -> str:
+        return self.all_variants[name].precision or ("FP8" if "FP8" in name.upper() else "BF16")
+
+    def env(self, name: str) -> dict[str, str]:
+        workload, variant = self.workload, self.all_variants[name]
+        env = self.cluster.fabric_env | self._gpu_env() | self.cluster.env
+        if {"library", "transport"} & set(self.proofs):
+            env |= _PROOF_ENV
+        env |= workload.env | self.architecture.env | variant.env
+        return env | workload.knobs | variant.knobs
+
+    def _gpu_env(self) -> dict[str, str]:
+        cluster, env = self.cluster, {}
+        if self.workload.family and cluster.gpu_vendor == "amd":
+            env["MAD_SYSTEM_GPU_ARCHITECTURE"] = cluster.gpu_architecture
+            env["MAD_SYSTEM_GPU_PRODUCT_NAME"] = f"AMD Instinct {cluster.gpu}"
+        if cluster.gpu_vendor and self.gpus_per_node < cluster.gpus_per_node:
+            name = "ROCR_VISIBLE_DEVICES" if cluster.gpu_vendor == "amd" else "CUDA_VISIBLE_DEVICES"
+            env[name] = ",".join(map(str, range(self.gpus_per_node)))
+        return env
+
+    @cached_property
+    def configured(self) -> dict[str, list[Configured]]:
+        """By variant, then by build."""
+        return {
+            name: [self._configured(name, dict(env)) for env in self.build_envs]
+            for name in self.variants
+        }
+
+    def _configured(self, name: str, build_env: dict[str, str]) -> Configured:
+        variant, env = self.variants[name], self.env(name) | build_env
+        shape = (self.precision(name), self.nodes, self.gpus_per_node)
+        return self.family.configure(Setting(self.workload, self.cluster, variant, *shape, env))
+
+    @property
+    def steps(self) -> int | None:
+        return next((builds[0].steps for builds in self.configured.values()), None)
+
+    @cached_property
+    def recipes(self) -> tuple[Recipe, ...]:
+        """Points that one and the same launch measures share a recipe."""
+        recipes: dict[object, Recipe] = {}
+        for name, variant in self.variants.items():
+            recipe = self._recipe(name)
+            key = (recipe.command, str(recipe.env)) if variant.point else name
+            if key in recipes:
+                recipe = replace(recipes[key], variants=recipes[key].variants + recipe.variants)
+            recipes[key] = recipe
+        named = [replace(recipe, name=_common_name(recipe)) for recipe in recipes.values()]
+        distinct = len({recipe.name for recipe in named}) == len(named)
+        return tuple(named if distinct else recipes.values())
+
+    def _recipe(self, name: str) -> Recipe:
+        workload, settings, builds = self.workload, self.variants[name], self.configured[name]
+        first = builds[0]
+        variant = Variant(
+            name,
+            self.architecture.tolerance or settings.tolerance or workload.tolerance,
+            settings.point,
+            published_figures(workload.name, self.cluster.gpu, self.nodes).get(name),
+            self.cluster.peak(self.precision(name)),
+        )
+        step_time = settings.step_time or workload.step_time
+        stepping = step_time * (first.steps or DEFAULT_STEPS) if step_time else 0
+        return Recipe(
+            name=name,
+            command=first.command,
+            variants=(variant,),
+            env=first.env | first.knobs | self.env(name),
+            seconds=workload.launch_time or workload.startup_time + stepping or None,
+            layout=first.layout,
+            arguments=tuple(build.arguments for build in builds),
+            sequence=first.sequence,
+            flops_per_token=first.flops_per_token,
+        )
+
+    def seconds_for(self, pairs: int) -> float | None:
+        """A cold start and so many pairs of every variant; None where no launch has a time."""
+        launches = sum(recipe.seconds or 0 for recipe in self.recipes)
+        overhead = self.workload.cold_start + self.cluster.closing_time
+        return overhead + 2 * pairs * launches if launches else None
+
+
+def _common_name(recipe: Recipe) -> str:
+    """`all-gather` for `all-gather-1MiB` and `all-gather-1GiB`."""
+    stems = {variant.name.rpartition("-")[0] for variant in recipe.variants}
+    if len(recipe.variants) == 1:
+        return recipe.name
+    return stems.pop() if len(stems) == 1 and "" not in stems else "sweep"
+
+
+def scenario_for(
+    workload: Workload, cluster: Cluster, nodes: int | None = None, chosen: tuple[str, ...] = ()
+) -> Scenario:
+    if cluster.on_cpu and workload.has_local_form:
+        workload = workload.local_form()
+    nodes = workload.required_nodes if nodes is None else nodes
+    scenario = Scenario(workload, cluster, nodes, chosen)
+    if workload.scaled_down and scenario.family.cpu_trainer:
+        # The CPU trainer has four ranks, on however many nodes.
+        ranks = max(1, 4 // max(1, nodes))
+        return replace(scenario, workload=replace(workload, gpus_per_node=ranks))
+    return scenario
+
+
+# The devices, mounts and limits of a workload's containers on a cluster.
+
+MODELS = "/models"
+_DEVICE_FACTS = ("/sys:ro", "/run/udev:ro")  # a site that names its devices names these too
+
+
+def container_for(workload: Workload, cluster: Cluster) -> Container:
+    mounts = [*map(_mount, (*cluster.mounts, *workload.mounts))]
+    mounts += [replace(_mount(text), read_only=True) for text in cluster.fabric_mounts]
+    if workload.weights:
+        mounts.append(Mount(cluster.models or "<models>", MODELS, read_only=True))
+    amd = cluster.gpu_vendor == "amd"
+    devices = ["/dev/kfd", "/dev/dri"] * amd + ["/dev/infiniband"] * cluster.has_fabric
+    container = Container(mounts=tuple(mounts))
+    if cluster.gpu_vendor:
+        container = replace(
+            container,
+            capabilities=("SYS_PTRACE", "IPC_LOCK"),
+            limits={"memlock": "-1", "nofile": "1048576"},
+            shm_size="64G",
+            unconfined=True,
+        )
+    if amd and workload.family:
+        # What MAD's own launcher gives its multi-node scripts.
+        devices.append("/dev/fuse")
+        device_facts = _DEVICE_FACTS if cluster.devices is None else ()
+        container = replace(
+            container,
+            mounts=(*container.mounts, *map(_mount, device_facts)),
+            groups=("video", "render"),
+            capabilities=(*container.capabilities, "SYS_ADMIN"),
+            privileged=True,
+        )
+    return replace(
+        container, devices=tuple(devices) if cluster.devices is None else cluster.devices
+    )
+
+
+def _mount(text: str) -> Mount:
+    source, *rest = text.split(":")
+    target = next((part for part in rest if part.startswith("/")), source)
+    return Mount(source, target, read_only="ro" in rest)

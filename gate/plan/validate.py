@@ -1,0 +1,189 @@
+"""All the checks of a workload, with the site's waivers applied."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from gate.config.loader import nearest
+from gate.config.schedule import assumed_cluster, cron_line, is_shipped, planned_legs
+from gate.config.site import Cluster, Notification, Site
+from gate.config.workload import Workload, find_workload, load_workload, shipped, workload_files
+from gate.core.errors import Finding, GateError, InputError
+from gate.plan.checks import RULES, check_scripts, cluster_fit, layout, script_folder
+from gate.plan.scenario import Scenario, scenario_for
+
+WAIVABLE_RULES = ("knobs", "layout", "time-limit", "weights")
+
+
+def check(scenario: Scenario, folder: Path | None, more: Iterable[Finding] = ()) -> list[Finding]:
+    """`folder` holds the launch script, where it is at hand."""
+    findings = [*scenario.workload.document.findings, *more]
+    findings += [finding for rule in RULES for finding in rule(scenario)]
+    if folder:
+        findings += check_scripts(scenario, folder)
+    return [_waived(finding, scenario.cluster.waivers) for finding in dict.fromkeys(findings)]
+
+
+def _waived(finding: Finding, waivers: Mapping[str, str]) -> Finding:
+    if finding.rule not in waivers or finding.rule not in WAIVABLE_RULES:
+        return finding
+    cause = f"{finding.cause} (waived: {waivers[finding.rule]})"
+    return replace(finding, cause=cause, severity="warning")
+
+
+def validate(scenario: Scenario, sources: Path, offline: bool) -> list[Finding]:
+    """At each of the workload's scales. A source that is not at hand is only a notice."""
+    workload, reason = scenario.workload, "it is not in the cache"
+    try:
+        folder = script_folder(scenario, sources, offline)
+    except GateError as error:
+        folder, reason = None, str(error)
+    more = []
+    if folder is None:
+        cause = f"the knobs of {workload.name} are not checked, for want of its script: {reason}"
+        fix = "a run fetches it and checks them"
+        more.append(workload.document.finding(("source",), "knobs", cause, fix, severity="notice"))
+    for nodes in set(workload.allowed_nodes) - {scenario.nodes}:
+        found = layout(scenario_for(workload, scenario.cluster, nodes))
+        known = set(layout(scenario))
+        more += [replace(f, cause=f"on {nodes} nodes, {f.cause}") for f in found if f not in known]
+    return check(scenario, folder, more)
+
+
+def refuse_errors(findings: Sequence[Finding]) -> None:
+    if any(finding.severity == "error" for finding in findings):
+        raise InputError(*findings)
+
+
+# `gate validate`: the site's file, its workloads and its schedules, with all findings at once.
+
+
+@dataclass(frozen=True)
+class Report:
+    workloads: list[str]
+    clusters: list[str]
+    findings: list[Finding]
+
+
+def validate_site(
+    site: Site,
+    references: Sequence[str],
+    cluster_name: str | None,
+    nodes: int | None,
+    sources: Path,
+    offline: bool,
+) -> Report:
+    clusters = _clusters(site, cluster_name)
+    findings = list(site.document.findings)
+    names = list(references or workload_files(site.root))
+    for name in names:
+        try:
+            workload = load_workload(find_workload(name, site.root), site.root)
+        except InputError as error:
+            findings += error.findings
+            continue
+        for cluster in clusters:
+            found = validate(scenario_for(workload, cluster, nodes), sources, offline)
+            findings += found if references else _unasked(workload, cluster, found)
+    if not references:
+        findings += (*check_schedules(site), *check_notifications(site))
+    return Report(names, [cluster.name for cluster in clusters], list(dict.fromkeys(findings)))
+
+
+def _unasked(workload: Workload, cluster: Cluster, found: list[Finding]) -> list[Finding]:
+    """Not every workload is meant for every cluster, least of all a shipped one."""
+    if any(finding.rule == "cluster" for finding in found):
+        return workload.document.findings
+    if not (cluster.configured and workload.document.file.is_relative_to(shipped("workloads"))):
+        return found
+    where = f"{workload.name} does not fit {cluster.name}"
+    return [
+        replace(f, cause=f"{where}: {f.cause}", severity="notice") if f.severity == "error" else f
+        for f in found
+    ]
+
+
+def _clusters(site: Site, name: str | None) -> list[Cluster]:
+    own = [cluster for cluster in site.clusters.values() if cluster.configured]
+    return [site.cluster(name)] if name else own or [site.clusters["mi355x"]]
+
+
+# Rules about the schedules and the notifications of gate.yaml.
+
+
+def check_schedules(site: Site) -> Iterator[Finding]:
+    """A shipped schedule that the site never mentions may be one that it does not use."""
+    for name in site.schedules:
+        for finding in check_schedule(site, name):
+            cause = f"in the shipped schedule `{name}`, {finding.cause}"
+            notice = replace(finding, cause=cause, severity="notice")
+            yield notice if is_shipped(site, name) else finding
+
+
+def check_schedule(site: Site, name: str) -> Iterator[Finding]:
+    schedule, key = site.schedules[name], ("schedules", name)
+    finding = site.document.finding
+    try:
+        if schedule.cron:
+            cron_line(schedule.cron)
+    except ValueError as error:
+        cause = f"`{schedule.cron}` is no cron line: {error}"
+        fix = 'write minute, hour, day, month and weekday, like "0 1 * * 6"'
+        yield finding((*key, "cron"), "cron", cause, fix)
+    if schedule.cluster and schedule.cluster not in site.clusters:
+        cause, fix = f"no cluster is called `{schedule.cluster}`", "add it under `clusters`"
+        fix = nearest(schedule.cluster, site.clusters) if site.clusters else fix
+        yield finding((*key, "cluster"), "cluster", cause, fix)
+    # Legs that break the schema are left out, and have their finding already.
+    if not schedule.legs and not site.document.findings:
+        yield finding(key, "schedule", f"`{name}` has no legs", "add `legs: [{workload: NAME}]`")
+    cluster = assumed_cluster(site, schedule.cluster)
+    for leg in planned_legs(site, name, cluster):
+        yield from leg.findings
+        if leg.workload and schedule.cluster == cluster.name:
+            for unfit in cluster_fit(scenario_for(leg.workload, cluster)):
+                yield finding((*key, "cluster"), unfit.rule, unfit.cause, unfit.fix)
+
+
+def check_notifications(site: Site) -> Iterator[Finding]:
+    for at, notification in enumerate(site.notifications):
+        finding = partial(site.document.finding, ("notifications", at), "notification")
+        try:
+            notification_url(notification)
+        except UnsetVariable as error:
+            yield finding(error.findings[0].cause, error.findings[0].fix, severity="warning")
+        except InputError as error:
+            yield finding(error.findings[0].cause, error.findings[0].fix)
+
+
+class UnsetVariable(InputError):
+    """It may well be set where the schedule runs."""
+
+
+def notification_url(notification: Notification) -> str:
+    """One that Apprise understands. No error repeats it, since it is a secret."""
+    variable = notification.url_env
+    if bool(notification.url) == bool(variable):
+        raise InputError(_wrong("a notification needs either `url` or `url_env`", "give just one"))
+    if variable and not variable.isidentifier():
+        fix = "write the name alone, like TEAMS_WEBHOOK; a URL goes under `url`"
+        raise InputError(_wrong("`url_env` is not the name of a variable", fix))
+    url = (notification.url or os.environ.get(variable or "", "")).strip()
+    if variable and not url:
+        raise UnsetVariable(_wrong(f"{variable} is not set", "export it where the gate runs"))
+
+    from apprise import Apprise
+
+    if Apprise.instantiate(url) is None:
+        cause = f"Apprise does not understand the URL in {variable or '`url`'}"
+        fix = "give the webhook's URL as Teams or Slack shows it, or one like mailtos://USER@HOST"
+        raise InputError(_wrong(cause, fix))
+    return url
+
+
+def _wrong(cause: str, fix: str) -> Finding:
+    return Finding("notification", cause, fix)

@@ -1,1 +1,0 @@
-"""What lies under GATE_HOME, and the accepted baselines."""

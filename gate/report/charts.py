@@ -1,0 +1,332 @@
+"""What a chart shows, and where. `templates/charts.html` draws it.
+
+Places are in percent, so that a chart takes the page's width while its text keeps its size.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from gate.core.plan import UNNAMED, Plan
+from gate.core.records import BASELINE, CANDIDATE, Launch
+from gate.report.links import night, short_date
+from gate.store.past_runs import PastRun, PastVariant
+from gate.trends.alerts import Alert, grouped
+from gate.verdict.metrics import figure, step_kinds
+
+_INSET = 3  # percent kept free at each end of an axis
+
+
+class Mark(NamedTuple):
+    x: float
+    y: float
+    tip: str
+    kind: str = ""  # a class of the style sheet: warmup, stall, a verdict
+    interval: Sequence[float] = ()
+    link: str | None = None
+
+
+class Series(NamedTuple):
+    side: str  # baseline, candidate or ratio: its colour and shape
+    marks: Sequence[Mark]
+
+
+class Span(NamedTuple):
+    """A stretch of the x axis, or a single place on it."""
+
+    start: float
+    end: float
+    label: str
+    kind: str
+
+
+class Rule(NamedTuple):
+    y: float
+    label: str
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    ticks: Sequence[tuple[float, str]]
+
+    def at(self, value: float) -> float:
+        """A value beyond the axis lies on its edge."""
+        share = (value - self.low) / (self.high - self.low)
+        return round(min(100, max(0, _INSET + share * (100 - 2 * _INSET))), 2)
+
+    def down(self, value: float) -> float:
+        return round(100 - self.at(value), 2)
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    unit: str
+    x: Axis
+    y: Axis
+    series: Sequence[Series]
+    spans: Sequence[Span] = ()
+    rules: Sequence[Rule] = ()
+
+    # Done here, since a call from a template costs several times as much.
+    def placed(self, series: Series) -> list[tuple[float, float, Mark]]:
+        return [(self.x.at(mark.x), self.y.down(mark.y), mark) for mark in series.marks]
+
+    def line(self, placed: Iterable[tuple[float, float, Mark]]) -> str:
+        joined = ((x, y) for x, y, mark in placed if mark.kind != "trial" and 0 < y < 100)
+        return " ".join(f"{x},{y}" for x, y in joined)
+
+
+def value_axis(values: Iterable[float], form: str = ",.{}f") -> Axis:
+    """Round ticks around the values. `form` takes the number of decimals."""
+    known = list(values)
+    low, high = min(known), max(known)
+    # Equal values must not be spread over the chart's height as if they differed.
+    slack = max(0, (abs(high) * 0.02 or 0.02) - (high - low)) / 2
+    step = _round_step((high - low + 2 * slack) / 5)
+    first, last = math.floor((low - slack) / step), math.ceil((high + slack) / step)
+    decimals = max(0, -math.floor(math.log10(step)) - 2 * form.endswith("%"))
+    form = form.format(decimals) if decimals < 5 else ".3g"
+    places = (n * step for n in range(first, last + 1))
+    ticks = [(place, format(place, form) if place else "0") for place in places]
+    return Axis(first * step, last * step, ticks)
+
+
+def count_axis(first: int, last: int, label: Callable[[int], str] = str, most: int = 12) -> Axis:
+    step = max(1, int(_round_step(max(1, last - first) / most)))
+    places = range(math.ceil(first / step) * step, last + 1, step)
+    return Axis(first - 0.5, last + 0.5, [(place, label(place)) for place in places])
+
+
+def _round_step(least: float) -> float:
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least * 0.999)
+
+
+def heights(series: Iterable[Series]) -> list[float]:
+    return [mark.y for each in series for mark in each.marks]
+
+
+# The charts of a run's page: every launch, step by step or point by point.
+
+_MOST_STEPS = 200  # of one launch; a longer one is thinned, and keeps its stalls
+_REACH = 1.6  # a step further than this factor from the steady ones is drawn on the edge
+_KINDS = {"warmup": "warm-up", "implausible": "too fast to be a whole step"}
+
+
+def launch_charts(plan: Plan, launches: Sequence[Launch]) -> dict[str, list[Chart]]:
+    """By heading. Launches share a chart only if they are compared: same nodes, recipe, builds."""
+    groups: dict[str, list[Launch]] = {}
+    several_attempts = len({launch.attempt for launch in launches}) > 1
+    for launch in launches:
+        parts = (
+            launch.recipe if launch.recipe != UNNAMED else "",
+            plan.builds[launch.candidate].label if plan.bisect else "",
+            f"attempt {launch.attempt}" if several_attempts else "",
+        )
+        groups.setdefault(", ".join(filter(None, parts)), []).append(launch)
+    charts = {
+        heading: [*_step_times(group), *_losses(group), *_points(group)]
+        for heading, group in groups.items()
+    }
+    return {heading: group for heading, group in charts.items() if group}
+
+
+def _named(launch: Launch) -> str:
+    return f"launch {launch.number}, {launch.side}{' (failed)' if launch.failure else ''}"
+
+
+def _step_times(launches: Sequence[Launch]) -> Iterator[Chart]:
+    timed = any(step.seconds for launch in launches for step in launch.steps)
+    title, unit = ("Step time", "s") if timed else ("Throughput", "tok/s/GPU")
+    series = [Series(launch.side, _step_marks(launch, timed, unit)) for launch in launches]
+    marks = [mark for each in series for mark in each.marks]
+    if not marks:
+        return
+    steady = [mark.y for mark in marks if mark.kind == "steady"] or heights(series)
+    low, high = min(steady) / _REACH, max(steady) * _REACH
+    near = [mark.y for mark in marks if mark.kind != "warmup" and low <= mark.y <= high]
+    x = _step_axis(series)
+    warm = min((mark.x for mark in marks if mark.kind == "steady"), default=x.low)
+    spans = [Span(x.low, warm - 0.5, "warm-up", "warmup")] if warm - 0.5 > x.low else []
+    yield Chart(title, f"{unit}, by step", x, value_axis(near or steady), series, spans)
+
+
+def _step_marks(launch: Launch, timed: bool, unit: str) -> list[Mark]:
+    kinds, marks = step_kinds(launch.steps), []
+    for step in launch.steps:
+        value, kind = step.seconds if timed else step.tokens_per_s_per_gpu, kinds.get(step.step)
+        if value and kind:
+            tip = f"{value:,.5g} {unit}\nstep {step.step}, {_KINDS.get(kind, kind)}"
+            marks.append(Mark(step.step, value, f"{tip}\n{_named(launch)}", kind))
+    kept = {*_thinned(marks), *_thinned([mark for mark in marks if mark.kind != "steady"])}
+    return sorted(kept)
+
+
+def _thinned(marks: list[Mark]) -> list[Mark]:
+    return marks[:: math.ceil(len(marks) / _MOST_STEPS) or 1]
+
+
+def _step_axis(series: Sequence[Series]) -> Axis:
+    steps = [int(mark.x) for each in series for mark in each.marks]
+    return count_axis(min(steps), max(steps))
+
+
+def _losses(launches: Sequence[Launch]) -> Iterator[Chart]:
+    series = [Series(launch.side, _thinned(_loss_marks(launch))) for launch in launches]
+    if heights(series):
+        yield Chart("Loss", "by step", _step_axis(series), value_axis(heights(series)), series)
+
+
+def _loss_marks(launch: Launch) -> list[Mark]:
+    return [
+        Mark(step.step, step.loss, f"loss {step.loss:.6g}\nstep {step.step}\n{_named(launch)}")
+        for step in launch.steps
+        if step.loss is not None
+    ]
+
+
+def _points(launches: Sequence[Launch]) -> Iterator[Chart]:
+    # A figure that was not finite is stored as null.
+    points = [point for launch in launches for point in launch.points if point.value]
+    for unit in dict.fromkeys(point.unit for point in points):
+        names = list(dict.fromkeys(point.name for point in points if point.unit == unit))
+        series = [Series(launch.side, _point_marks(launch, unit, names)) for launch in launches]
+        x = count_axis(0, len(names) - 1, names.__getitem__, most=4)
+        yield Chart("Every point", unit, x, value_axis([0, *heights(series)]), series)
+
+
+def _point_marks(launch: Launch, unit: str, names: list[str]) -> list[Mark]:
+    return sorted(
+        Mark(names.index(p.name), p.value, f"{figure(p.value)} {unit}\n{p.name}\n{_named(launch)}")
+        for p in launch.points
+        if p.unit == unit and p.value
+    )
+
+
+# The charts of a workload's page.
+
+MOST_RUNS = 120  # on one page; more marks than that run into each other
+_FIGURES = (
+    ("tokens_per_s_per_gpu", "Throughput", "tok/s/GPU"),
+    ("tflops_per_gpu", "Compute", "TFLOPS/GPU"),
+    ("value", "Measured", ""),
+)
+_STEP_TIME = (("step_seconds", "Step time", "s"),)
+
+
+@dataclass(frozen=True)
+class Trend:
+    variant: str
+    latest: PastVariant
+    alerted: bool
+    charts: list[Chart]
+
+
+@dataclass(frozen=True)
+class Era:
+    """Runs whose figures may share a chart."""
+
+    runs: list[PastRun]
+    trends: list[Trend]
+
+
+@dataclass(frozen=True)
+class _Night:
+    place: int
+    run: PastRun
+    variant: PastVariant
+    caption: str
+    kind: str
+    link: str | None
+
+
+def eras(runs: list[PastRun], alerts: Sequence[Alert], links: Mapping[str, str]) -> list[Era]:
+    """The one with the newest run comes first."""
+    charted = (run for run in runs if not (run.bisect or run.set_aside) and run.variants)
+    alike = grouped(charted, lambda run: (run.fingerprint, run.scaled_down, run.imported))
+    found = [Era(own, list(_trends(own, alerts, links))) for own in alike.values()]
+    return sorted((e for e in found if e.trends), key=lambda era: -era.runs[-1].created)
+
+
+def _trends(
+    runs: list[PastRun], alerts: Sequence[Alert], links: Mapping[str, str]
+) -> Iterator[Trend]:
+    x = count_axis(0, len(runs) - 1, lambda at: short_date(runs[at].created), most=5)
+    for name, nights in grouped(_nights(runs, links), lambda each: each.variant.name).items():
+        found = list(_alert_spans(nights, [alert for alert in alerts if alert.variant == name]))
+        charts = [*_ratios(nights, x, [*found, *_new_baselines(runs)]), *_figures(nights, x)]
+        if charts:
+            yield Trend(name, nights[-1].variant, bool(found), charts)
+
+
+def _nights(runs: list[PastRun], links: Mapping[str, str]) -> Iterator[_Night]:
+    scheduled = any(run.schedule for run in runs)
+    for place, run in enumerate(runs):
+        trial = scheduled and not run.schedule
+        caption = night(run.created) + ", a trial" * trial
+        caption += f"\n{run.candidate.label}" if run.candidate else ""
+        for variant in run.variants:
+            yield _Night(place, run, variant, caption, "trial" * trial, links.get(run.run))
+
+
+def _alert_spans(nights: list[_Night], alerts: list[Alert]) -> Iterator[Span]:
+    places = {each.run.run: each.place for each in nights}
+    for alert in alerts:
+        if alert.run in places:
+            start = places[alert.run] - 0.5
+            yield Span(start, start, f"{alert.kind} {alert.change:+.1%}", "alert")
+
+
+def _new_baselines(runs: list[PastRun]) -> Iterator[Span]:
+    regular = [(at, run) for at, run in enumerate(runs) if run.schedule or run.imported]
+    baselines = [(at, run.baseline.identity) for at, run in regular if run.baseline]
+    for (_, before), (at, after) in pairwise(baselines):
+        if before != after:
+            yield Span(at - 0.5, at - 0.5, "new baseline", "moved")
+
+
+def _ratios(nights: list[_Night], x: Axis, spans: list[Span]) -> Iterator[Chart]:
+    marks = [_ratio_mark(each, each.variant.ratio - 1) for each in nights if each.variant.ratio]
+    if not marks:
+        return
+    tolerance = next(filter(None, (each.variant.tolerance for each in reversed(nights))), None)
+    rules = [Rule(0, ""), *([Rule(-tolerance, "tolerance")] if tolerance else [])]
+    values = [value for mark in marks for value in (mark.y, *mark.interval)]
+    y = value_axis([*values, *(rule.y for rule in rules)], "+.{}%")
+    unit = "with its 90% interval; above 0 is faster"
+    yield Chart("Candidate against baseline", unit, x, y, [Series("ratio", marks)], spans, rules)
+
+
+def _ratio_mark(each: _Night, change: float) -> Mark:
+    interval = [bound - 1 for bound in each.variant.interval or ()]
+    bounds = f" ({interval[0]:+.1%} to {interval[1]:+.1%})" if interval else ""
+    tip = f"{change:+.1%}{bounds}, {each.variant.verdict}\n{each.caption}"
+    kind = f"{each.variant.verdict} {each.kind}"
+    return Mark(each.place, change, tip, kind, interval, each.link)
+
+
+def _figures(nights: list[_Night], x: Axis) -> Iterator[Chart]:
+    """The step time stands in where the log gives no throughput."""
+    timed_only = not any(each.variant.baseline.tokens_per_s_per_gpu for each in nights)
+    own_unit = next(filter(None, (each.variant.candidate.unit for each in nights)), "")
+    for field, title, unit in _FIGURES + _STEP_TIME * timed_only:
+        series = [_side(nights, side, field, unit or own_unit) for side in (BASELINE, CANDIDATE)]
+        if values := heights(series):
+            yield Chart(title, unit or own_unit, x, value_axis(values), series)
+
+
+def _side(nights: list[_Night], side: str, field: str, unit: str) -> Series:
+    values = ((each, getattr(getattr(each.variant, side), field)) for each in nights)
+    marks = [
+        Mark(n.place, value, f"{figure(value)} {unit}, {side}\n{n.caption}", n.kind, (), n.link)
+        for n, value in values
+        if value
+    ]
+    return Series(side, marks)

@@ -1,0 +1,267 @@
+"""Which pages a report has, and writing them."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from gate.core.durations import spoken
+from gate.core.errors import GateError, InputError, refusal
+from gate.core.plan import UNNAMED
+from gate.core.records import EXIT_CODES, BuildSummary, ComparedTest, Launch, Proof, Result, overall
+from gate.core.rundir import RunFolder, decode, encode
+from gate.report import links
+from gate.report.charts import MOST_RUNS, Axis, Chart, eras, launch_charts, value_axis
+from gate.report.links import night
+from gate.store.home import Home, set_aside_reason
+from gate.store.past_runs import PastRun
+from gate.trends.alerts import grouped
+from gate.trends.coverage import coverage, row_groups
+from gate.trends.history import History, load_history, load_runs
+from gate.verdict import metrics as wording
+from gate.verdict.variants import Ledger, read_ledger
+
+
+@dataclass(frozen=True)
+class Written:
+    index: str
+    pages: int
+    warnings: list[str]
+
+
+def write_run_report(home: Home, reference: str, out: Path) -> Written:
+    """One page, which links to no other."""
+    page = _named_page(home, reference)
+    html = _templates(alone=True).get_template("run.html").render(page=page)
+    return _write(out, iter([(links.INDEX, html)]), [])
+
+
+def write_report(home: Home, out: Path, nights: int = 30, most_pages: int = 200) -> Written:
+    history = load_history(home)
+    return _write(out, _pages(home, history, nights, most_pages), history.warnings)
+
+
+def _pages(home: Home, history: History, nights: int, most: int) -> Iterator[tuple[str, str]]:
+    overview = grid(history.runs, nights)
+    suites = coverage(home, history.runs, (), history.warnings)
+    templates = _templates(alone=False)
+    files = {}
+    for run in deserving_pages(overview, history.runs, most):
+        if page := _page_of(home, run, history.warnings):
+            files[run.run] = links.run_file(run.run)
+            yield files[run.run], templates.get_template("run.html").render(page=page)
+    shared = {"files": files, "history": history}
+    alerts = grouped(history.alerts + history.past_alerts, lambda a: (a.workload, a.cluster))
+    for row in overview.rows:
+        key, shown = (row.workload, row.cluster), row.runs[-MOST_RUNS:]
+        trends = eras(shown, alerts.get(key, []), files)
+        html = templates.get_template("workload.html").render(
+            shared, runs=shown, total=len(row.runs), last=row.latest, eras=trends
+        )
+        yield links.workload_file(*key), html
+    yield links.COVERAGE, templates.get_template("coverage.html").render(shared, suites=suites)
+    yield links.INDEX, templates.get_template("overview.html").render(shared, grid=overview)
+
+
+def _page_of(home: Home, run: PastRun, warnings: list[str]) -> RunPage | None:
+    if run.imported:
+        return imported_page(run)
+    folder = home.folder(run.run)
+    try:
+        result = folder.result()
+    except GateError as error:
+        warnings.append(f"{run.run} has no page: {error}")
+        return None
+    return recorded_page(folder, result) if result else None
+
+
+def _named_page(home: Home, reference: str) -> RunPage:
+    try:
+        folder = home.find(reference)
+    except InputError:
+        for run in load_runs(home, None, None, []):
+            if run.imported and run.run == reference:
+                return imported_page(run)
+        raise
+    result = folder.result()
+    if result is None:
+        name = folder.path.name
+        raise refusal("run", f"{name} has no verdict yet", f"`gate attach {name}` waits for it")
+    return recorded_page(folder, result)
+
+
+def _write(out: Path, pages: Iterator[tuple[str, str]], warnings: list[str]) -> Written:
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError) as error:
+        raise refusal("option", f"--out {out} is not a folder", "name a folder") from error
+    count = 0
+    for name, html in pages:
+        # A name from the command line can hold bytes that are no text.
+        (out / name).write_text(html, encoding="utf-8", errors="replace")
+        count += 1
+    return Written(str(out.absolute() / links.INDEX), count, warnings)
+
+
+def _templates(alone: bool) -> Environment:
+    templates = Environment(
+        loader=PackageLoader("gate.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals.update(
+        alone=alone,
+        written=time.time(),
+        links=links,
+        wording=wording,
+        spoken=spoken,
+        by_urgency=by_urgency,
+        row_groups=row_groups,
+        UNNAMED=UNNAMED,
+    )
+    return templates
+
+
+# The overview's grid: workloads by night.
+
+
+@dataclass(frozen=True)
+class Cell:
+    lead: PastRun  # the run whose verdict the cell shows
+    runs: list[PastRun]
+
+
+@dataclass(frozen=True)
+class GridRow:
+    workload: str
+    cluster: str
+    runs: list[PastRun]
+    cells: dict[str, Cell]  # by night
+    latest: PastRun
+
+
+@dataclass(frozen=True)
+class Grid:
+    nights: list[str]  # oldest first
+    rows: list[GridRow]
+
+
+def grid(runs: list[PastRun], nights: int) -> Grid:
+    """The newest nights on which anything ran. `runs` are oldest first."""
+    shown = sorted({night(run.created) for run in runs if run.created})[-nights:]
+    rows = []
+    for (workload, cluster), own in grouped(runs, lambda run: (run.workload, run.cluster)).items():
+        by_night = grouped(own, lambda run: night(run.created))
+        cells = {day: Cell(_lead(by_night[day]), by_night[day]) for day in shown if day in by_night}
+        latest = _lead(by_night[night(own[-1].created)])
+        rows.append(GridRow(workload, cluster, own, cells, latest))
+    rows.sort(key=lambda row: (row.latest.scaled_down, row.cluster, row.workload))
+    return Grid(shown, rows)
+
+
+def _lead(runs: list[PastRun]) -> PastRun:
+    """The worst of a night's scheduled runs, which no trial hides; or else its newest run."""
+    kept = [run for run in runs if not run.set_aside] or runs
+    scheduled = {run.verdict: run for run in kept if run.schedule and run.verdict in EXIT_CODES}
+    return scheduled[overall(scheduled)] if scheduled else kept[-1]
+
+
+def deserving_pages(grid: Grid, runs: list[PastRun], most: int) -> list[PastRun]:
+    """Each workload's latest, then the cells' runs, then the rest, each newest first."""
+    cells = (row.cells.get(day) for day in reversed(grid.nights) for row in grid.rows)
+    ranked = chain((row.latest for row in grid.rows), (c.lead for c in cells if c), reversed(runs))
+    return list({run.run: run for run in ranked}.values())[:most]
+
+
+# What a run's page shows.
+
+_CHANGES = ("newly_failing", "gone", "flaky", "already_failing", "fixed", "skipped", "passing")
+
+
+class Difference(NamedTuple):
+    what: str
+    baseline: str | None
+    candidate: str | None
+
+
+@dataclass(frozen=True)
+class RunPage:
+    result: Result
+    remarks: list[str]  # what the reader must know about the record itself
+    command: str | None = None
+    ledger: Ledger | None = None
+    charts: dict[str, list[Chart]] = field(default_factory=dict)
+
+    @property
+    def launches(self) -> Sequence[Launch]:
+        return self.ledger.launches if self.ledger else ()
+
+    @property
+    def differences(self) -> list[Difference]:
+        old, new = self.result.baseline, self.result.candidate
+        return [row for row in _sides(old, new) if any(row[1:])] if old and new else []
+
+    @property
+    def change_axis(self) -> Axis:
+        """One scale for the intervals of all the variants."""
+        variants = self.result.variants
+        bounds = [b - 1 for v in variants for b in (v.ratio, *(v.interval or ())) if b is not None]
+        tolerances = [sign * v.tolerance for v in variants if v.tolerance for sign in (-1, 1)]
+        return value_axis([0, *bounds, *tolerances], "+.{}%")
+
+    @property
+    def proofs(self) -> dict[Proof, list[Launch]]:
+        """Each finding once, with the launches that gave it; those that do not hold come first."""
+        pairs = [(proof, launch) for launch in self.launches for proof in launch.proofs]
+        pairs.sort(key=lambda pair: (pair[0].status == "proved", pair[0].name))
+        alike = grouped(pairs, lambda pair: pair[0])
+        return {proof: [launch for _, launch in own] for proof, own in alike.items()}
+
+
+def by_urgency(tests: Sequence[ComparedTest]) -> list[ComparedTest]:
+    return sorted(tests, key=lambda test: _CHANGES.index(test.change))
+
+
+def _sides(old: BuildSummary, new: BuildSummary) -> Iterator[Difference]:
+    yield Difference("Build", old.label, new.label)
+    yield Difference("Image", old.image, new.image)
+    yield Difference("Digest", old.digest, new.digest)
+    yield Difference("Library", old.library_version, new.library_version)
+    yield Difference("Library SHA-256", old.library_sha256, new.library_sha256)
+    for name in sorted({*old.env, *new.env}):
+        values = (shlex.quote(side.env[name]) if name in side.env else None for side in (old, new))
+        yield Difference(name, *values)
+
+
+def recorded_page(folder: RunFolder, result: Result) -> RunPage:
+    remarks = []
+    if reason := set_aside_reason(folder):
+        remarks.append(f"This run is set aside: {reason}")
+    if folder.pruned_file.exists():
+        remarks.append("Its logs were pruned. The figures and the step times were kept.")
+    if not folder.plan_file.exists():
+        again = ["gate", "run", result.workload, "--cluster", result.cluster]
+        return RunPage(result, remarks, shlex.join(again))
+    page = RunPage(result, remarks, shlex.join(["gate", "run", "--from", result.run]))
+    try:
+        ledger = read_ledger(folder)
+    except (GateError, OSError) as error:
+        return replace(page, remarks=[*remarks, f"Its launches cannot be shown: {error}"])
+    return replace(page, ledger=ledger, charts=launch_charts(ledger.plan, ledger.launches))
+
+
+def imported_page(run: PastRun) -> RunPage:
+    remarks = ["This run was imported. Its record has figures, but no launches and no proofs."]
+    if run.set_aside:
+        remarks.append(f"This run is set aside: {run.set_aside}")
+    return RunPage(decode(Result, encode(run) | {"job_id": None, "cause": None}), remarks)

@@ -1,0 +1,50 @@
+"""The names of the pages, and how times and images are written on them."""
+
+from __future__ import annotations
+
+import time
+from zlib import crc32
+
+from gate.core.rundir import file_name
+from gate.store.past_runs import PastBuild, PastRun
+
+INDEX, COVERAGE = "index.html", "coverage.html"
+
+
+def run_file(run: str) -> str:
+    return _file("run", run)
+
+
+def workload_file(workload: str, cluster: str) -> str:
+    return _file("workload", f"{workload} {cluster}")
+
+
+def _file(kind: str, name: str) -> str:
+    """The checksum keeps apart names that differ only in what a file's name cannot hold."""
+    plain = file_name(name)
+    suffix = "" if plain == name else f"-{crc32(ascii(name).encode()):08x}"
+    return f"{kind}-{plain}{suffix}.html"
+
+
+def night(created: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(created)) if created else "undated"
+
+
+def short_date(created: float) -> str:
+    return time.strftime("%b %d", time.gmtime(created))
+
+
+def moment(created: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(created)) if created else "undated"
+
+
+def image_of(build: PastBuild | None) -> str:
+    if not build or not build.image:
+        return "no image"
+    reference = build.image.partition("@")[0]
+    return f"{reference} @{build.digest.rpartition(':')[2][:12]}" if build.digest else reference
+
+
+def trail(run: PastRun) -> str:
+    build = run.candidate.label if run.candidate else "unresolved"
+    return f"build {build}\n→ {image_of(run.candidate)}\n→ run {run.run}"

@@ -1,0 +1,269 @@
+"""What there is to tell of a run or a schedule, as blocks that any format can show."""
+
+from __future__ import annotations
+
+import html
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from gate.core.records import Cause, Result, Score, VariantResult, overall
+from gate.verdict.metrics import change, figure
+
+_MOST_TESTS = 20
+_LONGEST_LOG_LINE = 400
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+@dataclass(frozen=True)
+class News:
+    subject: str  # "weekly on mi355x"
+    verdict: str
+    sentence: str
+    results: tuple[Result, ...] = ()
+    is_schedule: bool = False
+    skipped: tuple[str, ...] = ()  # workloads that were not run
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        same = any(result.same_build for result in self.results)
+        whole = same and all(result.same_build for result in self.results if result.candidate)
+        return printable(f"{self.verdict.upper()}: {self.subject}{' (A/A)' * whole}")
+
+
+@dataclass(frozen=True)
+class Block:
+    kind: str  # heading, paragraph, list, log or table
+    rows: tuple[tuple[str, ...], ...]  # of one cell, except in a table, whose first is its head
+
+
+def news_of(result: Result) -> News:
+    return News(f"{result.workload} on {result.cluster}", result.verdict, result.summary, (result,))
+
+
+def printable(text: str) -> str:
+    """One line, with nothing that a terminal, XML or UTF-8 would choke on."""
+    spaced = re.sub(r"\s", " ", _COLOUR.sub("", text))
+    return "".join(c if c.isprintable() else "\ufffd" for c in spaced)
+
+
+def blocks(news: News) -> Iterator[Block]:
+    """The most important first, since a chat message may be cut short."""
+    yield from _lines("paragraph", [news.sentence])
+    yield from _lines("list", [*_warned(news.warnings), *news.notes])
+    if not news.is_schedule:
+        for result in news.results:
+            yield from _details(result)
+        return
+    legs = [(result.workload, result.verdict, result.summary) for result in news.results]
+    legs += [(workload, "skipped", "") for workload in news.skipped]
+    yield from _table(("Leg", "Verdict", "Why"), legs)
+    for result in sorted(news.results, key=lambda result: result.verdict in ("pass", "improved")):
+        yield from _lines("heading", [news_of(result).title])
+        yield from _details(result)
+
+
+def _details(result: Result) -> Iterator[Block]:
+    head = ("Variant", "Verdict", "Change (90% interval)", "Baseline", "Candidate")
+    measured = [v for v in result.variants if v.baseline.launches or v.candidate.launches]
+    yield from _table(head, [_row(v) for v in measured if not v.tests])
+    yield from _changed_tests(result.variants)
+    for cause in dict.fromkeys((result.cause, *(variant.cause for variant in result.variants))):
+        if cause:
+            where = f" on {cause.node}" if cause.node else ""
+            kind = cause.kind.replace("_", " ")
+            yield from _lines("paragraph", [f"Cause ({kind}{where}): {cause.message}"])
+            yield from _lines("log", [line[:_LONGEST_LOG_LINE] for line in cause.lines])
+    yield from _lines("list", remarks(result))
+
+
+def remarks(result: Result) -> list[str]:
+    """The notes say where a run is an A/A or scaled down."""
+    lines = _warned(result.warnings)
+    lines += [f"Waived: {name}, because: {reason}" for name, reason in result.waivers.items()]
+    lines += result.notes
+    if result.baseline and result.candidate:
+        lines.append(f"Candidate {result.candidate.label} against {result.baseline.label}")
+    if result.nodes:
+        nodes = ", ".join(result.nodes)
+        lines.append(f"Job {result.job_id} on {nodes}: {result.node_hours:.2f} node-hours")
+    return [*lines, f"Run {result.run}"]
+
+
+def _warned(warnings: Sequence[str]) -> list[str]:
+    return [f"Warning: {warning}" for warning in warnings]
+
+
+def _row(variant: VariantResult) -> tuple[str, ...]:
+    scores = _score(variant.baseline), _score(variant.candidate)
+    return variant.name, variant.verdict, change(variant), *scores
+
+
+def _score(score: Score) -> str:
+    figures = (
+        (score.tokens_per_s_per_gpu, "tok/s/GPU"),
+        (None if score.tokens_per_s_per_gpu else score.step_seconds, "s/step"),
+        (score.tflops_per_gpu, "TFLOPS/GPU"),
+        (score.value, score.unit),
+    )
+    return ", ".join(f"{figure(value)} {unit}" for value, unit in figures if value) or "-"
+
+
+def _changed_tests(variants: Sequence[VariantResult]) -> Iterator[Block]:
+    blamed = [t for v in variants for t in v.tests if t.change in ("newly_failing", "gone")]
+    rows = [(t.name, t.change.replace("_", " "), t.message[:_LONGEST_LOG_LINE]) for t in blamed]
+    yield from _table(("Test", "Change", "Why"), rows[:_MOST_TESTS])
+    if len(rows) > _MOST_TESTS:
+        yield from _lines("paragraph", [f"And {len(rows) - _MOST_TESTS} more."])
+
+
+def _lines(kind: str, lines: Sequence[str]) -> Iterator[Block]:
+    if any(lines):
+        yield Block(kind, tuple((printable(line),) for line in lines))
+
+
+def _table(head: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> Iterator[Block]:
+    if rows:
+        yield Block("table", (head, *(tuple(map(printable, row)) for row in rows)))
+
+
+# News as Markdown, HTML or plain text. Names and log lines stay text in each.
+
+_LONGEST_CHAT = 12_000  # Teams refuses a card of more than 28 KB
+_CUT = "The rest is left out; gate report has it all."
+# An underscore within a word means nothing, and names are full of them.
+_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
+
+
+def markdown(news: News) -> str:
+    parts = [f"## {_escaped(news.title)}", *map(_markdown_block, blocks(news))]
+    return "\n\n".join(parts) + "\n\n"
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", html.escape(text.strip(), quote=False))
+
+
+def _markdown_block(block: Block) -> str:
+    if block.kind == "log":
+        lines = "\n".join(line for (line,) in block.rows)
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", lines))])
+        return f"{fence}\n{lines}\n{fence}"
+    rows = [[_escaped(cell) for cell in row] for row in block.rows]
+    if block.kind == "table":
+        rows.insert(1, ["---"] * len(rows[0]))
+        return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    lead = {"heading": "### ", "list": "- "}.get(block.kind, "")
+    return "\n".join(lead + line for (line,) in rows)
+
+
+def mail(news: News) -> str:
+    return "\n".join(map(_html_block, blocks(news)))
+
+
+def _html_block(block: Block) -> str:
+    def tagged(tag: str, cells: tuple[str, ...]) -> str:
+        return "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
+
+    if block.kind == "table":
+        rows = [tagged("td" if at else "th", row) for at, row in enumerate(block.rows)]
+        body = "".join(f"<tr>{row}</tr>\n" for row in rows)
+        return f'<table border="1" cellpadding="4" cellspacing="0">\n{body}</table>'
+    lines = tuple(line for (line,) in block.rows)
+    if block.kind == "list":
+        return f"<ul>{tagged('li', lines)}</ul>"
+    tag = {"heading": "h3", "log": "pre"}.get(block.kind, "p")
+    return tagged(tag, ("\n".join(lines),))
+
+
+def chat_text(news: News) -> str:
+    return _chat([_chat_block(block, as_markdown=False) for block in blocks(news)])
+
+
+def chat_markdown(news: News) -> str:
+    """Teams shows neither tables nor code blocks."""
+    return _chat([_chat_block(block, as_markdown=True) for block in blocks(news)])
+
+
+def _chat_block(block: Block, as_markdown: bool) -> str:
+    lines = [row[0] for row in block.rows]
+    if block.kind == "table":
+        lines = [_spelt_out(block.rows[0], row) for row in block.rows[1:]]
+    if as_markdown:
+        lines = [_escaped(line) for line in lines]
+    if block.kind == "heading" and as_markdown:
+        return f"**{lines[0]}**"
+    lead = "" if block.kind in ("heading", "paragraph") else "- "
+    return "\n".join(lead + line for line in lines)
+
+
+def _spelt_out(head: tuple[str, ...], row: tuple[str, ...]) -> str:
+    cells = [
+        f"{name.lower()} {cell}" if name in ("Baseline", "Candidate") else cell
+        for name, cell in zip(head[1:], row[1:], strict=True)
+        if cell not in ("", "-")
+    ]
+    return f"{row[0]}: {'; '.join(cells)}"
+
+
+def _chat(parts: list[str]) -> str:
+    # A space of no width keeps `@channel` in a log from calling everyone.
+    text = re.sub(r"(?<!\w)@", "@\u200b", "\n\n".join(parts))
+    return text if len(text) <= _LONGEST_CHAT else f"{text[:_LONGEST_CHAT]}\n\n{_CUT}"
+
+
+# JUnit XML: a suite for each run, and a case for each variant and functional test.
+
+_TAGS = {
+    **dict.fromkeys(("regression", "newly_failing", "gone"), "failure"),
+    **dict.fromkeys(("error", "inconclusive"), "error"),
+    **dict.fromkeys(("skipped", "already_failing", "flaky"), "skipped"),
+}
+_COUNTS = {"tests": "", "failures": "/failure", "errors": "/error", "skipped": "/skipped"}
+
+
+def junit(news: News) -> bytes:
+    root = Element("testsuites", name=printable(news.subject))
+    for result in news.results:
+        _add_run(_suite(root, result.workload), result)
+    for workload in news.skipped:
+        _add_case(_suite(root, workload), "run", "skipped", "The schedule was stopped.")
+    if not news.results or overall(result.verdict for result in news.results) != news.verdict:
+        _add_case(_suite(root, news.subject), "schedule", news.verdict, news.sentence)
+    for element in (root, *root):
+        for count, path in _COUNTS.items():
+            element.set(count, str(len(element.findall(f".//testcase{path}"))))
+    indent(root)
+    xml: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
+    return xml + b"\n"
+
+
+def _suite(root: Element, name: str) -> Element:
+    return SubElement(root, "testsuite", name=printable(name))
+
+
+def _add_run(suite: Element, result: Result) -> None:
+    for variant in result.variants:
+        _add_case(suite, variant.name, variant.verdict, variant.summary, variant.cause)
+        for test in variant.tests:
+            _add_case(suite, test.name, test.change, test.message)
+    if not result.variants or overall(v.verdict for v in result.variants) != result.verdict:
+        _add_case(suite, "run", result.verdict, result.summary, result.cause)
+    SubElement(suite, "system-out").text = "\n".join(map(printable, remarks(result)))
+
+
+def _add_case(
+    suite: Element, name: str, outcome: str, message: str, cause: Cause | None = None
+) -> None:
+    case = SubElement(suite, "testcase", classname=suite.attrib["name"], name=printable(name))
+    if outcome in _TAGS:
+        element = SubElement(case, _TAGS[outcome], message=printable(message))
+        if element.tag != "skipped":
+            element.set("type", outcome)
+        if cause:
+            element.text = "\n".join(map(printable, (cause.message, *cause.lines)))
+    elif message:
+        SubElement(case, "system-out").text = printable(message)

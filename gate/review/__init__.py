@@ -1,1 +1,0 @@
-"""Around the runs: schedules, history, bisect, reports and notifications."""

@@ -1,1 +1,0 @@
-"""`gate import`: the history that madengine and the gate built on it have left."""

@@ -1,1 +1,0 @@
-"""`gate report`: static pages that open from a file, with no network."""

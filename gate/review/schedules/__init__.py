@@ -1,1 +1,0 @@
-"""Nightly and weekly runs: running them, and the entries that start them."""

@@ -1,1 +1,0 @@
-"""Telling people: a Markdown summary, JUnit XML and messages."""

@@ -1,0 +1,1 @@
+"""On the submit host: submits, supervises and finishes a run. Start reading at `api`."""

@@ -1,0 +1,59 @@
+"""`gate bisect`: starts a search, or takes up the same one where it stopped."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gate.config.site import Site
+from gate.core.errors import refusal
+from gate.core.plan import Plan
+from gate.core.records import Result
+from gate.core.rundir import RunFolder
+from gate.plan.request import Request
+from gate.run.api import prepare_run
+from gate.store.home import Home, newest_results
+
+_KINDS = ("stock", "env:", "lib:", "image:")
+
+
+def prepare_bisect(
+    site: Site, home: Home, request: Request, builds: Sequence[str]
+) -> RunFolder | Result:
+    """The first build is the good one, unless the request names a baseline."""
+    specs = [*[request.baseline] * bool(request.baseline), *map(_specs, builds)]
+    if len(specs) < 2:
+        raise refusal("bisect", "there is only one build", "list them from good to bad")
+    prepared = prepare_run(site, home, replace(request, baseline=specs[0], bisect=tuple(specs[1:])))
+    if isinstance(prepared, Result):
+        return prepared
+    unfinished = _unfinished(home, prepared.plan())
+    if unfinished is None:
+        return prepared
+    shutil.rmtree(prepared.path)
+    return unfinished
+
+
+def _specs(build: str) -> tuple[str, ...]:
+    """One argument may hold several specs, as in "lib:monday env:A=1"."""
+    try:
+        words = shlex.split(build)
+    except ValueError:
+        return (build,)
+    return tuple(words) if words and all(word.startswith(_KINDS) for word in words) else (build,)
+
+
+def _unfinished(home: Home, plan: Plan) -> RunFolder | None:
+    for result in newest_results(home, plan.workload):
+        folder = home.folder(result.run)
+        resumable = result.bisection and not result.bisection.complete and folder.loop.exists()
+        if resumable and _search(folder.plan()) == _search(plan):
+            return folder
+    return None
+
+
+def _search(plan: Plan) -> object:
+    variants = [recipe.variants for recipe in plan.recipes]
+    return plan.fingerprint, plan.job, variants, [build.identity for build in plan.builds]

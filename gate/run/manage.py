@@ -1,0 +1,170 @@
+"""`gate status`: runs in flight and past. It reads the folders, and changes nothing."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gate.config.site import Site
+from gate.core.errors import GateError, refusal
+from gate.core.records import Finished, Launch, Progress, Result
+from gate.core.rundir import RunFolder, load_if_present, save
+from gate.logs.formats import FORMATS
+from gate.logs.reader import read_logs
+from gate.run.new_run import storage
+from gate.slurm.client import connect
+from gate.slurm.script import LOG_NAME
+from gate.slurm.types import Patience
+from gate.store.home import Home, accepted_baselines, workload_of
+from gate.verdict.launch_check import assess
+from gate.verdict.result import conclude
+from gate.verdict.variants import Ledger, read_ledger
+
+
+@dataclass(frozen=True)
+class Status:
+    run: str
+    workload: str
+    state: str  # queued, running, finished, lost, unknown or damaged
+    detail: str
+    cluster: str | None = None
+    job_id: str | None = None
+    verdict: str | None = None
+
+
+def statuses(home: Home, most: int) -> list[Status]:
+    """The newest runs, and any older one that has no result yet."""
+    folders = [home.folder(run) for run in reversed(home.run_ids())]
+    pending = [folder for folder in folders[most:] if not folder.result_file.exists()]
+    return [read_status(home, folder) for folder in (*folders[:most], *pending)]
+
+
+def read_status(home: Home, folder: RunFolder) -> Status:
+    run = folder.path.name
+    try:
+        result = folder.result()
+        if result is None:
+            return _in_flight(home, folder)
+    except (GateError, OSError) as error:
+        return Status(run, workload_of(run), "damaged", str(error))
+    return Status(
+        run,
+        result.workload,
+        "finished",
+        result.summary,
+        result.cluster,
+        result.job_id,
+        result.verdict,
+    )
+
+
+def _in_flight(home: Home, folder: RunFolder) -> Status:
+    plan, submissions = folder.plan(), folder.submissions()
+    lost = Status(plan.run, plan.workload, "lost", "`gate attach` closes it", plan.cluster)
+    if not submissions:
+        return lost
+    last = submissions[-1]
+    lost = replace(lost, job_id=last.job_id)
+    try:
+        with connect(plan.slurm, home.path, start=False, patience=Patience(call=10)) as slurm:
+            job = slurm.job(last.name, last.job_id)
+    except GateError as error:
+        return replace(lost, state="unknown", detail=str(error))
+    if job is None or job.phase == "ended":
+        return lost
+    progress = load_if_present(folder.progress_file(last.attempt), Progress)
+    return replace(lost, state=job.phase, detail=progress.describe() if progress else job.reason)
+
+
+def log_files(folder: RunFolder, launch: int | None, node: str | None) -> list[Path]:
+    """The job's own log, then those of each launch."""
+    files = [] if launch or node else sorted(folder.path.glob(f"attempt-*/{LOG_NAME}"))
+    for each in folder.launches():
+        if launch in (None, each.number):
+            files += sorted(folder.launch(each).glob(f"{node or '*'}.log"))
+    files = [file for file in files if file.stat().st_size]
+    if files or not (launch or node or folder.pruned_file.exists()):
+        return files
+    why = "they were pruned" if folder.pruned_file.exists() else "none is of that launch and node"
+    raise refusal("logs", f"{folder.path.name} has no such logs: {why}")
+
+
+# `gate prune`: removes old logs, and keeps every result.
+
+
+@dataclass(frozen=True)
+class Pruned:
+    runs: list[str]
+    libraries: list[str]
+    bytes: int
+
+
+def prune_runs(home: Home, root: Path, older_than: float, dry_run: bool = False) -> Pruned:
+    """`root` is the site's folder, whose accepted libraries stay."""
+    folders = [home.folder(run) for run in home.run_ids()]
+    old = [folder for folder in folders if _is_due(folder, time.time() - older_than)]
+    in_use = {path.name for f in folders if f not in old for path in f.libraries.glob("*")}
+    in_use |= {s.removeprefix("lib:sha256:") for a in accepted_baselines(root) for s in a.build}
+    in_use |= {path.name for path in home.pins.glob("*")}
+    # Only a library that an old run brought is known not to be on its way into a new one.
+    brought = {path.name for folder in old for path in folder.libraries.glob("*")}
+    libraries = [home.libraries / name for name in sorted(brought - in_use)]
+    paths = [*(path for folder in old for path in _bulk(folder)), *libraries]
+    files = [file for path in paths for file in (path, *path.rglob("*")) if file.is_file()]
+    size = sum({file.lstat().st_ino: file.lstat().st_size for file in files}.values())
+    if not dry_run:
+        with storage():
+            for path in paths:
+                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            for folder in old:
+                save(folder.pruned_file, Finished(time.time()))
+    return Pruned([folder.path.name for folder in old], [path.name for path in libraries], size)
+
+
+def _is_due(folder: RunFolder, before: float) -> bool:
+    ended = folder.result_file.exists() and folder.result_file.stat().st_mtime <= before
+    return ended and folder.plan_file.exists() and not folder.pruned_file.exists()
+
+
+def _bulk(folder: RunFolder) -> Iterator[Path]:
+    """The launch records stay, so reports still have every step."""
+    yield from (folder.loop, folder.tools, folder.libraries, folder.reserve)
+    yield from folder.path.glob("attempt-*/*.log")
+    yield from (path for path in folder.path.glob("attempt-*/*/*") if path.name != "launch.json")
+
+
+# `gate rescore`: a run's saved logs, read with today's readers and the site's present waivers.
+
+
+def rescore_run(folder: RunFolder, site: Site) -> Result:
+    name = folder.path.name
+    if folder.result() is None:
+        raise refusal("rescore", f"{name} has not ended", f"wait for it with `gate attach {name}`")
+    if folder.pruned_file.exists() or not folder.launches():
+        raise refusal("rescore", f"{name} has no saved logs", "its result stands as it is")
+    old = read_ledger(folder)
+    cluster = site.clusters.get(old.plan.cluster)
+    waivers = cluster.waivers if cluster and cluster.configured else old.plan.rules.waivers
+    plan = replace(old.plan, rules=replace(old.plan.rules, waivers=waivers))
+    ledger = Ledger(plan, old.allocations, [])
+    for launch in old.launches:
+        ledger.launches.append(_read_again(folder, ledger, launch))
+    result = conclude(ledger)
+    with storage():
+        for launch in ledger.launches:
+            save(folder.launch_file(launch), launch)
+        save(folder.result_file, result)
+    return result
+
+
+def _read_again(folder: RunFolder, ledger: Ledger, launch: Launch) -> Launch:
+    if launch.ended is None:
+        return launch
+    log_format = ledger.plan.launcher.log_format
+    allocation = next(a for a in ledger.allocations if a.attempt == launch.attempt)
+    logs = {node: folder.log(launch, node) for node in allocation.nodes if log_format in FORMATS}
+    readings = {node: read_logs([log], log_format) for node, log in logs.items() if log.exists()}
+    return assess(ledger.plan, folder, allocation, launch, readings, ledger.launches)

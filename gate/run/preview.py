@@ -1,0 +1,100 @@
+"""`gate plan`: what a run would submit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from gate.config.site import Cluster, Site
+from gate.config.workload import Source
+from gate.containers.launch import command_line
+from gate.containers.library_swap import Staged
+from gate.core.plan import Plan, Recipe
+from gate.core.records import BASELINE, CANDIDATE, Launch
+from gate.core.rundir import RunFolder
+from gate.job.command import container_run, launch_order, task_env, tasks_and_mpi
+from gate.job.protocol import Order, srun_options
+from gate.plan.planner import draft_run, scenario_of
+from gate.plan.request import Request
+from gate.plan.scenario import Scenario
+from gate.run.supervisor import job_name, script_for
+from gate.store.home import Home
+
+
+@dataclass(frozen=True)
+class PlannedLaunch:
+    recipe: str
+    side: str
+    layout: str | None
+    command: list[str]  # on the first node
+    env: dict[str, str]
+    in_container: bool = False
+
+
+@dataclass(frozen=True)
+class Preview:
+    workload: str
+    cluster: str
+    nodes: int
+    source: Source | None
+    job_script: str
+    srun: list[str]
+    launches: list[PlannedLaunch]
+    node_hours: dict[str, float | None]  # one_pair, three_pairs and limit
+    unresolved: tuple[str, ...]
+    plan: Plan
+
+
+def preview(site: Site, home: Home, request: Request, offline: bool) -> Preview:
+    scenario = scenario_of(site, request, otherwise="mi355x")
+    scenario = replace(scenario, cluster=_with_placeholders(scenario.cluster))
+    draft = draft_run(site, home, request, scenario, preview=True, offline=offline)
+    plan = replace(draft.plan, run="RUN")
+    folder = home.folder(plan.run)
+    differ = plan.builds[0].identity != plan.builds[1].identity
+    sides = (BASELINE, CANDIDATE) if differ else (BASELINE,)
+    return Preview(
+        workload=plan.workload,
+        cluster=plan.cluster,
+        nodes=plan.job.nodes,
+        source=scenario.workload.source,
+        job_script=script_for(plan, folder, 1),
+        srun=["srun", *srun_options(plan.job.nodes, *tasks_and_mpi(plan))],
+        launches=[_launch(plan, folder, recipe, side) for recipe in plan.recipes for side in sides],
+        node_hours=_node_hours(scenario, plan),
+        unresolved=draft.unresolved,
+        plan=plan,
+    )
+
+
+def _with_placeholders(cluster: Cluster) -> Cluster:
+    if cluster.configured or cluster.embedded:
+        return cluster
+    fabric = replace(cluster.fabric, ports=("<rdma-ports>",), interface="<interface>")
+    return replace(cluster, partitions=("<partition>",), fabric=fabric)
+
+
+def _launch(plan: Plan, folder: RunFolder, recipe: Recipe, side: str) -> PlannedLaunch:
+    launch = Launch(1, 1 if side == BASELINE else 2, recipe.name, side, 1, started=0)
+    addresses = ["<first-node>"] * plan.job.nodes
+    order = launch_order(plan, folder, recipe, launch, addresses, "<port>", {})
+    image = plan.builds[launch.build].image
+    if image is None:
+        env = task_env(order, 0, order.output, "<scratch>")
+        return PlannedLaunch(recipe.name, side, recipe.layout, list(recipe.command), env)
+    pinned = image.digest and "@" not in image.reference
+    shown = f"{image.reference}@{image.digest}" if pinned else image.reference
+    staged = Staged(f"<prepared from {shown}>" if image.recipe else shown, "", shown)
+    passed = dict.fromkeys((*plan.site.secrets, "SLURM_JOB_ID"), "")
+    run = container_run(Order(job_name(plan, 1), plan.site), order, staged, 0, passed)
+    return PlannedLaunch(
+        recipe.name, side, recipe.layout, command_line(plan.site, run), run.env, True
+    )
+
+
+def _node_hours(scenario: Scenario, plan: Plan) -> dict[str, float | None]:
+    seconds = {
+        "one_pair": scenario.seconds_for(1),
+        "three_pairs": scenario.seconds_for(3),
+        "limit": plan.budget.time_limit,
+    }
+    return {k: round(plan.job.nodes * s / 3600, 2) if s else None for k, s in seconds.items()}

@@ -1,0 +1,213 @@
+"""Waits for one attempt to end. The run's own record decides; Slurm explains a missing one."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from gate.core.durations import spoken
+from gate.core.plan import Plan
+from gate.core.records import Allocation, Cause, Progress, Submission
+from gate.core.rundir import RunFolder, load_if_present
+from gate.slurm.script import LOG_NAME
+from gate.slurm.types import CouldNotAsk, Job, Slurm
+
+Observer = Callable[[Progress], None]
+
+
+@dataclass(frozen=True)
+class Pace:
+    """In seconds."""
+
+    look: float  # between looks at the run's folder
+    ask: float  # between questions to Slurm
+    late_files: float  # NFS may show a finished job's files this late
+    leaving: float  # for a job that has written its result to leave the queue
+    overdue: float  # past the time limit, for a job of which Slurm says nothing usable
+
+
+LOCAL = Pace(look=0.1, ask=0.5, late_files=1, leaving=60, overdue=180)
+REMOTE = Pace(look=0.5, ask=15, late_files=90, leaving=180, overdue=900)
+
+
+@dataclass
+class Waiter:
+    folder: RunFolder
+    plan: Plan
+    slurm: Slurm
+    submission: Submission
+    pace: Pace
+    job: Job | None = None  # as last seen
+    gone: bool = False  # Slurm answered that it has ended, or is not there
+    unreachable: bool = False
+    warnings: list[str] = field(default_factory=list)
+    _asked_at: float = -math.inf
+    _since: dict[str, float] = field(default_factory=dict)
+
+    def wait(self, observe: Observer) -> Cause | None:
+        """The cause, where it was the gate that gave the job up."""
+        attempt = self.submission.attempt
+        while True:
+            allocation = load_if_present(self.folder.allocation_file(attempt), Allocation)
+            recorded = allocation is not None and allocation.ended is not None
+            if allocation and recorded and allocation.job_id is None:
+                return None
+            self._ask(soon=recorded or self._for("waiting") < 10)
+            progress = load_if_present(self.folder.progress_file(attempt), Progress)
+            observe(progress or Progress(self._queue_state()))
+            if recorded and (self.gone or self._for("recorded") > self.pace.leaving):
+                return None
+            if self.gone and self._for("gone") > self._patience_for_files(allocation):
+                return None
+            cause = None if recorded or self.gone else self._reason_to_give_up(allocation)
+            if cause:
+                with suppress(CouldNotAsk):
+                    self.slurm.cancel(self.submission.name, self.submission.job_id)
+                return cause
+            time.sleep(self.pace.look)
+
+    def _for(self, state: str) -> float:
+        return time.monotonic() - self._since.setdefault(state, time.monotonic())
+
+    def _ask(self, soon: bool) -> None:
+        pause = min(self.pace.ask, 2 * self.pace.look) if soon else self.pace.ask
+        if time.monotonic() - self._asked_at < pause:
+            return
+        try:
+            job = self.slurm.job(self.submission.name, self.submission.job_id)
+        except CouldNotAsk as error:
+            self.unreachable = True
+            self.warnings = self.warnings or [f"Slurm did not answer for a time: {error}"]
+        else:
+            self.job, self.unreachable = job or self.job, False
+            self.gone = job is None or job.phase == "ended"
+            if not self.gone:
+                self._since.pop("gone", None)
+        self._asked_at = time.monotonic()
+
+    def _patience_for_files(self, allocation: Allocation | None) -> float:
+        if self.submission.job_id is None:
+            return max(self.pace.late_files, 10)  # its submitter may still be at it
+        never_ran = allocation is None and self.job is not None and not self.job.nodes
+        return 0 if never_ran else self.pace.late_files
+
+    def _queue_state(self) -> str:
+        job = self.job
+        if job is None:
+            return "Slurm does not answer" if self.unreachable else "submitted"
+        if job.phase != "queued":
+            return f"job {job.id} is {job.state.lower()}"
+        reason = f" ({job.reason})" if job.reason else ""
+        start = job.expected_start
+        expected = time.strftime(", expected to start %a %H:%M", time.localtime(start))
+        return f"job {job.id} is queued{reason}{expected if start else ''}"
+
+    def _reason_to_give_up(self, allocation: Allocation | None) -> Cause | None:
+        budget, job, now = self.plan.budget, self.job, time.time()
+        state = job.state if job and not self.unreachable else "no answer"
+        running = allocation or (job and job.phase == "running")
+        if running or (job and job.phase == "unknown"):
+            started = allocation.started if allocation else None
+            limit = (budget.time_limit or math.inf) + self.pace.overdue
+            if state == "SUSPENDED":
+                # Slurm's clock stands still then, so this is time in the queue again.
+                limit += queue_allowance(self.plan, self.submission)
+            if (now - started if started else self._for("running")) > limit:
+                return Cause("cluster", f"the job is past its time limit; Slurm says: {state}")
+        else:
+            self._since.pop("running", None)
+        if running:
+            return None
+        if job and job.hopeless:
+            return Cause("queue", f"the job can never start; Slurm's reason is {job.reason}")
+        waited = now - self.submission.submitted
+        if waited > queue_allowance(self.plan, self.submission):
+            reason = job.reason if job and job.reason and not self.unreachable else state
+            return Cause(
+                "queue", f"the job did not start in {spoken(waited)}; Slurm says: {reason}"
+            )
+        return None
+
+
+def queue_allowance(plan: Plan, submission: Submission) -> float:
+    """A job that starts later could not do its work before the run's budget ends."""
+    allowance = plan.budget.queue or math.inf
+    if submission.deadline is None:
+        return allowance
+    return min(allowance, submission.deadline - submission.submitted - plan.budget.least)
+
+
+# Completes an attempt's record with what Slurm knows of how its job ended.
+
+_ENDINGS = {
+    "cancelled": "the job was cancelled",
+    "time_limit": "Slurm ended the job at its time limit",
+    "preempted": "the job was preempted",
+    "out_of_memory": "Slurm ended the job, which ran out of memory",
+}
+# What the loop sees when Slurm takes its job or its nodes away.
+_SYMPTOMS = ("interrupted", "cluster", "node_failure")
+
+
+def explained(
+    folder: RunFolder, slurm: Slurm, submission: Submission, job: Job | None, given: Cause | None
+) -> Allocation:
+    """`given` is the cause where the gate itself gave the job up."""
+    number = submission.attempt
+    allocation = load_if_present(folder.allocation_file(number), Allocation) or Allocation(
+        number, job.id if job else submission.job_id, job.nodes if job else ()
+    )
+    unexplained = allocation.job_id and allocation.cause and allocation.cause.kind in _SYMPTOMS
+    if allocation.ended is not None and not unexplained:
+        return allocation
+    log = _job_log(folder, number)
+    kind = job.cause_kind if job else None
+    cause, faulty = given or allocation.cause, allocation.faulty_nodes
+    if kind == "node_failure" and not faulty and not given:
+        faulty, cause = _failed_nodes(slurm, allocation, log)
+    elif kind in _ENDINGS and not given:
+        cause, faulty = Cause(kind, _ENDINGS[kind]), ()
+    cause = cause or _lost(allocation, job, log)
+    ended = allocation.ended or _last_sign(folder, number, allocation)
+    return replace(allocation, ended=ended, cause=cause, faulty_nodes=faulty)
+
+
+def _lost(allocation: Allocation, job: Job | None, log: str) -> Cause:
+    lines = tuple(log.splitlines()[-5:])
+    if "No space left on device" in log or "Disk quota exceeded" in log:
+        return Cause("disk_full", "the disk is full", lines=lines)
+    if allocation.job_id is None and not log:
+        return Cause("job_lost", "the job never reached Slurm")
+    state = f"ended as {job.state}" if job and job.phase == "ended" else "is gone from Slurm"
+    message = f"the job {state} and left no result"
+    if allocation.started is None and job and job.state == "FAILED":
+        message += "; check that its nodes have the cluster's `python`, and see the run's folder"
+    return Cause("job_lost", message, lines=lines)
+
+
+def _job_log(folder: RunFolder, attempt: int) -> str:
+    file = folder.attempt(attempt) / LOG_NAME
+    return file.read_text(errors="replace") if file.exists() else ""
+
+
+def _failed_nodes(slurm: Slurm, allocation: Allocation, log: str) -> tuple[tuple[str, ...], Cause]:
+    try:
+        reasons = {node.name: node.reason for node in slurm.nodes() if not node.usable}
+    except CouldNotAsk:
+        reasons = {}
+    # A node may be back already, but srun has named it.
+    named = {*reasons, *re.findall(r"Node failure on (\S+)", log)}
+    failed = tuple(node for node in allocation.nodes if node in named)
+    if not failed:
+        return (), Cause("node_failure", f"one of {', '.join(allocation.nodes)} failed")
+    why = f": {reasons[failed[0]]}" if reasons.get(failed[0]) else ""
+    return failed, Cause("node_failure", f"node {', '.join(failed)} failed{why}", failed[0])
+
+
+def _last_sign(folder: RunFolder, attempt: int, allocation: Allocation) -> float:
+    progress = folder.progress_file(attempt)
+    return progress.stat().st_mtime if progress.exists() else allocation.started or time.time()

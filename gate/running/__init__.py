@@ -1,1 +1,0 @@
-"""A run on the submit host: plan, submit, follow, finish."""

@@ -1,1 +1,0 @@
-"""Setting a site up: `gate init` and `gate doctor`."""

@@ -1,0 +1,1 @@
+"""On the submit host: nightly and weekly runs, and the cron entries that start them."""

@@ -1,0 +1,284 @@
+"""What any scheduler must know to start a schedule from an empty environment."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import yaml
+from cronsim import CronSim
+from platformdirs import user_config_path
+
+from gate.config.schedule import (
+    assumed_cluster,
+    cron_line,
+    is_shipped,
+    planned_legs,
+    schedule_named,
+)
+from gate.config.site import Cluster, Site
+from gate.core.durations import slurm_time
+from gate.core.errors import refusal
+from gate.plan.validate import check_schedule, refuse_errors
+from gate.store.home import Home
+
+# The job inherits PATH, so what the nodes run is among these.
+_PROGRAMS = (
+    *("sbatch", "slurmd", "munged", "git", "python3"),
+    *("docker", "podman", "apptainer", "enroot", "amd-smi", "rocm-smi", "nvidia-smi"),
+)
+_SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    cron: str
+    cluster: str
+    seconds: float  # all the legs' budgets
+    folder: Path
+    gate: tuple[str, ...]  # the program
+    arguments: tuple[str, ...]
+    env: dict[str, str]
+    secrets: tuple[str, ...]  # names only
+    log: Path
+    account: str | None
+    partition: str | None
+    warnings: tuple[str, ...]
+
+
+def entries_for(
+    site: Site,
+    home: Home,
+    names: Sequence[str],
+    cluster_name: str | None,
+    partition: str | None,
+    report_only: bool,
+) -> list[Entry]:
+    chosen = [schedule_named(site, name) for name in names] or _in_use(site, cluster_name)
+    refuse_errors([finding for name in chosen for finding in check_schedule(site, name)])
+    return [
+        _entry(site, home, name, _cluster(site, name, cluster_name), partition, report_only)
+        for name in dict.fromkeys(chosen)
+    ]
+
+
+def _in_use(site: Site, cluster_name: str | None) -> list[str]:
+    """The shipped schedules need GPUs, so a site on the CPU means its own."""
+    timed = [name for name, schedule in site.schedules.items() if schedule.cron]
+    if not timed:
+        raise refusal("schedule", "no schedule has a `cron` line", 'add one, like "0 1 * * 6"')
+    on_cpu = assumed_cluster(site, cluster_name).on_cpu
+    return [name for name in timed if not (on_cpu and is_shipped(site, name))] or timed
+
+
+def _cluster(site: Site, name: str, given: str | None) -> Cluster:
+    """A site that has no cluster yet can still look at the entries."""
+    undecided = not any(cluster.configured for cluster in site.clusters.values())
+    return site.cluster(given or site.schedules[name].cluster, "mi355x" if undecided else None)
+
+
+def _entry(
+    site: Site, home: Home, name: str, cluster: Cluster, partition: str | None, report_only: bool
+) -> Entry:
+    cron = site.schedules[name].cron
+    if not cron:
+        raise refusal("schedule", f"`{name}` has no `cron` line", 'add one, like "0 1 * * 6"')
+    legs = planned_legs(site, name, cluster)
+    arguments = ["schedule", "run", name, "--cluster", cluster.name]
+    arguments += ["--report-only"] if report_only else []
+    secrets = [*cluster.secrets, *(n.url_env for n in site.notifications if n.url_env)]
+    secrets += [secret for leg in legs if leg.workload for secret in leg.workload.secrets]
+    return Entry(
+        name=name,
+        cron=cron_line(cron),
+        cluster=cluster.name,
+        seconds=sum(leg.budget for leg in legs),
+        folder=site.root,
+        gate=_program(),
+        arguments=tuple(arguments),
+        env=_environment(site, home, cluster),
+        secrets=tuple(dict.fromkeys(secret for secret in secrets if secret.isidentifier())),
+        log=home.path / "schedules" / f"{name}.log",
+        account=cluster.account,
+        partition=partition,
+        warnings=_warnings(cluster),
+    )
+
+
+def _program() -> tuple[str, ...]:
+    script = Path(sys.executable).with_name("gate")
+    return (str(script),) if script.is_file() else (sys.executable, "-P", "-m", "gate")
+
+
+def _environment(site: Site, home: Home, cluster: Cluster) -> dict[str, str]:
+    env = {"GATE_HOME": str(home.path), "PATH": _path()}
+    if site.file:
+        env["GATE_CONFIG"] = str(site.file)
+    if not (cluster.embedded or cluster.slurm_conf):
+        if conf := os.environ.get("SLURM_CONF"):
+            env["SLURM_CONF"] = str(Path(conf).absolute())
+        if server := os.environ.get("SLURM_CONF_SERVER"):
+            env["SLURM_CONF_SERVER"] = server
+    return env
+
+
+def _path() -> str:
+    """Only the folders that matter, in their present order: cron takes no long line."""
+    useful = [
+        str(Path(folder).absolute())
+        for folder in os.get_exec_path()
+        if folder and any(shutil.which(program, path=folder) for program in _PROGRAMS)
+    ]
+    return os.pathsep.join(dict.fromkeys((*useful, *_SYSTEM_PATH)))
+
+
+def _warnings(cluster: Cluster) -> tuple[str, ...]:
+    warnings = []
+    if not (cluster.configured or cluster.embedded):
+        warnings.append(f"gate.yaml has no cluster, so {cluster.name} is assumed: run `gate init`")
+    if not shutil.which("sbatch"):
+        warnings.append("sbatch is not on PATH, so these entries will not find it either")
+    return tuple(warnings)
+
+
+# Entries for cron, scrontab and GitHub Actions.
+
+_WRITTEN = "# Written by `gate schedule export`. Change gate.yaml, and export again."
+_LONGEST_CRON_COMMAND = 998
+_LONGEST_GITHUB_JOB = 5 * 24 * 60  # minutes, on a self-hosted runner
+_REPORTS = "gate-report"
+
+
+def cron(entries: Sequence[Entry]) -> str:
+    lines = [_WRITTEN, _secrets_comment(entries)]
+    for entry in entries:
+        # Cron reads a bare % as a line break, and its versions disagree on backslashes.
+        command = _without(r"\\", "cron", _shell_line(entry)).replace("%", r"\%")
+        if len(command) > _LONGEST_CRON_COMMAND:
+            cause = f"the command has {len(command)} characters, more than cron takes"
+            raise refusal("export", cause, "shorten PATH, or the paths of GATE_HOME and gate.yaml")
+        lines.append(f"{entry.cron} {command}")
+    return "\n".join([*lines, ""])
+
+
+def scrontab(entries: Sequence[Entry]) -> str:
+    lines = [
+        _WRITTEN,
+        _secrets_comment(entries),
+        "# The gate waits in this small job and submits the legs from it, so the job's node must",
+        "# see these paths. Choose a partition without GPU nodes, with --partition.",
+    ]
+    for entry in entries:
+        options = {
+            "job-name": f"gate-schedule-{entry.name}",
+            "time": slurm_time(entry.seconds),
+            "ntasks": "1",
+            "partition": entry.partition,
+            "account": entry.account,
+        }
+        directives = (f"#SCRON --{o}={shlex.quote(value)}" for o, value in options.items() if value)
+        lines += ["", *directives, f"{entry.cron} {_shell_line(entry)}"]
+    return "\n".join([*lines, ""])
+
+
+def _secrets_file() -> Path:
+    return user_config_path("gate") / "secrets.env"
+
+
+def _secrets_comment(entries: Sequence[Entry]) -> str:
+    names = ", ".join(dict.fromkeys(name for entry in entries for name in entry.secrets))
+    return f"# Put secrets ({names or 'none yet'}) in {_secrets_file()} as NAME='value', mode 600."
+
+
+def _shell_line(entry: Entry) -> str:
+    def quoted(path: Path) -> str:
+        return shlex.quote(str(path))
+
+    assignments = [f"{name}={value}" for name, value in entry.env.items()]
+    steps = (
+        f"mkdir -p {quoted(entry.log.parent)}",
+        f"exec >>{quoted(entry.log)} 2>&1",
+        f"cd {quoted(entry.folder)} || exit 3",
+        f"s={quoted(_secrets_file())}",
+        'set -a; [ ! -r "$s" ] || . "$s"',
+        f"export {shlex.join(assignments)}",
+        f"exec {shlex.join((*entry.gate, *entry.arguments))}",
+    )
+    return _without(r"[\n\r]", "a crontab", "; ".join(steps))
+
+
+def _without(pattern: str, target: str, text: str) -> str:
+    if found := re.search(pattern, text):
+        cause = f"a path holds {found[0]!r}, which {target} cannot carry"
+        raise refusal("export", cause, "rename the folder")
+    return text
+
+
+def github(entries: Sequence[Entry]) -> str:
+    choice = {"type": "choice", "required": True, "options": [entry.name for entry in entries]}
+    workflow = {
+        "name": "gate",
+        "on": {
+            "schedule": [{"cron": line} for line in dict.fromkeys(map(_github_cron, entries))],
+            "workflow_dispatch": {"inputs": {"schedule": choice}},
+        },
+        "permissions": {},
+        "jobs": {f"gate-{entry.name.replace('.', '_')}": _job(entry) for entry in entries},
+    }
+    comments = (
+        _WRITTEN,
+        "# GitHub reads these times as UTC, and may start a run late.",
+        "# The runner must be on the machine that wrote this, or see the same paths.",
+    )
+    return "\n".join([*comments, yaml.safe_dump(workflow, sort_keys=False, width=math.inf)])
+
+
+def _github_cron(entry: Entry) -> str:
+    """GitHub has no weekday 7."""
+    *fields, weekday = entry.cron.split()
+    if "7" in weekday:
+        days = {day % 7 for day in CronSim(entry.cron, datetime.now()).weekdays if type(day) is int}
+        weekday = ",".join(map(str, sorted(days)))
+    return " ".join([*fields, weekday])
+
+
+def _job(entry: Entry) -> dict[str, object]:
+    gate, out = shlex.join(entry.gate), f"$RUNNER_TEMP/{_REPORTS}"
+    _without(r"\$\{\{", "a workflow", " ".join((gate, str(entry.folder), *entry.env.values())))
+    secrets = {name: f"${{{{ secrets.{name} }}}}" for name in entry.secrets}
+    run = f'exec {gate} {shlex.join(entry.arguments)} --junit "{out}/junit.xml"'
+    upload = {"name": f"{_REPORTS}-{entry.name}", "path": f"${{{{ runner.temp }}}}/{_REPORTS}"}
+    timed = f"github.event.schedule == '{_github_cron(entry)}'"
+    return {
+        "if": f"{timed} || inputs.schedule == '{entry.name}'",
+        "runs-on": "self-hosted",
+        "timeout-minutes": math.ceil(min(entry.seconds / 60, _LONGEST_GITHUB_JOB)),
+        "concurrency": {"group": f"gate-{entry.name}-{entry.cluster}", "cancel-in-progress": False},
+        "defaults": {"run": {"working-directory": str(entry.folder)}},
+        "steps": [
+            {"name": "Run the legs", "env": entry.env | secrets, "run": run},
+            {
+                "name": "Write the report",
+                "if": "always()",
+                "env": entry.env,
+                "run": f'{gate} report --out "{out}/pages"',
+            },
+            {"if": "always()", "uses": "actions/upload-artifact@v4", "with": upload},
+        ],
+    }
+
+
+EXPORTERS: dict[str, Callable[[Sequence[Entry]], str]] = {
+    "cron": cron,
+    "scrontab": scrontab,
+    "github": github,
+}

@@ -1,1 +1,0 @@
-"""Which variables a launch script reads from its environment. `knobs` is the way in."""

@@ -1,0 +1,233 @@
+"""Opens a cluster's Slurm."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from gate.core.durations import spoken
+from gate.core.errors import GateError, refusal
+from gate.core.plan import SlurmAccess
+from gate.slurm import local
+from gate.slurm.commands import Backend, Clients, Refused, client_environment
+from gate.slurm.local.stopped import Stopped
+from gate.slurm.script import read_directives
+from gate.slurm.types import (
+    Account,
+    CouldNotAsk,
+    Job,
+    Node,
+    Partition,
+    Patience,
+    Slurm,
+    expand,
+    listed,
+    read_job,
+)
+
+BACKENDS = {"cli": "gate.slurm.commands", "pyslurm": "gate.slurm.pyslurm_backend"}
+
+
+@contextmanager
+def connect(
+    access: SlurmAccess, home: Path, start: bool = True, patience: Patience | None = None
+) -> Iterator[Slurm]:
+    """The local cluster of `home` lives while this is open; `start=False` only joins one."""
+    backend = _backend(access.backend)
+    patience = patience or Patience()
+    if not access.local:
+        yield _controller(backend, {**access.env, **_site_conf(access)}, patience)
+        return
+    with local.lease(home, start, access.env.get("PATH")) as cluster:
+        if cluster is None:
+            yield Stopped()
+        else:
+            env = {**access.env, "SLURM_CONF": cluster.conf}
+            yield _controller(backend, env, patience, cluster.notices)
+
+
+def _backend(name: str) -> Backend:
+    if name not in BACKENDS:
+        raise refusal("slurm-backend", f"no back end {name!r}", f"use {' or '.join(BACKENDS)}")
+    backend: Backend = import_module(BACKENDS[name]).BACKEND
+    return backend
+
+
+def _site_conf(access: SlurmAccess) -> dict[str, str]:
+    conf = access.conf or access.env.get("SLURM_CONF") or os.environ.get("SLURM_CONF")
+    if not conf:
+        return {}
+    if not os.access(conf, os.R_OK):
+        # Slurm's clients would wait a minute for it to appear.
+        raise GateError("cluster", f"cannot read Slurm's configuration, {conf}")
+    return {"SLURM_CONF": str(Path(conf).absolute())}
+
+
+def _controller(
+    backend: Backend, env: Mapping[str, str], patience: Patience, notices: Sequence[str] = ()
+) -> Controller:
+    clients = Clients({**client_environment(os.environ), **env}, patience.call)
+    backend.check(clients)
+    return Controller(backend, clients, patience, env, notices)
+
+
+# `Slurm` over any back end: a job is submitted once, and is known by its name and its id.
+
+_GONE = re.compile(r"Invalid job id|already completing or completed", re.IGNORECASE)
+_TOO_MANY_QUEUED = re.compile(r"(Max|Grp)SubmitJob")
+
+
+@dataclass(frozen=True)
+class Controller:
+    backend: Backend
+    clients: Clients
+    patience: Patience
+    env: Mapping[str, str]
+    notices: Sequence[str] = ()
+
+    def submit(self, script: Path, name: str, env: Mapping[str, str]) -> str:
+        job_id = self._submit_once(script.absolute(), name, {**env, **self.env})
+        # If Slurm falls silent now, the caller meets the reason when it next asks.
+        with suppress(CouldNotAsk):
+            self._withdraw_if_hopeless(script, name, job_id)
+        return job_id
+
+    def job(self, name: str, job_id: str | None) -> Job | None:
+        jobs = self._queued(name, job_id)
+        jobs = jobs or _ours(past_jobs(self.clients, job_id), name, job_id)
+        return max(jobs, key=lambda job: (job.phase != "ended", _number(job)), default=None)
+
+    def cancel(self, name: str, job_id: str | None) -> None:
+        for job in self._queued(name, job_id):
+            if job.phase != "ended":
+                self._cancel(job.id)
+
+    def nodes(self) -> list[Node]:
+        return self.backend.nodes(self.clients)
+
+    def partitions(self) -> list[Partition]:
+        return self.backend.partitions(self.clients)
+
+    def version(self) -> str:
+        return self.backend.version(self.clients)
+
+    def accounts(self) -> list[Account]:
+        return accounts(self.clients)
+
+    def _submit_once(self, script: Path, name: str, env: Mapping[str, str]) -> str:
+        deadline = time.monotonic() + self.patience.retry
+        with suppress(CouldNotAsk):
+            return self._send(script, env)
+        while True:
+            time.sleep(self.patience.pause)
+            try:
+                return self._keep_first(name, self._accepted(name) or self._send(script, env))
+            except CouldNotAsk as error:
+                if time.monotonic() >= deadline:
+                    message = f"could not submit {name} in {spoken(self.patience.retry)}: {error}"
+                    raise GateError("cluster", message) from None
+
+    def _send(self, script: Path, env: Mapping[str, str]) -> str:
+        try:
+            return self.backend.submit(self.clients, script, env)
+        except Refused as error:
+            if _TOO_MANY_QUEUED.search(str(error)):
+                raise
+            raise GateError("rejected", str(error)) from None
+
+    def _accepted(self, name: str) -> str | None:
+        """The request may have arrived though its answer did not."""
+        job = self.job(name, None)
+        # Slurm also keeps a record of some requests that it refused.
+        return job.id if job and (job.state != "FAILED" or job.nodes) else None
+
+    def _keep_first(self, name: str, job_id: str) -> str:
+        """A busy controller may take up a request that was given up for lost, after its repeat."""
+        live = [job for job in self._queued(name, None) if job.phase != "ended"]
+        first, *repeats = [job.id for job in sorted(live, key=_number)] or [job_id]
+        for repeat in repeats:
+            self._cancel(repeat)
+        return first
+
+    def _withdraw_if_hopeless(self, script: Path, name: str, job_id: str) -> None:
+        """Slurm accepts some requests that can never run, and lets them pend for ever."""
+        for job in self._queued(name, job_id):
+            shortage = self._shortage(script, job) if job.phase == "queued" else ""
+            if job.hopeless or shortage:
+                self._cancel(job_id)
+                words = "; ".join(filter(None, (job.reason, shortage)))
+                raise GateError("rejected", f"Slurm can never start this job: {words}")
+
+    def _shortage(self, script: Path, job: Job) -> str:
+        asked = read_directives(script.read_text(errors="replace"))
+        excluded = set(expand(asked.get("exclude", "")))
+        nodes = self.nodes()
+        sizes = [
+            sum(partition in node.partitions and node.name not in excluded for node in nodes)
+            for partition in job.partitions
+        ]
+        # A partition in which no node shows may only be hidden from this user.
+        if not sizes or 0 in sizes or max(sizes) >= int(asked.get("nodes", 1)):
+            return ""
+        offers = ", ".join(f"{p} offers {n}" for p, n in zip(job.partitions, sizes, strict=True))
+        return f"it needs {asked['nodes']} nodes, and partition {offers}"
+
+    def _queued(self, name: str, job_id: str | None) -> list[Job]:
+        try:
+            return _ours(self.backend.queue(self.clients, job_id), name, job_id)
+        except Refused as error:
+            if _GONE.search(str(error)):
+                return []
+            raise
+
+    def _cancel(self, job_id: str) -> None:
+        try:
+            self.backend.cancel(self.clients, job_id)
+        except Refused as error:
+            if not _GONE.search(str(error)):
+                raise
+
+
+def _ours(jobs: list[Job], name: str, job_id: str | None) -> list[Job]:
+    return [job for job in jobs if job.name == name and job_id in (None, job.id)]
+
+
+def _number(job: Job) -> int:
+    return int(job.id)
+
+
+# What Slurm's accounting knows. Many clusters keep none, so no answer is an empty one.
+
+
+def past_jobs(clients: Clients, job_id: str | None) -> list[Job]:
+    """Ended jobs, from the database or else from the completion file."""
+    which = ["--allusers", f"--jobs={job_id}"] if job_id else ["--starttime=now-7days"]
+    command = ["sacct", *which, "--format=JobID,State,NodeList,JobName"]
+    rows = _rows(clients, [*command, "--allocations", "--duplicates"], 4)
+    rows = rows or _rows(clients, [*command, "--completion"], 4)
+    jobs = (read_job(number, state, nodes, "", "", "", name) for number, state, nodes, name in rows)
+    # The database lags, and may call a job running that the controller has forgotten.
+    return [job for job in jobs if job.phase == "ended"]
+
+
+def accounts(clients: Clients) -> list[Account]:
+    user = pwd.getpwuid(os.getuid()).pw_name
+    command = ["sacctmgr", "show", "associations", f"user={user}", "format=Account,QOS"]
+    qos: dict[str, set[str]] = {}
+    for account, allowed in _rows(clients, command, 2):
+        qos.setdefault(account, set()).update(listed(allowed))
+    return [Account(account, tuple(sorted(allowed))) for account, allowed in qos.items()]
+
+
+def _rows(clients: Clients, command: list[str], width: int) -> list[list[str]]:
+    try:
+        return clients.rows([command[0], "--noheader", "--parsable2", *command[1:]], width, "|")
+    except GateError:
+        return []

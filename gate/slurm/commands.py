@@ -1,0 +1,200 @@
+"""Runs Slurm's client programs, and tells silence from an answer."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gate.core.durations import parse_duration
+from gate.core.errors import GateError
+from gate.slurm.types import CouldNotAsk, Job, Node, Partition, read_job, read_node
+
+# Between the fields of a row. Names, reasons and features may hold any printable character.
+SEPARATOR = "\x1f"
+
+_NO_ANSWER = re.compile(
+    r"timed out|unable to contact|connection (refused|reset|failure)|communication \w+ failure"
+    r"|zero bytes were|(send|receive) failure|in standby mode|authentication (error|failure)"
+    r"|munge (en|de)code failed|temporarily|try again|unexpected message|insane message"
+    r"|unable to process configuration|could not establish a configuration",
+    re.IGNORECASE,
+)
+
+
+class Refused(CouldNotAsk):
+    """A client failed for a reason other than silence: to a question, that is no answer either."""
+
+
+@dataclass(frozen=True)
+class Clients:
+    env: Mapping[str, str]
+    timeout: float
+
+    def run(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> str:
+        """Its standard output. `env` stands in for the clients' whole environment."""
+        name = Path(command[0]).name
+        try:
+            done = subprocess.run(
+                [self._find(command[0]), *command[1:]],
+                env={**self.env, "SLURM_TIME_FORMAT": "%s"} if env is None else env,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=self.timeout,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise CouldNotAsk(f"{name} gave no answer in {self.timeout:g} s") from None
+        words = "; ".join(done.stderr.splitlines()) or f"{name} exited with {done.returncode}"
+        # A client that timed out may print no rows and still exit 0.
+        unanswered = _NO_ANSWER.search(done.stderr) and (done.returncode or not done.stdout.strip())
+        if unanswered or done.returncode < 0:
+            raise CouldNotAsk(words)
+        if done.returncode:
+            raise Refused(words)
+        return done.stdout
+
+    def rows(
+        self, command: Sequence[str], width: int, separator: str = SEPARATOR
+    ) -> list[list[str]]:
+        """The lines with `width` fields; a site's wrapper may print others."""
+        rows = (line.split(separator) for line in self.run(command).split("\n"))
+        return [[field.strip() for field in row[:width]] for row in rows if len(row) >= width]
+
+    def _find(self, program: str) -> str:
+        path = shutil.which(program, path=self.env.get("PATH"))
+        if path is None:
+            raise GateError(
+                "cluster",
+                f"{program} is not on PATH: run the gate on a host that can submit to Slurm, "
+                "or try it with `--cluster local`",
+            )
+        return path
+
+
+@dataclass(frozen=True)
+class Backend:
+    """One way to put single questions to the controller, with no retries."""
+
+    submit: Callable[[Clients, Path, Mapping[str, str]], str]
+    queue: Callable[[Clients, str | None], list[Job]]  # the job with this id, or all of the user's
+    cancel: Callable[[Clients, str], None]
+    nodes: Callable[[Clients], list[Node]]
+    partitions: Callable[[Clients], list[Partition]]
+    version: Callable[[Clients], str]
+    check: Callable[[Clients], None] = lambda clients: None  # raises where it cannot work here
+
+
+# The default back end: Slurm's command-line clients.
+#
+# It reads `--format` rows, which keep their shape from release to release; the JSON does not.
+
+_JOB_FIELDS = ("%i", "%T", "%N", "%P", "%r", "%S", "%j")
+_NODE_FIELDS = (
+    "NodeList",
+    "StateComplete",
+    "PartitionName",
+    "Gres",
+    "Features",
+    "NodeAddr",
+    "Reason",
+)
+
+
+def _submit(clients: Clients, script: Path, env: Mapping[str, str]) -> str:
+    answer = clients.run(["sbatch", "--parsable", str(script)], env)
+    found = re.search(r"^(?:Submitted batch job )?(\d+)(?:;\S+)?\s*$", answer, re.MULTILINE)
+    if not found:
+        raise CouldNotAsk(f"sbatch printed no job id: {answer!r}")
+    return found[1]
+
+
+def _queue(clients: Clients, job_id: str | None) -> list[Job]:
+    which = f"--jobs={job_id}" if job_id else f"--user={os.getuid()}"
+    layout = "--format=" + SEPARATOR.join(_JOB_FIELDS)
+    command = ["squeue", "--noheader", "--all", "--states=all", which, layout]
+    return [read_job(*row) for row in clients.rows(command, len(_JOB_FIELDS))]
+
+
+def _cancel(clients: Clients, job_id: str) -> None:
+    clients.run(["scancel", job_id])
+
+
+def _nodes(clients: Clients) -> list[Node]:
+    layout = "--Format=" + ",".join(f"{field}:{SEPARATOR}" for field in _NODE_FIELDS)
+    nodes: dict[str, Node] = {}
+    # A node has a row for each of its partitions.
+    for row in clients.rows(["sinfo", "--noheader", "--all", "--Node", layout], len(_NODE_FIELDS)):
+        node = read_node(*row)
+        earlier = nodes[node.name].partitions if node.name in nodes else ()
+        nodes[node.name] = replace(node, partitions=earlier + node.partitions)
+    return list(nodes.values())
+
+
+def _partitions(clients: Clients) -> list[Partition]:
+    layout = "--format=" + SEPARATOR.join(("%P", "%l", "%a"))
+    return [
+        Partition(name.removesuffix("*"), name.endswith("*"), parse_duration(limit), state == "up")
+        for name, limit, state in clients.rows(["sinfo", "--noheader", "--all", layout], 3)
+    ]
+
+
+def _version(clients: Clients) -> str:
+    found = re.search(
+        r"^SLURM_VERSION\s*= (\S+)", clients.run(["scontrol", "show", "config"]), re.M
+    )
+    if not found:
+        raise CouldNotAsk("scontrol did not print Slurm's version")
+    return found[1]
+
+
+BACKEND = Backend(_submit, _queue, _cancel, _nodes, _partitions, _version)
+
+
+# The environments of a job and of Slurm's client programs.
+
+_FINDS_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER")
+_FOR_EVERY_JOB = (
+    *("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ"),
+    *_FINDS_THE_CLUSTER,
+    # Where rootless container runtimes keep their settings, images and sockets.
+    *("XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "DBUS_SESSION_BUS_ADDRESS"),
+    *("DOCKER_HOST", "DOCKER_CONFIG", "REGISTRY_AUTH_FILE"),
+    *("CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "CONTAINERS_REGISTRIES_CONF"),
+    *("APPTAINER_CACHEDIR", "APPTAINER_TMPDIR"),
+)
+_CHANGE_A_CLIENT = (
+    *("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SALLOC_"),
+    *("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SACCT_", "SACCTMGR_"),
+)
+
+
+def job_environment(inherited: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
+    """A named list, so that no token and nothing of an enclosing job gets in."""
+    named = {name: inherited[name] for name in (*_FOR_EVERY_JOB, *names) if name in inherited}
+    return {**named, "PATH": _path_without_virtualenv(inherited)}
+
+
+def client_environment(inherited: Mapping[str, str]) -> dict[str, str]:
+    """Without the variables that filter or reshape what Slurm's clients do and print."""
+    return {
+        name: value
+        for name, value in inherited.items()
+        if name in _FINDS_THE_CLUSTER or not name.startswith(_CHANGE_A_CLIENT)
+    }
+
+
+def _path_without_virtualenv(inherited: Mapping[str, str]) -> str:
+    def serves_on_a_node(folder: Path) -> bool:
+        active = "VIRTUAL_ENV" in inherited and folder.parent == Path(inherited["VIRTUAL_ENV"])
+        virtual = active or os.access(folder.parent / "pyvenv.cfg", os.F_OK)
+        return folder.is_absolute() and not virtual
+
+    folders = inherited.get("PATH", "").split(os.pathsep)
+    return os.pathsep.join(f for f in folders if serves_on_a_node(Path(f))) or os.defpath

@@ -1,0 +1,242 @@
+"""The interface to Slurm, and what a back end supplies to it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Literal, Protocol
+
+from gate.core.errors import GateError
+
+
+class CouldNotAsk(GateError):
+    """Slurm did not answer, which says nothing about the job."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("cluster", message)
+
+
+@dataclass(frozen=True)
+class Patience:
+    """In seconds."""
+
+    call: float = 60  # for one answer
+    retry: float = 300  # for a submission to get through
+    pause: float = 3  # between two tries
+
+
+class Slurm(Protocol):
+    """Every question raises `CouldNotAsk` where Slurm gives no answer."""
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """What a Slurm command needs to reach this cluster. `submit` adds it to the job's."""
+
+    @property
+    def notices(self) -> Sequence[str]:
+        """What the user should be told about this cluster."""
+
+    def submit(self, script: Path, name: str, env: Mapping[str, str]) -> str:
+        """The new job's id. `name` is the script's job name, used for no other submission."""
+
+    def job(self, name: str, job_id: str | None) -> Job | None:
+        """None where it is surely not there."""
+
+    def cancel(self, name: str, job_id: str | None) -> None:
+        """Does nothing where the job has ended, or where the id is now another job's."""
+
+    def nodes(self) -> list[Node]: ...
+
+    def partitions(self) -> list[Partition]: ...
+
+    def version(self) -> str:
+        """The controller's release: "22.05.8"."""
+
+    def accounts(self) -> list[Account]:
+        """The user's; empty where the cluster keeps no accounts."""
+
+
+# A job as Slurm reports it, and what its state and its pending reason mean.
+
+Phase = Literal["queued", "running", "ended", "unknown"]
+
+# State: its phase, and the kind of cause where it ended badly.
+STATES: dict[str, tuple[Phase, str | None]] = {
+    "PENDING": ("queued", None),
+    "CONFIGURING": ("queued", None),
+    "POWER_UP_NODE": ("queued", None),
+    "EXPEDITING": ("queued", None),
+    "REQUEUED": ("queued", None),
+    "REQUEUE_FED": ("queued", None),
+    "REQUEUE_HOLD": ("queued", None),
+    "RESV_DEL_HOLD": ("queued", None),
+    "SPECIAL_EXIT": ("queued", None),
+    "RUNNING": ("running", None),
+    "RESIZING": ("running", None),
+    "SIGNALING": ("running", None),
+    "STOPPED": ("running", None),
+    "SUSPENDED": ("running", None),
+    # These two still hold their nodes, and hide how the job ended.
+    "COMPLETING": ("running", None),
+    "STAGE_OUT": ("running", None),
+    "COMPLETED": ("ended", None),
+    "CANCELLED": ("ended", "cancelled"),
+    "REVOKED": ("ended", "cancelled"),
+    "TIMEOUT": ("ended", "time_limit"),
+    "DEADLINE": ("ended", "time_limit"),
+    "NODE_FAIL": ("ended", "node_failure"),
+    "BOOT_FAIL": ("ended", "node_failure"),
+    "LAUNCH_FAILED": ("ended", "node_failure"),
+    "PREEMPTED": ("ended", "preempted"),
+    "OUT_OF_MEMORY": ("ended", "out_of_memory"),
+    "FAILED": ("ended", "crash"),
+    "RECONFIG_FAIL": ("ended", "crash"),
+}
+
+# Reasons about the request itself, which no other job's end can change.
+_NEVER = re.compile(
+    r"DependencyNeverSatisfied|InvalidAccount|InvalidQOS|Reservation(Deleted|Invalid)"
+)
+_NEVER_IN_THIS_PARTITION = re.compile(
+    r"Partition(NodeLimit|TimeLimit|Config)|BadConstraints|MaxMemPerLimit|(Account|QOS)NotAllowed"
+    r"|(Assoc|QOS)Max\w+Per(Job|Node)(Limit)?|QOSMin\w+"
+    r"|Job's (account|QOS) not permitted to use this partition.*"
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    name: str
+    state: str
+    reason: str = ""
+    nodes: tuple[str, ...] = ()
+    partitions: tuple[str, ...] = ()
+    expected_start: float | None = None  # seconds since the epoch, while it is queued
+
+    @property
+    def phase(self) -> Phase:
+        return STATES[self.state][0] if self.state in STATES else "unknown"
+
+    @property
+    def cause_kind(self) -> str | None:
+        return STATES[self.state][1] if self.state in STATES else None
+
+    @property
+    def hopeless(self) -> bool:
+        """It is queued for a reason that waiting cannot clear."""
+        if self.phase != "queued":
+            return False
+        # With several partitions, Slurm shows the reason of whichever it tried last.
+        alone = len(self.partitions) <= 1
+        never_here = alone and _NEVER_IN_THIS_PARTITION.fullmatch(self.reason)
+        return bool(never_here or _NEVER.fullmatch(self.reason))
+
+
+def read_job(
+    job_id: str, state: str, hostlist: str, partitions: str, reason: str, start: str, name: str
+) -> Job:
+    """From Slurm's own words, whichever back end fetched them."""
+    state = state.partition(" ")[0].rstrip("+")  # "CANCELLED by 1234"
+    start_is_known = state == "PENDING" and start.isdecimal()
+    return Job(
+        id=job_id,
+        name=name,
+        state=state,
+        reason="" if reason == "None" else reason,
+        nodes=expand(hostlist),
+        partitions=tuple(filter(None, partitions.split(","))),
+        expected_start=float(start) if start_is_known else None,
+    )
+
+
+# What a cluster has: nodes, partitions and the user's accounts.
+
+_GPUS = re.compile(r"(?:^|,)gpu(?::([^:,(]+))?(?::no_consume)?:(\d+)(?=$|[,(])")
+_WORKING = {"IDLE", "ALLOCATED", "MIXED"}
+_OUT_OF_SERVICE = {"DRAIN", "FAIL", "INVALID_REG", "MAINTENANCE", "NOT_RESPONDING"}
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    state: str  # with its flags: "IDLE+DRAIN"
+    reason: str
+    partitions: tuple[str, ...]
+    gpus: int
+    gpu_type: str | None
+    features: tuple[str, ...]
+    address: str
+
+    @property
+    def usable(self) -> bool:
+        """It can take a job, now or when its present one ends."""
+        base, *flags = self.state.split("+")
+        return base in _WORKING and _OUT_OF_SERVICE.isdisjoint(flags)
+
+
+@dataclass(frozen=True)
+class Partition:
+    name: str
+    default: bool
+    max_seconds: float  # math.inf where there is no limit
+    up: bool
+
+
+@dataclass(frozen=True)
+class Account:
+    name: str
+    qos: tuple[str, ...]
+
+
+def read_node(
+    name: str, state: str, partitions: str, gres: str, features: str, address: str, reason: str
+) -> Node:
+    """From Slurm's own words, whichever back end fetched them."""
+    gpus = _GPUS.findall(gres)
+    return Node(
+        name=name,
+        state=state.upper(),
+        reason="" if reason == "none" else reason,
+        partitions=listed(partitions),
+        gpus=sum(int(count) for _, count in gpus),
+        gpu_type=next((kind for kind, _ in gpus if kind), None),
+        features=listed(features),
+        address=address,
+    )
+
+
+def listed(text: str) -> tuple[str, ...]:
+    return () if text in ("", "(null)") else tuple(text.split(","))
+
+
+# Slurm's host lists: `nodeA,nodeB[001,003]`, `rack[0-1]_blade[0-1]`.
+
+_HOST = re.compile(r"(?:\[[^\]]*\]|[^,\s\[])+")
+_BRACKETS = re.compile(r"\[([^\]]*)\]")
+_NO_NODES = ("None assigned", "(null)", "n/a")
+
+
+def expand(hostlist: str) -> tuple[str, ...]:
+    if hostlist in _NO_NODES:
+        return ()
+    return tuple(name for host in _HOST.findall(hostlist) for name in _names(host))
+
+
+def _names(host: str) -> list[str]:
+    # Splitting on a group puts plain text at even places and ranges at odd ones.
+    parts = _BRACKETS.split(host)
+    choices = [_numbers(part) if place % 2 else [part] for place, part in enumerate(parts)]
+    return ["".join(choice) for choice in product(*choices)]
+
+
+def _numbers(ranges: str) -> list[str]:
+    spans = (span.partition("-") for span in ranges.split(","))
+    return [
+        str(number).zfill(len(first))
+        for first, _, last in spans
+        for number in range(int(first), int(last or first) + 1)
+    ]

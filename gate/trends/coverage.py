@@ -1,0 +1,216 @@
+"""Which tests of each suite pass on each cluster, and why the others do not."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from typing import NamedTuple
+
+from gate.core.errors import GateError
+from gate.core.plan import UNNAMED, Plan
+from gate.core.records import ComparedTest, Expectation, Result
+from gate.core.rundir import load_if_present
+from gate.store.home import Home
+from gate.store.past_runs import PastRun
+from gate.trends.alerts import grouped
+from gate.verdict.suites import NOT_ENABLED, PASSING, expectation_for
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Of one test on one cluster."""
+
+    status: str  # passed, failed, flaky, gone, absent, or that of its expectation
+    reason: str = ""
+    ticket: str | None = None
+
+
+@dataclass(frozen=True)
+class Tally:
+    cluster: str
+    gpu: str
+    passed: int
+    enabled: int
+    not_enabled: int
+    percent: int | None
+    summary: str
+    run: str
+    date: str
+    build: str
+
+
+@dataclass(frozen=True)
+class Row:
+    test: str
+    clusters: dict[str, Standing]
+
+
+@dataclass(frozen=True)
+class SuiteCoverage:
+    suite: str
+    clusters: list[Tally]
+    gap: list[Row]  # tests that pass on some of the clusters
+    passing_nowhere: list[Row]
+
+
+@dataclass(frozen=True)
+class _Source:
+    result: Result
+    tests: dict[str, Standing]
+    expectations: Sequence[Expectation]
+
+
+def coverage(
+    home: Home, runs: Iterable[PastRun], clusters: Sequence[str], warnings: list[str]
+) -> list[SuiteCoverage]:
+    """`runs` are oldest first. `clusters`, if any, choose the columns and their order."""
+    sources = []
+    usable = (run for run in runs if _compared_tests(run))
+    for suite, own in sorted(grouped(usable, lambda run: run.workload).items()):
+        by_cluster = grouped(own, lambda run: run.cluster)
+        chosen = dict.fromkeys(clusters or sorted(by_cluster))
+        found = (_newest(home, by_cluster.get(cluster, []), warnings) for cluster in chosen)
+        sources.append((suite, [source for source in found if source]))
+    return [_suite(suite, found) for suite, found in sources if found]
+
+
+def _compared_tests(run: PastRun) -> bool:
+    """Only a suite is launched on both sides and has no tolerance."""
+    compared = any(v.tolerance is None and v.candidate.launches for v in run.variants)
+    return compared and not (run.imported or run.bisect or run.set_aside)
+
+
+def _newest(home: Home, runs: list[PastRun], warnings: list[str]) -> _Source | None:
+    for run in reversed(runs):
+        folder = home.folder(run.run)
+        try:
+            result, plan = folder.result(), load_if_present(folder.plan_file, Plan)
+        except GateError as error:
+            warnings.append(f"{run.run} is left out: {error}")
+            continue
+        if result and (tests := _standings(result)):
+            return _Source(result, tests, plan.rules.expectations if plan else ())
+    return None
+
+
+def _standings(result: Result) -> dict[str, Standing]:
+    return {
+        test.name if variant.name == UNNAMED else f"{variant.name}/{test.name}": _standing(test)
+        for variant in result.variants
+        for test in variant.tests
+    }
+
+
+def _standing(test: ComparedTest) -> Standing:
+    expected = test.expectation
+    if test.change in PASSING and not (expected and expected.status in NOT_ENABLED):
+        return Standing("passed")
+    if expected:
+        return Standing(expected.status, expected.reason, expected.ticket)
+    return Standing("failed" if test.change.endswith("failing") else test.change, test.message)
+
+
+def _standing_in(source: _Source, test: str) -> Standing:
+    """A test that a cluster does not even collect may still have its reason there."""
+    if test in source.tests:
+        return source.tests[test]
+    expected = expectation_for(test, source.expectations, _day(source.result))
+    if expected and expected.status in NOT_ENABLED:
+        return Standing(expected.status, expected.reason, expected.ticket)
+    return Standing("absent")
+
+
+def _suite(suite: str, sources: list[_Source]) -> SuiteCoverage:
+    gap: list[Row] = []
+    nowhere: list[Row] = []
+    for test in sorted({test for source in sources for test in source.tests}):
+        row = Row(test, {source.result.cluster: _standing_in(source, test) for source in sources})
+        passes = [standing.status == "passed" for standing in row.clusters.values()]
+        if not all(passes):
+            (gap if any(passes) else nowhere).append(row)
+    return SuiteCoverage(suite, [_tally(source) for source in sources], gap, nowhere)
+
+
+def _tally(source: _Source) -> Tally:
+    result, statuses = source.result, [standing.status for standing in source.tests.values()]
+    passed, enabled = statuses.count("passed"), sum(s not in NOT_ENABLED for s in statuses)
+    percent = _percent(passed, enabled) if enabled else None
+    summary = f"{passed} of {enabled} enabled tests pass, {percent}%"
+    return Tally(
+        cluster=result.cluster,
+        gpu=result.gpu,
+        passed=passed,
+        enabled=enabled,
+        not_enabled=len(statuses) - enabled,
+        percent=percent,
+        summary=summary if enabled else "no test is enabled",
+        run=result.run,
+        date=_day(result).isoformat(),
+        build=result.candidate.label if result.candidate else "",
+    )
+
+
+def _percent(passed: int, enabled: int) -> int:
+    """Rounded, but 100 only if all pass."""
+    return min(int(100 * passed / enabled + 0.5), 100 if passed == enabled else 99)
+
+
+def _day(result: Result) -> date:
+    return datetime.fromtimestamp(result.created, UTC).date()
+
+
+# Coverage as tables of text, for a terminal or as Markdown.
+
+# An underscore within a word, and brackets with no address after them, are plain text already.
+_MARKUP = re.compile(r"[\\|`*<>&~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\(")
+
+
+class Table(NamedTuple):
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def row_groups(suite: SuiteCoverage) -> list[tuple[str, list[Row]]]:
+    names = [tally.cluster for tally in suite.clusters]
+    groups = (
+        (f"The gap between {' and '.join(names)}", suite.gap),
+        ("Passing on no cluster" if len(names) > 1 else "Not passing", suite.passing_nowhere),
+    )
+    return [(title, rows) for title, rows in groups if rows]
+
+
+def tables(suite: SuiteCoverage) -> Iterator[Table]:
+    yield Table(
+        suite.suite,
+        ("cluster", "GPU", "coverage", "not enabled", "date", "build"),
+        [
+            (t.cluster, t.gpu, t.summary, str(t.not_enabled), t.date, t.build)
+            for t in suite.clusters
+        ],
+    )
+    for title, rows in row_groups(suite):
+        cells = [(row.test, *map(_worded, row.clusters.values())) for row in rows]
+        yield Table(title, ("test", *rows[0].clusters), cells)
+
+
+def _worded(standing: Standing) -> str:
+    reason = f": {' '.join(standing.reason.split())}" if standing.reason else ""
+    ticket = f" ({standing.ticket})" if standing.ticket else ""
+    return standing.status.replace("_", " ") + reason + ticket
+
+
+def markdown(suites: Sequence[SuiteCoverage]) -> str:
+    blocks = []
+    for suite in suites:
+        for at, table in enumerate(tables(suite)):
+            rows = (table.headings, ["---"] * len(table.headings), *table.rows)
+            blocks.append(f"{'####' if at else '###'} {_escaped(table.title)}")
+            blocks.append("\n".join(f"| {' | '.join(map(_escaped, row))} |" for row in rows))
+    return "\n\n".join(blocks)
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))

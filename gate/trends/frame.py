@@ -1,0 +1,24 @@
+"""`gate.history()`."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+
+import pandas as pd
+
+from gate.store.home import Home, gate_home
+from gate.trends.history import COLUMNS, load_runs, table_rows
+
+
+def history(
+    workload: str | None = None, cluster: str | None = None, home: Home | Path | str | None = None
+) -> pd.DataFrame:
+    """One row for each run and variant, oldest first. `home` is GATE_HOME by default."""
+    if not isinstance(home, Home):
+        home = Home(Path(home).expanduser().absolute()) if home else gate_home()
+    unread: list[str] = []
+    runs = load_runs(home, workload, cluster, unread)
+    for message in unread:
+        warnings.warn(message, stacklevel=2)
+    return pd.DataFrame(table_rows(runs), columns=list(COLUMNS), dtype=object).astype(COLUMNS)

@@ -1,0 +1,261 @@
+"""Adds what is new in a file to the history."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from gate.core.errors import Finding, InputError, refusal
+from gate.core.plan import UNNAMED
+from gate.core.records import BASELINE, CANDIDATE
+from gate.slurm.types import expand
+from gate.store.home import Home
+from gate.store.past_runs import Measurement, key_of, store_measurements, stored_measurements
+from gate.trends.alerts import grouped
+from gate.trends.rows import Problems, Row, read_rows, seconds_of
+
+UNKNOWN_CLUSTER = "unknown"
+
+
+@dataclass(frozen=True)
+class Choices:
+    workload: str | None = None
+    cluster: str | None = None
+    created: float | None = None  # of rows with no time; by default the file's
+
+
+@dataclass(frozen=True)
+class Imported:
+    file: str
+    runs: int  # that are new, or gained a line
+    added: int  # measurements
+    known: int
+    workloads: list[str]
+    clusters: list[str]
+    stored: str | None  # remove this file to undo the import
+    findings: list[Finding]  # the lines that were left out
+
+
+def import_files(home: Home, files: Sequence[Path], choices: Choices) -> list[Imported]:
+    """Every file is read before any is stored, so that a wrong one changes nothing."""
+    read = [(file, *_read(file, choices)) for file in files]
+    known = set(stored_measurements(home, []))
+    outcomes = []
+    for file, lines, findings in read:
+        new = [line for line in lines if line.key not in known]
+        known.update(line.key for line in new)
+        outcome = Imported(
+            file=str(file),
+            runs=len({line.run for line in new}),
+            added=len(new),
+            known=len(lines) - len(new),
+            workloads=sorted({line.workload for line in new}),
+            clusters=sorted({line.cluster for line in new}),
+            stored=str(store_measurements(home, new)) if new else None,
+            findings=findings,
+        )
+        outcomes.append(outcome)
+    return outcomes
+
+
+def _read(file: Path, choices: Choices) -> tuple[list[Measurement], list[Finding]]:
+    problems: Problems = []
+    rows = read_rows(file, problems)
+    created = choices.created or file.stat().st_mtime
+    history, metrics = [], []
+    for row in rows:
+        try:
+            if row.cells.keys() & {"model", "performance"} and "workload" not in row.cells:
+                metrics.append(perf_row(row, created))
+            else:
+                history.append(history_line(row))
+        except ValueError as error:
+            problems.append((row.line, str(error)))
+    lines = join_history_lines(history) + join_metric_rows(metrics)
+    severity = "warning" if lines else "error"
+    findings = [
+        Finding("import", f"line {line} is left out: {cause}", "", str(file), line, severity)
+        for line, cause in sorted(problems)
+    ]
+    if not lines:
+        raise InputError(*findings)
+    _name(file, lines, choices)
+    return lines, findings
+
+
+def _name(file: Path, lines: list[Measurement], choices: Choices) -> None:
+    """Old lines name no cluster, and take the file's only one."""
+    workloads = sorted({line.workload for line in lines})
+    if choices.workload and len(workloads) > 1:
+        cause = f"--workload gives one name, and {file} holds {', '.join(workloads)}"
+        raise refusal("import", cause, "leave --workload out, or split the file")
+    clusters = {line.cluster for line in lines} - {""}
+    usual = choices.cluster or (min(clusters) if len(clusters) == 1 else UNKNOWN_CLUSTER)
+    for line in lines:
+        line.workload = choices.workload or line.workload
+        line.cluster = line.cluster if line.cluster and len(clusters) > 1 else usual
+
+
+# This gate's names for what madengine ran.
+
+# No column records the layout, so a 70B run counts as FSDP2 unless its name says otherwise.
+_WORKLOADS = {
+    r"megatron.*llama-3\.1-70b.*pp4": "llama-3.1-70b-pp4-training",
+    r"megatron.*llama-3\.1-70b|^llama-3\.1-70b$": "llama-3.1-70b-training",
+    r"megatron.*gpt-oss-120b|^gpt-oss-120b$": "gpt-oss-120b-training",
+    r"maxtext.*llama-?3\.1[-_]405b": "llama-3.1-405b-maxtext",
+    r"sglang.disagg.*deepseek-r1": "deepseek-r1-sglang-disagg",
+}
+_POINT = re.compile(r"isl\d+_osl\d+_con\d+")
+
+
+def workload_of_model(model: str) -> str:
+    known = (name for pattern, name in _WORKLOADS.items() if re.search(pattern, model, re.I))
+    return next(known, model)
+
+
+def variant_name(precision: str, model: str = "") -> str:
+    point = _POINT.search(f"{precision} {model}")
+    if point:
+        return point[0]
+    is_precision = re.fullmatch(r"[a-z]{2,4}\d+", precision)
+    return (precision.upper() if is_precision else precision) or UNNAMED
+
+
+# The rows of `perf.csv` and `perf_entry_super.json`: one for each metric, with no time or id.
+
+_MEAN = "_avg"  # the row without it holds the last iteration alone
+_TOKENS = ("tok_per_s_per_gpu", "tokens_per_second_per_gpu", "tokens_per_sec_per_gpu")
+_TFLOPS = ("tflops_per_gpu",)
+_SERVING = "output_token_throughput_tok_s"
+
+
+class Metric(NamedTuple):
+    name: str
+    measurement: Measurement
+
+
+def perf_row(row: Row, created: float) -> Metric:
+    """Its `run` is shared by runs that look alike, until `join_runs` tells them apart."""
+    model, value = row.required("model"), row.number("performance")
+    failed = row.text("status").upper() not in ("", "SUCCESS") or not value
+    if "performance" not in row.cells or not (value is not None or row.text("status")):
+        row.required("performance")
+    metric = (row.required("metric") if value else row.text("metric")).lower()
+    workload, variant = workload_of_model(model), variant_name(_precision(row), model)
+    kind, nodes = metric.removesuffix(_MEAN), int(row.number("nnodes") or 0)
+    gpus = nodes * int(row.number("gpus_per_node") or 0) or int(row.number("n_gpus") or 0)
+    if value and kind not in (*_TOKENS, *_TFLOPS, _SERVING):
+        variant = kind if variant == UNNAMED else f"{variant}/{kind}"
+    image = row.text("docker_image")
+    origin = row.text("machine_name"), row.identifier("build_number"), row.text("docker_sha")
+    run = key_of(workload, nodes, gpus, image, *origin, row.rounded("test_duration", "s"))
+    measurement = Measurement(
+        key=key_of(run, model, variant, metric, row.rounded("performance")),
+        run=run,
+        workload=workload,
+        cluster="",
+        created=created,
+        variant=variant,
+        side=CANDIDATE,
+        failed=failed,
+        node_count=nodes,
+        gpus=gpus,
+        image=image,
+    )
+    if kind in _TOKENS:
+        measurement.tokens_per_s_per_gpu = value
+    elif kind in _TFLOPS:
+        measurement.tflops_per_gpu = value
+    elif value:
+        measurement.value = value
+        measurement.unit = "tok/s" if kind == _SERVING else row.text("unit") or metric
+    return Metric(metric, measurement)
+
+
+def _precision(row: Row) -> str:
+    extra = row.cells.get("multi_results")
+    if isinstance(extra, str) and row.text("multi_results"):
+        extra = json.loads(extra)
+    inner = Row.of(row.line, extra if isinstance(extra, dict) else {})
+    return inner.text("precision") or row.text("precision") or row.text("training_precision")
+
+
+def join_metric_rows(metrics: list[Metric]) -> list[Measurement]:
+    """Among rows that look alike, a metric's second row belongs to the second run."""
+    present = {(name, line.run, line.variant) for name, line in metrics}
+    seen: Counter[object] = Counter()
+    firsts: dict[object, str] = {}
+    lines = []
+    for name, line in metrics:
+        if (name + _MEAN, line.run, line.variant) in present:
+            continue
+        place = name, line.run, line.variant
+        seen.update((place, line.key))
+        line.key = key_of(line.key, seen[line.key])
+        line.run = firsts.setdefault((line.run, seen[place]), line.key)
+        lines.append(line)
+    return lines
+
+
+# The lines of `madengine_results.jsonl`: one for each side and precision.
+
+_LONGEST_RUN = 12 * 3600
+
+
+def history_line(row: Row) -> Measurement:
+    """Its `run` is shared by runs that used one id, until `join_runs` tells them apart."""
+    created, workload = seconds_of(row.required("timestamp")), row.required("workload")
+    side, status = row.text("phase").lower() or CANDIDATE, row.required("status").lower()
+    if side not in (BASELINE, CANDIDATE):
+        raise ValueError(f"`phase` is {side!r}, not baseline or candidate")
+    if status not in ("pass", "fail"):
+        raise ValueError(f"`status` is {status!r}, not pass or fail")
+    scale = re.fullmatch(r"(\d+)N(?:/(\d+)GPU)?", row.required("scale"), re.I)
+    if not scale:
+        raise ValueError(f"`scale` is {row.text('scale')!r}, not like 2N/16GPU")
+    variant, tokens = variant_name(row.text("precision")), row.number("tokens_per_sec_per_gpu")
+    run = key_of(row.identifier("run_id"), workload, scale[0].upper())
+    return Measurement(
+        key=key_of(run, variant, side, created // 60, row.rounded("metric_value")),
+        run=run,
+        workload=workload,
+        cluster=row.text("cluster"),
+        created=created,
+        variant=variant,
+        side=side,
+        failed=status == "fail",
+        node_count=int(scale[1]),
+        gpus=int(scale[2] or 0),
+        nodes=expand(row.text("nodelist")),
+        tokens_per_s_per_gpu=tokens,
+        tflops_per_gpu=row.number("tflops_per_gpu"),
+        value=None if tokens else row.number("metric_value"),
+        verdict=row.text("verdict").lower(),
+        ratio=row.number("ratio") or row.number("ratio_avg"),
+        # `commit` is the candidate's, on the baseline's line too.
+        label=row.text("rccl_version") or (row.text("commit") if side == CANDIDATE else ""),
+        md5=row.text("rccl_md5").lower(),
+        image=row.text("image"),
+        baseline_label=row.text("baseline_rccl_version"),
+        baseline_md5=row.text("baseline_rccl_md5").lower(),
+        base_image=row.text("base_image"),
+    )
+
+
+def join_history_lines(lines: list[Measurement]) -> list[Measurement]:
+    """A re-run in CI keeps its id, and every run by hand has the id `local`."""
+    unique = sorted({line.key: line for line in lines}.values(), key=lambda line: line.created)
+    for same_id in grouped(unique, lambda line: line.run).values():
+        first, seen = same_id[0], set[tuple[str, str]]()
+        for line in same_id:
+            if (line.variant, line.side) in seen or line.created - first.created > _LONGEST_RUN:
+                first, seen = line, set()
+            seen.add((line.variant, line.side))
+            line.run = first.key
+    return unique

@@ -1,0 +1,175 @@
+"""A row's values, as JSON or a spreadsheet spells them. A wrong one raises ValueError."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from gate.core.errors import refusal
+
+_BLANK = {"", "nan", "null", "none", "n/a", "na", "#n/a", "-"}
+_GROUPED = r"[1-9]\d{{0,2}}([{groups}\s']\d{{3}})+([{mark}]\d+)?"
+
+
+def column_name(heading: str) -> str:
+    return heading.strip().lower().replace(" ", "_")
+
+
+def seconds_of(text: str) -> float:
+    """A time with no zone is in UTC."""
+    try:
+        moment = datetime.fromisoformat(text.replace("/", "-").removesuffix(" UTC"))
+    except ValueError:
+        raise ValueError(f"{text!r} is not a time like 2026-03-14T02:00:00") from None
+    if not 1970 < moment.year < 9999:
+        raise ValueError(f"{text!r} is not the time of a run")
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int  # in a JSON list, the record's number
+    cells: dict[str, Any]
+    decimal_mark: str | None = None  # where the table's other figures show it
+
+    @staticmethod
+    def of(line: int, record: dict[str, Any]) -> Row:
+        return Row(line, {column_name(name): value for name, value in record.items()})
+
+    def text(self, name: str) -> str:
+        value = self.cells.get(name)
+        text = (",".join(map(str, value)) if isinstance(value, list) else str(value)).strip()
+        return "" if text.lower() in _BLANK else text
+
+    def required(self, name: str) -> str:
+        if not self.text(name):
+            raise ValueError(f"`{name}` is missing")
+        return self.text(name)
+
+    def identifier(self, name: str) -> str:
+        """A column with a blank in it comes back from pandas as `16.0`."""
+        return re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", self.text(name))
+
+    def number(self, name: str, unit: str = "") -> float | None:
+        given = text = self.text(name).removesuffix(unit)
+        if not text:
+            return None
+        if mark := self.decimal_mark:
+            if re.fullmatch(_GROUPED.format(mark=mark, groups=".,".replace(mark, "")), text):
+                text = re.sub(rf"[^\d{mark}]", "", text)
+            text = text.replace(mark, ".")
+        try:
+            value = float(text)
+        except ValueError:
+            raise ValueError(f"`{name}` is {given!r}; write a number like 1518.9") from None
+        if not 0 <= value < math.inf:
+            raise ValueError(f"`{name}` is {given}, which no measurement can be")
+        return value
+
+    def rounded(self, name: str, unit: str = "") -> str:
+        """To no more digits than a spreadsheet keeps."""
+        return f"{round(self.number(name, unit) or 0, 2):.6g}"
+
+
+# From a file to its rows, whether it holds JSON, JSON lines or a table.
+
+HISTORY_COLUMNS = {"timestamp", "workload", "status"}
+PERF_COLUMNS = {"model", "performance", "metric"}
+_FORMATS = "give madengine_results.jsonl, perf.csv or perf_entry_super.json"
+_DECIMAL = r"[\d.,\s']*\d[{mark}](\d\d?|\d{{4,}})|0[{mark}]\d+"
+
+Problems = list[tuple[int, str]]
+
+
+def read_rows(file: Path, problems: Problems) -> list[Row]:
+    """A line that is no row is added to `problems`."""
+    try:
+        content = file.read_bytes()
+    except OSError as error:
+        raise refusal("import", f"cannot read {file}: {error.strerror}", _FORMATS) from error
+    text = io.StringIO(content.decode(json.detect_encoding(content), "replace"), None).read()
+    rows = _document(text, problems) or _table(text, problems) or _json_lines(text, problems)
+    if not rows:
+        cause = f"line {problems[0][0]}: {problems[0][1]}" if problems else "it has no rows"
+        raise refusal("import", f"{file} holds no results ({cause})", _FORMATS)
+    return rows
+
+
+def _document(text: str, problems: Problems) -> list[Row]:
+    try:
+        data = json.loads(text)
+    except ValueError as error:
+        if re.match(r"\s*\[\s*\{", text) and isinstance(error, json.JSONDecodeError):
+            problems.append((error.lineno, f"it is not JSON: {error.msg}"))
+        return []
+    records = list(enumerate(data if isinstance(data, list) else [data], 1))
+    problems += [(n, "it is not an object") for n, each in records if not isinstance(each, dict)]
+    return [Row.of(number, each) for number, each in records if isinstance(each, dict)]
+
+
+def _json_lines(text: str, problems: Problems) -> list[Row]:
+    if problems:  # a list that is cut short, whose lines mean nothing alone
+        return []
+    rows = []
+    for number, line in enumerate(text.split("\n"), 1):
+        line = line.strip("\ufeff\0,; \t")
+        try:
+            # A spreadsheet saves a line of JSON as quoted cells.
+            data = json.loads(",".join(*csv.reader([line])) if line[:2] == '"{' else line or "{}")
+        except (ValueError, csv.Error):
+            data = None
+        if not isinstance(data, dict):
+            problems.append((number, "it is neither a JSON object nor a known header"))
+        elif data:
+            rows.append(Row.of(number, data))
+    return rows
+
+
+def _table(text: str, problems: Problems) -> list[Row]:
+    """The delimiter is the one that gives a known header; what stands above that is a title."""
+    for delimiter in ",;\t|":
+        records = _records(text, delimiter)
+        for _, cells in records:
+            header = [column_name(cell) for cell in cells]
+            if set(header) >= HISTORY_COLUMNS or set(header) >= PERF_COLUMNS:
+                return _body(header, list(records), problems)
+    return []
+
+
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """With their line numbers. A stray quote spoils its own line, and none after it."""
+    lines = text.split("\n")
+    start = 0
+    while start < len(lines):
+        following = (lines[number] + "\n" for number in range(start, len(lines)))
+        reader = csv.reader(following, delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            yield start + 1, next(reader)
+            start += reader.line_num
+        except csv.Error:
+            yield start + 1, lines[start].split(delimiter)
+            start += 1
+
+
+def _body(header: list[str], records: list[tuple[int, list[str]]], problems: Problems) -> list[Row]:
+    kept = []
+    for number, cells in records:
+        if any(cell.strip() for cell in cells[len(header) :]):
+            problems.append((number, f"it has {len(cells)} cells, and the header {len(header)}"))
+        elif any(map(str.strip, cells)) and [column_name(cell) for cell in cells] != header:
+            kept.append((number, cells))
+    marks = [
+        mark
+        for mark in ".,"
+        if any(re.fullmatch(_DECIMAL.format(mark=mark), c.strip()) for _, row in kept for c in row)
+    ]
+    mark = marks[0] if len(marks) == 1 else None
+    return [Row(number, dict(zip(header, cells, strict=False)), mark) for number, cells in kept]

@@ -1,0 +1,197 @@
+"""A functional suite's verdict: each test is compared between the sides."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import date
+from functools import cache
+from pathlib import Path
+from xml.etree import ElementTree
+
+from gate.core.records import (
+    Cause,
+    ComparedTest,
+    Expectation,
+    Launch,
+    Outcome,
+    Score,
+    VariantResult,
+)
+
+NOT_ENABLED = ("skipped", "backlog", "unsupported")
+PASSING = ("passing", "fixed")
+_NAMED = 5
+
+
+def judge_suite(
+    name: str,
+    baseline: Sequence[Launch],
+    candidate: Sequence[Launch],
+    expectations: Sequence[Expectation],
+    today: date,
+) -> VariantResult:
+    names = sorted({test for launch in (*baseline, *candidate) for test in launch.tests})
+    tests = tuple(
+        _compared(test, baseline, candidate, expectation_for(test, expectations, today))
+        for test in names
+    )
+    verdict, summary, cause = _verdict(tests, repeated=len(candidate) > 1)
+    return VariantResult(
+        name,
+        verdict,
+        baseline=Score(launches=len(baseline)),
+        candidate=Score(launches=len(candidate)),
+        summary=summary,
+        more_pairs=1 if verdict == "inconclusive" else None,
+        cause=cause,
+        warnings=tuple(_stale(expectations, tests, today)),
+        tests=tests,
+    )
+
+
+def expectation_for(
+    test: str, expectations: Sequence[Expectation], today: date
+) -> Expectation | None:
+    """The first that matches and is in force."""
+    name = _dotted(test)
+    matching = (e for e in expectations if _matcher(e.pattern).search(name))
+    return next((e for e in matching if not _expired(e, today)), None)
+
+
+def _dotted(name: str) -> str:
+    """One spelling for pytest's `dir/file.py::Class::test` and JUnit's `dir.file.Class::test`."""
+    return re.sub(r"\.py::|::|/", ".", name)
+
+
+@cache
+def _matcher(pattern: str) -> re.Pattern[str]:
+    # Only `*` is special: the brackets of a parametrised test's name stand for themselves.
+    spelt = ".*".join(map(re.escape, _dotted(pattern).split("*")))
+    return re.compile(rf"(?:^|\.){spelt}(?:\[.*\])?\Z", re.DOTALL)
+
+
+def _expired(expectation: Expectation, today: date) -> bool:
+    return expectation.expires is not None and expectation.expires < today.isoformat()
+
+
+def _statuses(test: str, launches: Sequence[Launch]) -> list[str]:
+    return [launch.tests[test].status if test in launch.tests else "absent" for launch in launches]
+
+
+def _compared(
+    test: str,
+    baseline: Sequence[Launch],
+    candidate: Sequence[Launch],
+    expectation: Expectation | None,
+) -> ComparedTest:
+    outcomes = [launch.tests[test] for launch in (*candidate, *baseline) if test in launch.tests]
+    return ComparedTest(
+        test,
+        _change(_statuses(test, baseline), _statuses(test, candidate)),
+        next((outcome.message for outcome in outcomes if outcome.message), ""),
+        expectation,
+    )
+
+
+def _change(before: list[str], after: list[str]) -> str:
+    unsteady = "passed" in before and "failed" in before
+    if "passed" in after:
+        if unsteady or len(set(after)) > 1:
+            return "flaky"
+        return "fixed" if "failed" in before else "passing"
+    if "failed" not in after:
+        return "gone" if "passed" in before or set(after) == {"absent"} else "skipped"
+    if "failed" in before:
+        return "flaky" if unsteady else "already_failing"
+    # A failure that did not repeat, in a test that then did not run, is neither flaky nor proved.
+    return "newly_failing" if after.count("failed") >= min(2, len(after)) else "gone"
+
+
+def _excused(test: ComparedTest) -> bool:
+    """A test that is expected to fail must still run."""
+    expected = test.expectation
+    return expected is not None and (test.change != "gone" or expected.status in NOT_ENABLED)
+
+
+def _verdict(tests: Sequence[ComparedTest], repeated: bool) -> tuple[str, str, Cause | None]:
+    unexpected = [test for test in tests if not _excused(test)]
+    failing = [test for test in unexpected if test.change == "newly_failing"]
+    gone = [test for test in unexpected if test.change == "gone"]
+    if failing or gone:
+        what = "newly failing" if failing else "gone with the candidate"
+        message = f"{what}: {_listed(failing or gone)}"
+        if not repeated:
+            return "inconclusive", f"Seen once, {message}; 1 more pair should settle it.", None
+        lines = tuple(f"{test.name}: {test.message}" for test in failing[:_NAMED])
+        cause = Cause("test_failure" if failing else "tests_gone", message, lines=lines)
+        return "regression" if failing else "error", f"Again and again, {message}.", cause
+    counts = Counter(test.change for test in tests)
+    if counts.keys().isdisjoint((*PASSING, "flaky")):
+        return "error", "No test passes.", Cause("no_results", "no test passes")
+    tally = ", ".join(f"{n} {change.replace('_', ' ')}" for change, n in counts.most_common())
+    lead = "No unexpected failure" if counts["newly_failing"] else "No new failure"
+    return "pass", f"{lead}: {tally}.", None
+
+
+def _listed(tests: Sequence[ComparedTest]) -> str:
+    names = ", ".join(test.name for test in tests[:_NAMED])
+    return names if len(tests) <= _NAMED else f"{names} and {len(tests) - _NAMED} more"
+
+
+def _stale(
+    expectations: Sequence[Expectation], tests: Sequence[ComparedTest], today: date
+) -> Iterator[str]:
+    names = [_dotted(test.name) for test in tests]
+    for expectation in expectations:
+        subject = f"the expectation `{expectation.pattern}` ({expectation.status})"
+        covered = [test for test in tests if test.expectation == expectation]
+        passing = [test for test in covered if test.change in PASSING]
+        if _expired(expectation, today):
+            yield f"{subject} expired on {expectation.expires}"
+        if not any(map(_matcher(expectation.pattern).search, names)):
+            yield f"{subject} matches nothing"
+        elif passing and expectation.status != "flaky":
+            partly = f" in part: {_listed(passing)}" if len(passing) < len(covered) else ""
+            yield f"{subject} now passes{partly}"
+
+
+# The tests in a launch's JUnit XML files.
+
+_SEVERITY = ("skipped", "passed", "failed")
+# GoogleTest and CTest mark a disabled test with an attribute alone.
+_NOT_RUN = ("notrun", "disabled")
+
+
+def read_tests(folder: Path) -> dict[str, Outcome]:
+    """A test that several ranks report fails if it fails on any. Raises ValueError on bad XML."""
+    tests: dict[str, Outcome] = {}
+    for file in sorted(filter(Path.is_file, folder.rglob("*.xml"))):
+        try:
+            root = ElementTree.parse(file).getroot()
+        except (ElementTree.ParseError, LookupError, ValueError) as error:
+            raise ValueError(f"{file.name} is not XML: {error}") from error
+        for name, outcome in _cases(root):
+            tests[name] = max(tests.get(name, outcome), outcome, key=_severity)
+    return tests
+
+
+def _cases(root: ElementTree.Element) -> Iterator[tuple[str, Outcome]]:
+    for suite in root.iter():
+        for case in suite.iterfind("{*}testcase"):
+            parts = (case.get("classname", suite.get("name")), case.get("name"))
+            yield "::".join(dict.fromkeys(filter(None, parts))), _outcome(case)
+
+
+def _severity(outcome: Outcome) -> int:
+    return _SEVERITY.index(outcome.status)
+
+
+def _outcome(case: ElementTree.Element) -> Outcome:
+    for tag, status in (("failure", "failed"), ("error", "failed"), ("skipped", "skipped")):
+        element = case.find("{*}" + tag)
+        if element is not None:
+            message = (element.get("message") or element.text or "").strip()
+            return Outcome(status, message.partition("\n")[0][:300])
+    return Outcome("skipped", "disabled") if case.get("status") in _NOT_RUN else Outcome("passed")

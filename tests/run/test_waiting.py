@@ -1,0 +1,150 @@
+"""Following a job on a site's cluster, with a stand-in for Slurm and for the passing of time."""
+
+import time
+from contextlib import nullcontext
+
+import pytest
+
+from gate.core.errors import GateError
+from gate.core.records import BASELINE, CANDIDATE, Allocation, Launch, Step
+from gate.core.rundir import RunFolder, save
+from gate.job.loop import run_attempt
+from gate.run import supervisor, waiting
+from gate.run.supervisor import start
+from gate.slurm.types import CouldNotAsk, Job
+from gate.store.home import Home
+from tests.support.faults.plans import HOUR, plan_with
+
+NODES = ("n1", "n2")
+SILENT = "silent"
+
+
+class Site:
+    """It is both `Slurm` and the `time` module. `states` say what squeue answers from when on."""
+
+    notices = ()
+    strftime, localtime = time.strftime, time.localtime
+
+    def __init__(self, path):
+        self.folder = RunFolder(path)
+        self.now = 0.0
+        self.events = {}
+        self.submitted, self.cancelled = [], []
+
+    def time(self):
+        return self.now
+
+    monotonic = time
+
+    def sleep(self, seconds):
+        self.now += max(seconds, 15)
+        assert self.now < 24 * HOUR, "it waits for ever"
+        for at in [at for at in self.events if at <= self.now]:
+            self.events.pop(at)()
+
+    def submit(self, script, name, env):
+        self.submitted.append(self.now)
+        return str(len(self.submitted))
+
+    def job(self, name, job_id):
+        answer = self.states[max(at for at in self.states if at <= self.now)]
+        if answer == SILENT:
+            raise CouldNotAsk("squeue gave no answer")
+        state, _, reason = (answer or "").partition(" ")
+        nodes = () if state == "PENDING" else NODES
+        return answer and Job(job_id, name, state, reason, nodes, ("gpu",))
+
+    def cancel(self, name, job_id):
+        self.job(name, job_id)
+        self.cancelled.append(job_id)
+
+    def nodes(self):
+        return []
+
+    def record_a_pass(self):
+        steps = tuple(Step(number, 1.0) for number in range(1, 13))
+        for number, side in enumerate((BASELINE, CANDIDATE), 1):
+            launch = Launch(1, number, "BF16", side, 1, started=0, ended=1, steps=steps)
+            self.folder.launch(launch).mkdir()
+            save(self.folder.launch_file(launch), launch)
+        save(self.folder.allocation_file(1), Allocation(1, "1", NODES, 0, self.now))
+
+    def run(self, states, **budget):
+        self.states = states
+        save(self.folder.plan_file, plan_with(budget=budget))
+        result = start(self.folder, Home(self.folder.path), lambda progress: None)
+        assert self.folder.result() == result
+        return result
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    site = Site(tmp_path)
+    for module in (supervisor, waiting):
+        monkeypatch.setattr(module, "time", site)
+    monkeypatch.setattr(supervisor, "connect", lambda access, home: nullcontext(site))
+    return site
+
+
+def test_silence_from_squeue_is_not_the_end_of_the_job(site):
+    site.events[HOUR] = site.record_a_pass
+    result = site.run({0: "RUNNING", 60: SILENT, HOUR: "COMPLETED"})
+    assert (result.verdict, site.cancelled) == ("pass", [])
+    assert result.warnings == ("Slurm did not answer for a time: squeue gave no answer",)
+
+
+def test_the_record_decides_though_slurm_never_answers_again(site):
+    site.events[HOUR] = site.record_a_pass
+    assert site.run({0: "RUNNING", 60: SILENT}).verdict == "pass"
+    assert site.now < HOUR + 300
+
+
+@pytest.mark.parametrize("ending", ["COMPLETED", None], ids=["known", "purged, no accounting"])
+def test_files_that_appear_late_are_waited_for(site, ending):
+    site.events[600 + 70] = site.record_a_pass
+    assert site.run({0: "RUNNING", 600: ending}).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("states", "budget", "kind", "words", "after"),
+    [
+        ({0: "RUNNING", 600: None}, {}, "job_lost", "is gone from Slurm", 690),
+        ({0: "RUNNING", 600: "OUT_OF_MEMORY"}, {}, "out_of_memory", "Slurm ended", 690),
+        ({0: "PENDING Priority"}, {}, "queue", "Slurm says: Priority", 4 * HOUR),
+        ({0: "PENDING Resources"}, {"total": 3 * HOUR}, "queue", "Resources", 2 * HOUR),
+        ({0: "PENDING Priority", 60: "PENDING InvalidQOS"}, {}, "queue", "can never start", 60),
+        ({0: "NEW_STATE"}, {"queue": HOUR}, "queue", "NEW_STATE", HOUR),
+        ({0: "NEW_STATE"}, {"queue": None}, "cluster", "NEW_STATE", 2 * HOUR + 900),
+        ({0: "RUNNING", 60: SILENT}, {}, "cluster", "no answer", 2 * HOUR + 900),
+        ({0: "RUNNING", 60: "SUSPENDED"}, {}, "cluster", "SUSPENDED", 6 * HOUR + 900),
+    ],
+)
+def test_every_wait_has_an_end(site, states, budget, kind, words, after):
+    result = site.run(states, **budget)
+    assert (result.verdict, result.cause.kind) == ("error", kind)
+    assert words in result.cause.message
+    assert after <= site.now < after + 60
+    given_up = kind in ("queue", "cluster") and SILENT not in states.values()
+    assert site.cancelled == ["1"] * given_up
+
+
+def test_a_job_that_starts_after_it_was_given_up_ends_at_once(site):
+    result = site.run({0: "PENDING Priority", 60: SILENT})
+    run_attempt(site.folder, 1)
+    assert site.folder.result() == result
+    assert site.folder.allocations()[0].started is None
+
+
+@pytest.mark.parametrize("ending", ["NODE_FAIL", "PREEMPTED"])
+@pytest.mark.parametrize(("total", "jobs"), [(None, 3), (4 * HOUR, 3), (2.5 * HOUR, 1)])
+def test_attempts_are_bounded_in_number_and_by_the_budget(site, ending, total, jobs):
+    result = site.run({0: "RUNNING", 1.5 * HOUR: ending}, total=total)
+    assert (result.verdict, result.attempts, len(site.submitted)) == ("error", jobs, jobs)
+
+
+def test_a_host_with_no_slurm_clients_still_leaves_a_record(site):
+    def missing(*arguments):
+        raise GateError("cluster", "sbatch is not on PATH")
+
+    site.submit = site.cancel = missing
+    assert site.run({}).cause.message == "sbatch is not on PATH"

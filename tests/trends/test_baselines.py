@@ -1,0 +1,118 @@
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from gate.config.site import sound_site
+from gate.core.errors import InputError
+from gate.core.records import Bisection, BuildSummary, VariantResult
+from gate.store.home import accepted_baseline
+from gate.trends.baselines import accept, accept_if_improved, in_force
+from gate.trends.history import load_history
+from tests.support.past import build, night, ratios, variant
+
+HASH, DIGEST = "a" * 64, "sha256:" + "b" * 64
+GAIN = variant("BF16", 1.05, "improved")
+
+
+@pytest.fixture
+def site(space):
+    space.workload(variants={"BF16": {}, "FP8": {}})
+    return sound_site(space.site())
+
+
+def accepted(site):
+    return accepted_baseline(site.root, "scripted", "local")
+
+
+def test_a_loss_stays_red_until_it_is_accepted(space):
+    space.workload()
+    space.site(builds={"candidate": ["env:STEP_MS=1200"]})
+    assert [space.run().status for _ in range(2)] == [1, 1]
+    assert space.gate("baseline", "scripted", "--json").json[0]["label"] == "stock"
+    assert space.gate("baseline", "accept", "last").status == 2
+    assert space.gate("baseline", "accept", "last", "--reason", "a needed fix").status == 0
+    after = space.run("--candidate", "env:STEP_MS=1201")
+    assert (after.status, after.json["baseline"]["env"]) == (0, {"STEP_MS": "1200"})
+    assert "a needed fix" in space.gate("baseline").stdout
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ("host:5000/rocm/primus:v26.4", f"host:5000/rocm/primus@{DIGEST}"),
+        (f"rocm/primus@{DIGEST}", f"rocm/primus@{DIGEST}"),
+        ("/images/a.sif", f"/images/a.sif@{DIGEST}"),
+    ],
+)
+def test_an_image_is_kept_by_its_digest(space, site, given, kept):
+    candidate = BuildSummary("new", "new", (f"image:{given}",), given, DIGEST)
+    accept(site, space.home, night(space.home, 0, candidate=candidate), "why")
+    assert accepted(site).build == (f"image:{kept}",)
+
+
+def test_a_library_is_kept_and_missed_when_it_is_gone(space, site):
+    home = space.home
+    result = night(home, 0, candidate=build(f"lib:sha256:{HASH}"))
+    with pytest.raises(InputError, match="pruned"):
+        accept(site, home, result, "why")
+    assert accepted(site) is None
+    own = home.folder(result.run).libraries / HASH / "lib"
+    own.mkdir(parents=True)
+    (own / "librccl.so").write_text("code")
+    accept(site, home, result, "why")
+    assert (home.pins / HASH).exists()
+    assert in_force(site, home, "scripted", None)[0].exists is True
+    shutil.rmtree(home.libraries)
+    assert in_force(site, home, "scripted", None)[0].missing == (f"lib:sha256:{HASH}",)
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason", "message"),
+    [
+        ({}, " ", "needs a reason"),
+        ({"bisection": Bisection((), True)}, "why", "is a bisect"),
+        ({"variants": (VariantResult("BF16", "error"),)}, "why", "measured no candidate"),
+    ],
+)
+def test_refusals(space, site, changes, reason, message):
+    with pytest.raises(InputError, match=message):
+        accept(site, space.home, night(space.home, 0, **changes), reason)
+    assert accepted(site) is None
+
+
+def test_accepting_ends_the_alerts_against_the_old_baseline(space, site):
+    results = [night(space.home, day, ratio) for day, ratio in enumerate(ratios(-0.02))]
+    accept(site, space.home, results[-1], "why")
+    found = load_history(space.home)
+    assert (len(found.alerts), len(found.past_alerts)) == (0, 1)
+
+
+def test_a_scheduled_gain_is_accepted_once(space, site):
+    result = night(space.home, 0, variants=(GAIN, variant("FP8")))
+    assert accept_if_improved(site, space.home, result).is_file()
+    assert (accepted(site).by, accepted(site).reason) == (
+        "schedule nightly",
+        "Improved: BF16 +5.0%.",
+    )
+    assert accept_if_improved(site, space.home, result) is None
+    later = replace(result, baseline=result.candidate, candidate=build("env:BUILD=9"))
+    assert accept_if_improved(site, space.home, later)
+    assert accepted(site).build == ("env:BUILD=9",)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"schedule": None},
+        {"same_build": True},
+        {"baseline": build("env:SLOW=1")},
+        {"variants": (GAIN,)},
+        {"variants": (variant("BF16"), variant("FP8"))},
+        *({"variants": (GAIN, variant("FP8", 0.9, v))} for v in ("regression", "inconclusive")),
+    ],
+)
+def test_nothing_else_moves_the_baseline(space, site, changes):
+    result = night(space.home, 0, **{"variants": (GAIN, variant("FP8")), **changes})
+    assert accept_if_improved(site, space.home, result) is None
+    assert accepted(site) is None
