@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from gate.core.records import BuildSummary, Result, Score, VariantResult
-from gate.core.rundir import document
+from gate.core.rundir import to_document
 from gate.store.home import Home, new_run_id
 
 SIZES = (1_000, 10_000, 20_000)
@@ -50,7 +50,7 @@ def add_run(home, number, chance):
     )
     folder = home.folder(result.run)
     folder.path.mkdir(parents=True)
-    folder.result_file.write_text(json.dumps(document(result), indent=1))
+    folder.result_file.write_text(json.dumps(to_document(result), indent=1))
 
 
 def seconds(home, form):

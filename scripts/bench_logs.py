@@ -86,12 +86,12 @@ def read(path: Path) -> int:
 
 
 def fold(path: Path) -> int:
-    from gate.logs.base import chunks
-    from gate.logs.dedup import FoldedLog
+    from gate.logs.base import read_chunks
+    from gate.logs.dedup import DedupedLog
 
     folded = path.with_suffix(".folded")
-    log = FoldedLog(folded, cap_bytes=64 << 20)
-    for chunk in chunks(path):
+    log = DedupedLog(folded, cap_bytes=64 << 20)
+    for chunk in read_chunks(path):
         log.write(chunk)
     log.close()
     return read(folded)

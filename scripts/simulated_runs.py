@@ -10,7 +10,7 @@ from gate.core.plan import (
     Deadlines,
     Image,
     JobRequest,
-    Launcher,
+    LaunchSettings,
     NodeSite,
     Plan,
     Recipe,
@@ -19,10 +19,10 @@ from gate.core.plan import (
     Variant,
 )
 from gate.core.records import Allocation, Launch, Proof, Step
-from gate.core.rundir import document
+from gate.core.rundir import to_document
 from gate.store.home import new_run_id
 from gate.verdict.result import conclude
-from gate.verdict.variants import Ledger
+from gate.verdict.variants import RunState
 
 FIRST_NIGHT, DAY = 1767229200, 86400  # 2026-01-01, 01:00 UTC
 IMAGE = Image("example/trainer:v1", "sha256:" + "5e" * 32)
@@ -43,7 +43,7 @@ def plan_of(workload="training", night=0, variants=("default",), log_format="meg
             Build(nightly, nightly, {"BUILD": str(night)}, IMAGE),
         ),
         recipes=tuple(Recipe(name, ("train",), (Variant(name, 0.03),)) for name in variants),
-        launcher=Launcher(log_format, 8),
+        launcher=LaunchSettings(log_format, 8),
         rules=Rules(default_noise=0.008),
         deadlines=Deadlines(60, 60, 60),
         budget=Budget(1, 60),
@@ -77,11 +77,11 @@ def store(home, plan, launches, allocations=None):
     folder = home.folder(plan.run)
     records = {
         folder.plan_file: plan,
-        folder.result_file: conclude(Ledger(plan, allocations, launches)),
+        folder.result_file: conclude(RunState(plan, allocations, launches)),
         **{folder.allocation_file(each.attempt): each for each in allocations},
         **{folder.launch_file(each): each for each in launches},
     }
     for file, record in records.items():
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps(document(record)))  # `save` would wait for the disk each time
+        file.write_text(json.dumps(to_document(record)))  # `save` would wait for the disk each time
     return folder

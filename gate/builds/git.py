@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 
 GIT_SECONDS = 900.0
@@ -33,7 +34,7 @@ def fetch_source(
     except (OSError, subprocess.SubprocessError) as error:
         # Another run may have finished the same fetch first.
         if not checkout.is_dir():
-            raise GateError("source", f"cannot fetch {commit} of {url}: {error}") from error
+            raise GateError(CauseKind.SOURCE, f"cannot fetch {commit} of {url}: {error}") from error
     return checkout
 
 

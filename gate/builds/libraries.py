@@ -14,10 +14,10 @@ from pathlib import Path
 from gate.builds.spec import missing, newest, wrong
 from gate.containers import elf
 from gate.containers.library_swap import KPACK, LIBRARY
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-from gate.core.files import made_once, sha256
+from gate.core.files import hash_file, make_once, write_bytes
 from gate.core.plan import Library
-from gate.core.rundir import write_bytes
 
 KEPT_FILE = f"lib/{LIBRARY}"
 
@@ -37,7 +37,7 @@ def find_library(text: str, home: Path, base: Path, store: bool) -> tuple[Librar
             # A reproducible archive dates its files to 1970 or 1980.
             return library, made if made > 1e9 else path.stat().st_mtime
     except OSError as error:
-        raise GateError("storage", f"cannot keep the library {text}: {error}") from error
+        raise GateError(CauseKind.STORAGE, f"cannot keep the library {text}: {error}") from error
 
 
 def _kept(digits: str, shelf: Path) -> tuple[Library, float]:
@@ -89,7 +89,7 @@ def _library_in(folder: Path, origin: Path) -> Path:
     if not named:
         raise missing(f"{origin} holds no {LIBRARY}", "name the build's library, folder or archive")
     # Copying a folder often turns the library's links into equal files.
-    if len({sha256(path) for path in named}) > 1:
+    if len({hash_file(path) for path in named}) > 1:
         names = ", ".join(sorted(os.path.relpath(path, folder) for path in named))
         raise wrong(f"{origin} holds libraries that differ: {names}", "name one of them")
     return min(named, key=lambda path: (not _kernels(path), path))
@@ -116,10 +116,10 @@ def _keep(file: Path, origin: Path, shelf: Path, store: bool) -> tuple[Library, 
             f"keep the build's {KPACK} folder beside its lib folder",
         )
     files = {KEPT_FILE: file} | {f"{KPACK}/{path.name}": path for path in kernels}
-    hashes = {name: sha256(path) for name, path in files.items()}
+    hashes = {name: hash_file(path) for name, path in files.items()}
     whole = hashlib.sha256(repr(hashes).encode()).hexdigest() if kernels else hashes[KEPT_FILE]
     if store:
-        made_once(shelf / whole, lambda draft: _copy(files, hashes, draft))
+        make_once(shelf / whole, lambda draft: _copy(files, hashes, draft))
     library = Library(
         LIBRARY,
         str(shelf / whole),
@@ -135,9 +135,9 @@ def _copy(files: dict[str, Path], hashes: dict[str, str], folder: Path) -> None:
     for name, path in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copy2(path, folder / name)
-        if sha256(folder / name) != hashes[name]:
+        if hash_file(folder / name) != hashes[name]:
             raise GateError(
-                "storage", f"{path} changed while it was read: is it still being built?"
+                CauseKind.STORAGE, f"{path} changed while it was read: is it still being built?"
             )
 
 
@@ -150,7 +150,7 @@ def install_tools(folder: Path) -> None:
         files = metadata.files("patchelf") or []
         content = next(file for file in files if file.name == "patchelf").read_binary()
     except (metadata.PackageNotFoundError, StopIteration, OSError) as error:
-        raise GateError("library", "patchelf is missing: install the gate again") from error
+        raise GateError(CauseKind.LIBRARY, "patchelf is missing: install the gate again") from error
     folder.mkdir(parents=True, exist_ok=True)
     target = folder / "patchelf"
     if not target.is_file() or target.read_bytes() != content:

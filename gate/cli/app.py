@@ -12,7 +12,8 @@ from typer.core import TyperGroup
 
 from gate.cli.options import ConfigOption, shared
 from gate.cli.output import Done, print_findings, print_json
-from gate.core.errors import Finding, GateError, InputError, storage_fault
+from gate.core.enums import CauseKind
+from gate.core.errors import Finding, GateError, InputError, as_gate_error
 
 _WRONG_INPUT, _NO_VERDICT, _INTERRUPTED = 2, 3, 130
 # Each command's module, in the order of the help.
@@ -87,7 +88,7 @@ def _status() -> int:
         return done.status
     except SystemExit as ending:
         if ending.code == _INTERRUPTED:
-            _print_error("cancelled", "the command was interrupted")
+            _print_error(CauseKind.CANCELLED, "the command was interrupted")
         # Typer exits while it handles a usage error, which it has printed.
         if usage := getattr(ending.__context__, "format_message", None):
             _print_if_json({"findings": [Finding("option", usage())]})
@@ -98,14 +99,14 @@ def _status() -> int:
         _print_if_json({"findings": error.findings})
         return _WRONG_INPUT
     except (GateError, OSError) as error:
-        fault = storage_fault(error) if isinstance(error, OSError) else error
+        fault = as_gate_error(error) if isinstance(error, OSError) else error
         print(f"error: {fault}", file=sys.stderr)
         _print_error(fault.kind, str(fault))
         return _NO_VERDICT
     except Exception as error:  # noqa: BLE001  # Python's own status would read as a regression
         traceback.print_exc()
         print("error: this is a fault of the gate itself", file=sys.stderr)
-        _print_error("internal", repr(error))
+        _print_error(CauseKind.INTERNAL, repr(error))
         return _NO_VERDICT
     return 0
 

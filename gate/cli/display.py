@@ -11,11 +11,12 @@ from rich.status import Status
 from rich.text import Text
 
 from gate.cli.output import VERDICT_STYLES, Done, console, print_json, print_table, verdict_text
+from gate.core.enums import EXIT_CODES, Verdict
 from gate.core.plan import Build, Plan
-from gate.core.records import EXIT_CODES, Bisection, Cause, Progress, Result, Score, VariantResult
-from gate.run.api import Audience
+from gate.core.records import Bisection, Cause, Progress, Result, Score, VariantResult
+from gate.run.api import Callbacks
 from gate.run.preview import PlannedLaunch, Preview
-from gate.verdict.metrics import change, figure, plural
+from gate.verdict.metrics import format_change, format_figure, plural
 from gate.verdict.result import SAME_BUILD
 
 _MOST_TESTS = 20
@@ -29,8 +30,8 @@ def conclude_with(result: Result, as_json: bool, report_only: bool = False) -> D
     return ending(result.verdict, report_only)
 
 
-def ending(verdict: str, report_only: bool = False) -> Done:
-    return Done(0 if report_only and verdict == "regression" else EXIT_CODES[verdict])
+def ending(verdict: Verdict, report_only: bool = False) -> Done:
+    return Done(0 if report_only and verdict == Verdict.REGRESSION else EXIT_CODES[verdict])
 
 
 def print_result(result: Result) -> None:
@@ -52,7 +53,9 @@ def print_result(result: Result) -> None:
     print_verdict(result.verdict, result.summary, result.cause, (*waived, *result.warnings))
 
 
-def print_verdict(verdict: str, summary: str, cause: Cause | None, warnings: Sequence[str]) -> None:
+def print_verdict(
+    verdict: Verdict, summary: str, cause: Cause | None, warnings: Sequence[str]
+) -> None:
     screen = console()
     for warning in warnings:
         screen.print(f"warning: {warning}", style="yellow")
@@ -90,7 +93,7 @@ def _figures(score: Score) -> dict[str, str | None]:
         "TFLOPS/GPU": score.tflops_per_gpu,
         score.unit or "": score.value,
     }
-    shown = {unit: figure(value) if value else None for unit, value in values.items()}
+    shown = {unit: format_figure(value) if value else None for unit, value in values.items()}
     return shown | {
         "MFU": f"{score.mfu:.1%}" if score.mfu else None,
         "launches": str(score.launches),
@@ -103,7 +106,7 @@ def _rows(variant: VariantResult) -> list[tuple[str | Text, ...]]:
     if variant.baseline.unit:
         units.remove("launches")  # one line for each of many points
     units.sort(key=lambda unit: unit == "launches")
-    lead: list[str | Text] = [variant.name, verdict_text(variant.verdict), change(variant)]
+    lead: list[str | Text] = [variant.name, verdict_text(variant.verdict), format_change(variant)]
     return [
         (*(lead if at == 0 else ("", "", "")), unit, old.get(unit) or "-", new.get(unit) or "-")
         for at, unit in enumerate(units)
@@ -170,10 +173,10 @@ def _bar(progress: Progress, width: int = 20) -> str:
 
 
 @contextmanager
-def live_audience() -> Iterator[Audience]:
+def live_display() -> Iterator[Callbacks]:
     screen = _Screen()
     with screen.status:
-        yield Audience(screen.planned, screen.progress)
+        yield Callbacks(screen.planned, screen.progress)
 
 
 # A plan on the terminal.

@@ -12,7 +12,7 @@ from typer import Argument, Option, Typer
 
 from gate.cli.options import ClusterOption, ConfigOption, JsonOption, site_of
 from gate.cli.output import print_findings, print_json, print_table, print_warnings, verdict_text
-from gate.core.errors import refusal
+from gate.core.errors import input_error
 from gate.core.rundir import FORMAT
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from gate.config.site import Site
     from gate.store.past_runs import PastRun, PastVariant
-    from gate.trends.baselines import InForce
+    from gate.trends.baselines import CurrentBaseline
     from gate.trends.coverage import SuiteCoverage
     from gate.trends.history import History
     from gate.trends.importer import Imported
@@ -56,7 +56,7 @@ def history(
 ) -> None:
     """Show past runs, lasting steps and drift, and slow nodes."""
     if (aside and restore) or (reason is not None and not aside):
-        raise refusal("option", "--reason goes with --set-aside, and --restore with neither")
+        raise input_error("option", "--reason goes with --set-aside, and --restore with neither")
     if aside or restore:
         _set_aside(aside or restore or "", (reason or "") if aside else None, as_json)
         return
@@ -64,9 +64,9 @@ def history(
     names = list(words or ())
     file = names.pop(_csv_place(names)) if as_csv and _csv_place(names) >= 0 else None
     if len(names) > 1:
-        raise refusal("option", f"name one workload, not {' and '.join(names)}")
+        raise input_error("option", f"name one workload, not {' and '.join(names)}")
     if as_csv and as_json and not file:
-        raise refusal("option", "--csv and --json would both print", "write --csv FILE.csv")
+        raise input_error("option", "--csv and --json would both print", "write --csv FILE.csv")
     found = _loaded(names[0] if names else None, cluster, config)
     if as_csv:
         _export(found, file)
@@ -195,13 +195,13 @@ def import_(
     from gate.store.home import gate_home
     from gate.trends.history import workload_name
     from gate.trends.importer import Choices, import_files
-    from gate.trends.rows import seconds_of
+    from gate.trends.rows import parse_time
 
     home = gate_home()
     try:
-        created = seconds_of(date.strip()) if date else None
+        created = parse_time(date.strip()) if date else None
     except ValueError as error:
-        raise refusal("option", f"--date: {error}") from error
+        raise input_error("option", f"--date: {error}") from error
     if workload and (workload.endswith((".yaml", ".yml")) or "/" in workload):
         workload = workload_name(site_of(config, sound=False), home, workload)
     outcomes = import_files(home, files, Choices(workload, cluster, created))
@@ -249,23 +249,23 @@ def baseline(
         _accept(site_of(config), rest[0], reason or "", cluster, as_json)
     elif first == "accept" or rest or reason is not None:
         cause = "name one workload to show, or one run to accept"
-        raise refusal("option", cause, f"write gate baseline WORKLOAD, or {_ACCEPT}")
+        raise input_error("option", cause, f"write gate baseline WORKLOAD, or {_ACCEPT}")
     else:
         _show(site_of(config), first, cluster, as_json)
 
 
 def _accept(site: Site, run: str, reason: str, cluster: str | None, as_json: bool) -> None:
     from gate.store.home import gate_home
-    from gate.trends.baselines import accept, in_force
+    from gate.trends.baselines import accept, current_baselines
 
     home = gate_home()
     result = home.find(run).result()
     if result is None:
-        raise refusal("baseline", f"the run `{run}` has not ended", f"wait: gate attach {run}")
+        raise input_error("baseline", f"the run `{run}` has not ended", f"wait: gate attach {run}")
     if cluster not in (None, result.cluster):
-        raise refusal("option", f"{result.run} ran on {result.cluster}", "leave --cluster out")
+        raise input_error("option", f"{result.run} ran on {result.cluster}", "leave --cluster out")
     file = accept(site, home, result, reason)
-    [now] = in_force(site, home, result.workload, result.cluster)
+    [now] = current_baselines(site, home, result.workload, result.cluster)
     if as_json:
         print_json(now)
     else:
@@ -274,22 +274,22 @@ def _accept(site: Site, run: str, reason: str, cluster: str | None, as_json: boo
 
 
 def _show(site: Site, workload: str, cluster: str | None, as_json: bool) -> None:
-    from gate.store.home import accepted_baselines, gate_home
-    from gate.trends.baselines import in_force
+    from gate.store.home import gate_home, load_all_accepted
+    from gate.trends.baselines import current_baselines
     from gate.trends.history import check_cluster, workload_name
 
-    home, accepted = gate_home(), accepted_baselines(site.root)
+    home, accepted = gate_home(), load_all_accepted(site.root)
     check_cluster(site, cluster, [each.cluster for each in accepted])
     if workload and all(each.workload != workload for each in accepted):
         workload = workload_name(site, home, workload)
-    found = in_force(site, home, workload or None, cluster)
+    found = current_baselines(site, home, workload or None, cluster)
     if as_json:
         print_json(found)
     else:
         print_table(("workload", "cluster", "baseline", "state", "why"), map(_baseline_row, found))
 
 
-def _baseline_row(each: InForce) -> tuple[str, ...]:
+def _baseline_row(each: CurrentBaseline) -> tuple[str, ...]:
     if each.run is None:
         return each.workload, each.cluster, each.label, "", each.reason
     state = "kept" if each.exists else "pinned; its registry was not asked"
@@ -349,18 +349,20 @@ def coverage(
 ) -> None:
     """Show which tests of each suite pass on each cluster."""
     from gate.store.home import gate_home
-    from gate.trends.coverage import coverage as covered
+    from gate.trends.coverage import measure_coverage
     from gate.trends.history import check_cluster, load_runs
 
     forms = {form, Form.json if as_json else None, Form.markdown if as_markdown else None} - {None}
     if len(forms) > 1:
-        raise refusal("option", "more than one format is asked for", "choose one")
+        raise input_error("option", "more than one format is asked for", "choose one")
     home, site = gate_home(), site_of(config)
     warnings: list[str] = []
     runs = load_runs(home, None, None, warnings)
     for name in clusters or ():
         check_cluster(site, name, {run.cluster for run in runs})
-    suites = covered(home, _tagged(runs, site, tags) if tags else runs, clusters or [], warnings)
+    suites = measure_coverage(
+        home, _tagged(runs, site, tags) if tags else runs, clusters or [], warnings
+    )
     shown = {tally.cluster for suite in suites for tally in suite.clusters}
     warnings += [f"no suite has results on {name}" for name in clusters or [] if name not in shown]
     print_warnings(warnings)
@@ -376,7 +378,7 @@ def _tagged(runs: list[PastRun], site: Site, tags: list[str]) -> list[PastRun]:
     names = {entry.name for entry in list_entries(site.root, tags)[0]}
     if not names:
         cause = f"no workload has the tag {' or '.join(tags)}"
-        raise refusal("tag", cause, "`gate list` shows the tags")
+        raise input_error("tag", cause, "`gate list` shows the tags")
     return [run for run in runs if run.workload in names]
 
 

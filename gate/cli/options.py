@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from gate.cli.output import print_warnings
-from gate.core.errors import refusal
+from gate.core.errors import input_error
 
 if TYPE_CHECKING:
     from gate.config.site import Notification, Site
     from gate.core.rundir import RunFolder
-    from gate.report.summary import News
+    from gate.report.summary import Summary
 
 _BUILD = "stock, env:NAME=VALUE, lib:PATH or image:REF; repeat it to combine them."
 
@@ -57,9 +57,9 @@ shared = _Shared()
 
 def site_of(config: Path | None, *, sound: bool = True) -> Site:
     """Unless `sound`, the file's findings are left for the caller to report with others."""
-    from gate.config.site import load_site, sound_site
+    from gate.config.site import load_site, load_valid_site
 
-    return (sound_site if sound else load_site)(config or shared.config)
+    return (load_valid_site if sound else load_site)(config or shared.config)
 
 
 def converted(option: str, kind: str, text: str) -> float:
@@ -71,7 +71,7 @@ def converted(option: str, kind: str, text: str) -> float:
         return float(str(converter(text)))
     except ValueError as error:
         cause = f"{option} must be {meaning}, not {text!r}"
-        raise refusal("option", cause, f"write it like {example}") from error
+        raise input_error("option", cause, f"write it like {example}") from error
 
 
 # The options that say who is told of a verdict.
@@ -84,13 +84,13 @@ NoNotifyOption = Annotated[bool, Option("--no-notify", help="Send no message.")]
 
 
 def tell_people(
-    news: News,
+    news: Summary,
     folders: Sequence[RunFolder],
     summary: Path | None,
     junit: Path | None,
     notifications: tuple[Notification, ...],
 ) -> None:
-    from gate.report.notify import Outlets, tell
+    from gate.report.notify import Destinations, publish
 
     # All are told before anything is printed, since the log's disk may be full.
-    print_warnings(list(tell(news, Outlets(summary, junit, notifications), folders)))
+    print_warnings(list(publish(news, Destinations(summary, junit, notifications), folders)))

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from gate.core.enums import Verdict
 from gate.core.errors import Finding
-from gate.core.rundir import document, encode
+from gate.core.rundir import encode, to_document
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -16,12 +17,12 @@ if TYPE_CHECKING:
 
 _PIPE_WIDTH = 10_000  # a log or a mail must not have its lines broken
 
-VERDICT_STYLES = {
-    "pass": "bold green",
-    "improved": "bold green",
-    "regression": "bold red",
-    "error": "bold magenta",
-    "inconclusive": "bold yellow",
+VERDICT_STYLES: dict[str, str] = {
+    Verdict.PASS: "bold green",
+    Verdict.IMPROVED: "bold green",
+    Verdict.REGRESSION: "bold red",
+    Verdict.ERROR: "bold magenta",
+    Verdict.INCONCLUSIVE: "bold yellow",
 }
 
 
@@ -41,7 +42,7 @@ def console(stderr: bool = False) -> Console:
 
 
 def print_json(record: object) -> None:
-    print(json.dumps(encode(record) if isinstance(record, list) else document(record), indent=2))
+    print(json.dumps(encode(record) if isinstance(record, list) else to_document(record), indent=2))
 
 
 def print_findings(findings: Iterable[Finding]) -> None:

@@ -27,7 +27,8 @@ from gate.cli.options import (
     tell_people,
 )
 from gate.cli.output import Done, print_json, print_table, print_warnings, verdict_text
-from gate.core.errors import InputError, refusal
+from gate.core.enums import CauseKind
+from gate.core.errors import InputError, input_error
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -64,18 +65,18 @@ def run(
     from gate.cli.display import conclude_with
     from gate.core.rundir import RunFolder
     from gate.plan.request import Request
-    from gate.report.notify import keep_quiet
-    from gate.report.summary import news_of
+    from gate.report.notify import mute_run
+    from gate.report.summary import summarise_run
     from gate.run.api import prepare_repeat, prepare_run
     from gate.store.home import gate_home
 
     site, home = site_of(config, sound=repeat is not None), gate_home()
     prepared: RunFolder | Result
     if repeat and any((workload, cluster, baseline, candidate, variant, nodes)):
-        raise refusal("option", "--from repeats a run as it was", "leave the other choices out")
+        raise input_error("option", "--from repeats a run as it was", "leave the other choices out")
     if detach and (summary or junit):
         fix = "give --summary and --junit to `gate attach`"
-        raise refusal("option", "--detach leaves before there is anything to write", fix)
+        raise input_error("option", "--detach leaves before there is anything to write", fix)
     if repeat:
         prepared = prepare_repeat(home.find(repeat), home)
     elif workload:
@@ -84,12 +85,14 @@ def run(
             site, home, Request(workload, cluster, *builds, tuple(variant or ()), nodes)
         )
     else:
-        raise refusal("option", "no workload is named", "`gate list` shows them")
+        raise input_error("option", "no workload is named", "`gate list` shows them")
     folder = prepared if isinstance(prepared, RunFolder) else home.folder(prepared.run)
     if no_notify:
-        keep_quiet(folder)
+        mute_run(folder)
     result = _carried_out(prepared, detach, as_json)
-    tell_people(news_of(result), [folder], summary, junit, () if no_notify else site.notifications)
+    tell_people(
+        summarise_run(result), [folder], summary, junit, () if no_notify else site.notifications
+    )
     raise conclude_with(result, as_json, report_only)
 
 
@@ -120,15 +123,15 @@ def bisect(
 
 
 def _carried_out(prepared: RunFolder | Result, detach: bool, as_json: bool) -> Result:
-    from gate.cli.display import live_audience
+    from gate.cli.display import live_display
     from gate.core.records import Result
     from gate.run.api import carry_out
     from gate.store.home import gate_home
 
     if isinstance(prepared, Result):
         return prepared
-    with live_audience() as audience:
-        result = carry_out(prepared, gate_home(), audience, detach)
+    with live_display() as callbacks:
+        result = carry_out(prepared, gate_home(), callbacks, detach)
     if result:
         return result
     _print_detached(prepared, as_json)
@@ -155,17 +158,17 @@ def attach(
     config: ConfigOption = None,
 ) -> None:
     """Follow a run to its end, or show how it ended. Ctrl-C cancels it."""
-    from gate.cli.display import conclude_with, live_audience
-    from gate.report.summary import news_of
+    from gate.cli.display import conclude_with, live_display
+    from gate.report.summary import summarise_run
     from gate.run.supervisor import attach_run
     from gate.store.home import gate_home
 
     home = gate_home()
     folder = home.find(run)
-    with live_audience() as audience:
-        result = attach_run(folder, home, audience.progress)
+    with live_display() as callbacks:
+        result = attach_run(folder, home, callbacks.progress)
     notifications = () if no_notify or result.bisection else _notifications(config)
-    tell_people(news_of(result), [folder], summary, junit, notifications)
+    tell_people(summarise_run(result), [folder], summary, junit, notifications)
     raise conclude_with(result, as_json, report_only)
 
 
@@ -189,7 +192,7 @@ def cancel(run: RunArgument, as_json: JsonOption = False, config: ConfigOption =
     result = attach_run(home.find(run), home, lambda progress: None, cancel=True)
     if as_json:
         print_json(result)
-    elif result.cause and result.cause.kind == "cancelled":
+    elif result.cause and result.cause.kind == CauseKind.CANCELLED:
         print(f"{result.run} is cancelled.")
     else:
         print(f"{result.run} had ended already: {result.verdict}.")
@@ -206,11 +209,11 @@ def status(
     config: ConfigOption = None,
 ) -> None:
     """List runs in flight and past."""
-    from gate.run.manage import read_status, statuses
+    from gate.run.manage import list_statuses, read_status
     from gate.store.home import gate_home
 
     home = gate_home()
-    found = [read_status(home, home.find(run))] if run else statuses(home, most)
+    found = [read_status(home, home.find(run))] if run else list_statuses(home, most)
     if as_json:
         print_json(found[0] if run else found)
     elif found:

@@ -24,7 +24,7 @@ from gate.cli.output import print_json, print_table, print_warnings, verdict_tex
 from gate.core.errors import InputError
 
 if TYPE_CHECKING:
-    from gate.schedule.runner import Outcome
+    from gate.schedule.runner import ScheduleResult
 
 commands = Typer()
 _schedule = Typer()
@@ -44,9 +44,9 @@ def _without_a_command(
 @_schedule.command("list")
 def list_schedules(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Show the schedules and their legs."""
-    from gate.schedule.runner import listed_schedules
+    from gate.schedule.runner import describe_schedules
 
-    schedules = listed_schedules(site_of(config))
+    schedules = describe_schedules(site_of(config))
     if as_json:
         print_json(schedules)
         return
@@ -78,30 +78,30 @@ def run(
     config: ConfigOption = None,
 ) -> None:
     """Run a schedule's legs one at a time, against one candidate."""
-    from gate.cli.display import ending, live_audience
-    from gate.report.notify import keep_quiet
-    from gate.schedule.runner import news_of_refusal, news_of_schedule, run_schedule
+    from gate.cli.display import ending, live_display
+    from gate.report.notify import mute_run
+    from gate.schedule.runner import run_schedule, summarise_input_error, summarise_schedule
     from gate.store.home import gate_home
 
     site, home = site_of(config, sound=False), gate_home()
     outlets = summary, junit, () if no_notify else site.notifications
     try:
-        with live_audience() as audience:
-            outcome = run_schedule(site, home, name, cluster, tuple(candidate or ()), audience)
+        with live_display() as callbacks:
+            outcome = run_schedule(site, home, name, cluster, tuple(candidate or ()), callbacks)
     except InputError as error:
         # Nobody reads the log of a night that a slip in gate.yaml has stopped.
         if not sys.stderr.isatty():
-            tell_people(news_of_refusal(name, error), [], *outlets)
+            tell_people(summarise_input_error(name, error), [], *outlets)
         raise
     folders = [home.folder(leg.run) for leg in outcome.legs]
     for folder in folders if no_notify else ():
-        keep_quiet(folder)
-    tell_people(news_of_schedule(outcome), folders, *outlets)
+        mute_run(folder)
+    tell_people(summarise_schedule(outcome), folders, *outlets)
     (print_json if as_json else _print_outcome)(outcome)
     raise ending(outcome.verdict, report_only)
 
 
-def _print_outcome(outcome: Outcome) -> None:
+def _print_outcome(outcome: ScheduleResult) -> None:
     from gate.cli.display import print_result, print_verdict
 
     for leg in outcome.legs:

@@ -22,7 +22,7 @@ from gate.cli.options import (
     site_of,
 )
 from gate.cli.output import Done, print_findings, print_json, print_table, print_warnings
-from gate.core.errors import refusal
+from gate.core.errors import input_error
 
 if TYPE_CHECKING:
     from gate.core.records import Reading
@@ -44,7 +44,7 @@ def list_workloads(
 
     file = site_file(config or shared.config)
     if (config or shared.config) and not file.is_file():
-        raise refusal("option", f"--config {file} is not a file", "check the path")
+        raise input_error("option", f"--config {file} is not a file", "check the path")
     entries, findings = list_entries(file.parent, tag or ())
     print_findings(findings)
     if as_json:

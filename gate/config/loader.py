@@ -242,7 +242,7 @@ def _schema(name: str) -> Schema:
     return schema
 
 
-def nearest(name: str, known: Iterable[str]) -> str:
+def suggest(name: str, known: Iterable[str]) -> str:
     """A fix that names the likeliest right word, or else all of them."""
     by_lower = {word.lower(): word for word in known}
     close = get_close_matches(name.lower(), by_lower, n=1)
@@ -330,7 +330,7 @@ def _explained(error: ValidationError) -> list[tuple[Key, str, str]]:
     if error.validator == "additionalProperties":
         known = schema["properties"]
         return [
-            ((*key, name), f"unknown key `{dotted((*key, name))}`", nearest(name, known))
+            ((*key, name), f"unknown key `{dotted((*key, name))}`", suggest(name, known))
             for name in value
             if name not in known
         ]
@@ -340,7 +340,7 @@ def _explained(error: ValidationError) -> list[tuple[Key, str, str]]:
     if "propertyNames" in error.schema_path:
         return [((*key, value), f"{value!r} is no valid name", schema["description"])]
     if error.validator == "enum":
-        return [(key, f"`{dotted(key)}` cannot be {value!r}", nearest(str(value), wanted))]
+        return [(key, f"`{dotted(key)}` cannot be {value!r}", suggest(str(value), wanted))]
     if error.validator == "type":
         first = wanted if isinstance(wanted, str) else wanted[0]
         meaning, fix = _TYPE_FIXES.get(first, ("a single value", "give one, in quotes if need be"))

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from gate.config.loader import Key, nearest
+from gate.config.loader import Key, suggest
 from gate.config.site import Cluster, Leg, Site
 from gate.config.workload import Workload, find_workload, list_entries, load_workload
-from gate.core.errors import Finding, InputError, refusal
+from gate.core.errors import Finding, InputError, input_error
 
 RESERVE = 3600  # seconds of a budget that are kept for set-up and reporting
 LEAST_QUEUE = 3600
@@ -33,7 +33,7 @@ class PlannedLeg:
     findings: tuple[Finding, ...] = ()
 
 
-def planned_legs(site: Site, name: str, cluster: Cluster) -> list[PlannedLeg]:
+def plan_legs(site: Site, name: str, cluster: Cluster) -> list[PlannedLeg]:
     return [
         planned
         for at, leg in enumerate(site.schedules[name].legs)
@@ -41,9 +41,11 @@ def planned_legs(site: Site, name: str, cluster: Cluster) -> list[PlannedLeg]:
     ]
 
 
-def schedule_named(site: Site, name: str) -> str:
+def require_schedule(site: Site, name: str) -> str:
     if name not in site.schedules:
-        raise refusal("schedule", f"no schedule is called `{name}`", nearest(name, site.schedules))
+        raise input_error(
+            "schedule", f"no schedule is called `{name}`", suggest(name, site.schedules)
+        )
     return name
 
 
@@ -87,7 +89,7 @@ def _tagged(site: Site, tag: str) -> list[Path]:
     files = [Path(entry.file) for entry in entries if tag in entry.tags]
     if not files:
         known = {tag for entry in entries for tag in entry.tags}
-        raise refusal("schedule", f"no workload has the tag `{tag}`", nearest(tag, known))
+        raise input_error("schedule", f"no workload has the tag `{tag}`", suggest(tag, known))
     return files
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gate.config.loader import Document, conform, convert, nearest, overlay, read_yaml
-from gate.config.workload import shipped
-from gate.core.errors import InputError, refusal
+from gate.config.loader import Document, conform, convert, overlay, read_yaml, suggest
+from gate.config.workload import shipped_path
+from gate.core.errors import InputError, input_error
 from gate.core.rundir import decode
 
 
@@ -240,11 +240,13 @@ class Site:
         if name in self.clusters:
             return self.clusters[name]
         if name:
-            raise refusal("cluster", f"no cluster is called `{name}`", nearest(name, self.clusters))
+            raise input_error(
+                "cluster", f"no cluster is called `{name}`", suggest(name, self.clusters)
+            )
         if own:
             cause = f"{self.file} has several clusters: {', '.join(own)}"
-            raise refusal("cluster", cause, "name one with --cluster, or set `default_cluster`")
-        raise refusal(
+            raise input_error("cluster", cause, "name one with --cluster, or set `default_cluster`")
+        raise input_error(
             "cluster",
             "no cluster is named or configured",
             "run `gate init` on your Slurm login node, or add `--cluster local` "
@@ -258,7 +260,7 @@ def site_file(given: Path | None) -> Path:
 
 def load_site(given: Path | None = None) -> Site:
     """What is wrong with the file is in `document.findings`."""
-    defaults = read_yaml(shipped("site.yaml"))
+    defaults = read_yaml(shipped_path("site.yaml"))
     convert(defaults, "site")
     file = site_file(given)
     present = bool(given or os.environ.get("GATE_CONFIG")) or file.exists()
@@ -278,7 +280,7 @@ def load_site(given: Path | None = None) -> Site:
     default = data.get("default_cluster")
     if default and default not in clusters:
         cause = f"no cluster is called `{default}`"
-        document.report(("default_cluster",), "cluster", cause, nearest(default, clusters))
+        document.report(("default_cluster",), "cluster", cause, suggest(default, clusters))
     located = {"document": document, "root": file.parent, "file": file if present else None}
     site = decode(Site, data | located | {"clusters": clusters})
     for cluster in site.clusters.values():
@@ -294,7 +296,7 @@ def _report_secrets(document: Document, cluster: Cluster) -> None:
             document.report(("clusters", cluster.name, "env", name), "variables", cause, fix)
 
 
-def sound_site(given: Path | None = None) -> Site:
+def load_valid_site(given: Path | None = None) -> Site:
     site = load_site(given)
     if site.document.findings:
         raise InputError(*site.document.findings)
@@ -312,6 +314,6 @@ def _extended(document: Document, name: str, children: tuple[str, ...]) -> dict[
     if parent in clusters:
         cause, fix = f"`extends: {parent}` goes in a circle", "remove one `extends`"
     else:
-        cause, fix = f"no cluster is called `{parent}`", nearest(parent, clusters)
+        cause, fix = f"no cluster is called `{parent}`", suggest(parent, clusters)
     document.report(("clusters", name, "extends"), "extends", cause, fix)
     return own

@@ -8,9 +8,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from gate.config.loader import Document, Key, conform, convert, nearest, overlay, read_yaml
+from gate.config.loader import Document, Key, conform, convert, overlay, read_yaml, suggest
 from gate.core.durations import slurm_time
-from gate.core.errors import Finding, InputError, refusal
+from gate.core.errors import Finding, InputError, input_error
 from gate.core.records import Expectation
 from gate.core.rundir import decode
 from gate.core.shape import Shape
@@ -141,13 +141,13 @@ _REQUIRED_WITHIN = {
 _SUFFIXES = (".yaml", ".yml")
 
 
-def shipped(name: str) -> Path:
+def shipped_path(name: str) -> Path:
     return Path(str(files("gate") / "shipped" / name)).resolve()
 
 
 def workload_files(root: Path) -> dict[str, Path]:
     """By file name. A site's file hides a shipped one of the same name."""
-    return _files_in(shipped("workloads")) | _files_in(root / "workloads")
+    return _files_in(shipped_path("workloads")) | _files_in(root / "workloads")
 
 
 def _files_in(folder: Path) -> dict[str, Path]:
@@ -167,7 +167,7 @@ def find_workload(reference: str, root: Path) -> Path:
     for path in _files_in(root / "workloads").values():
         if _stated_name(path) == reference:
             return path
-    raise refusal("workload", f"no workload is called `{reference}`", nearest(reference, known))
+    raise input_error("workload", f"no workload is called `{reference}`", suggest(reference, known))
 
 
 def _stated_name(path: Path) -> object:
@@ -212,7 +212,7 @@ def _explained_already(document: Document, key: str) -> bool:
 
 def _with_parents(path: Path, root: Path, children: Sequence[Path], trust: bool) -> Document:
     document = read_yaml(path)
-    trusted = trust and path.resolve().is_relative_to(shipped("workloads"))
+    trusted = trust and path.resolve().is_relative_to(shipped_path("workloads"))
     (convert if trusted else conform)(document, "workload")
     chain = (*children, path.resolve())
     parent_file = _parent_file(document, root, chain)
@@ -229,7 +229,7 @@ def _parent_file(document: Document, root: Path, chain: Sequence[Path]) -> Path 
     name = document.data.pop("extends", None)
     if name is None:
         return None
-    folders = (document.file.parent, root / "workloads", shipped("workloads"))
+    folders = (document.file.parent, root / "workloads", shipped_path("workloads"))
     named = [folder / f"{name}{suffix}" for folder in folders for suffix in _SUFFIXES]
     found = [path for path in (document.file.parent / name, *named) if path.is_file()]
     for path in found:
@@ -238,7 +238,7 @@ def _parent_file(document: Document, root: Path, chain: Sequence[Path]) -> Path 
     if found:
         cause, fix = f"`extends: {name}` goes in a circle", "remove one `extends`"
     else:
-        cause, fix = f"no workload is called `{name}`", nearest(name, workload_files(root))
+        cause, fix = f"no workload is called `{name}`", suggest(name, workload_files(root))
     document.report(("extends",), "extends", cause, fix)
     return None
 
@@ -310,7 +310,7 @@ def list_entries(root: Path, tags: Sequence[str] = ()) -> tuple[list[Entry], lis
 
 def published_figures(workload: str, gpu: str, nodes: int) -> dict[str, float]:
     """tok/s/GPU by variant."""
-    file = shipped("baselines") / f"{workload}.yaml"
+    file = shipped_path("baselines") / f"{workload}.yaml"
     if not file.exists():
         return {}
     return {

@@ -26,15 +26,16 @@ from gate.containers.runtime import (
     Option,
     Runtime,
     allowed,
-    attempt,
     bind,
-    checked,
     command,
+    image_cache,
     program,
 )
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-from gate.core.files import draft_in, image_cache, key, made_once, sha256
+from gate.core.files import cache_key, hash_file, make_once, temporary_folder
 from gate.core.plan import Image, Mount, NodeSite
+from gate.core.processes import require_success, run_command
 
 
 @dataclass(frozen=True)
@@ -57,13 +58,13 @@ def hold(form: FileFormat, site: NodeSite, image: Image, leader: bool) -> HeldIm
 
     def fill(draft: Path) -> None:
         if not leader:
-            raise GateError("image", f"this node does not see the image in {entry}")
+            raise GateError(CauseKind.IMAGE, f"this node does not see the image in {entry}")
         if image.recipe:
             form.build(site, _builder(site, image), replace(image, digest=digest), draft / name)
         else:
             form.pull(site, replace(reference, digest=digest), draft / name)
 
-    return HeldImage(str(made_once(entry, fill) / name), digest, image_id)
+    return HeldImage(str(make_once(entry, fill) / name), digest, image_id)
 
 
 def _pin(site: NodeSite, reference: references.Reference) -> str:
@@ -71,17 +72,19 @@ def _pin(site: NodeSite, reference: references.Reference) -> str:
 
     digest = None if reference.local else registry.digest_of(site, reference)
     if not digest:
-        raise GateError("image", f"no registry has {reference.full(None)}")
+        raise GateError(CauseKind.IMAGE, f"no registry has {reference.full(None)}")
     return digest
 
 
 def _own_file(site: NodeSite, image: Image) -> HeldImage:
     file = Path(image.reference)
     if not file.is_file():
-        raise GateError("image", f"this node does not see the image file {file}")
+        raise GateError(CauseKind.IMAGE, f"this node does not see the image file {file}")
     digest = file_digest(site, file)
     if image.digest not in (None, digest):
-        raise GateError("image", f"{file} has changed: it was {image.digest}, and is {digest}")
+        raise GateError(
+            CauseKind.IMAGE, f"{file} has changed: it was {image.digest}, and is {digest}"
+        )
     skipped = f"{file} is taken as prepared: a Dockerfile cannot start from an image file"
     return HeldImage(str(file), digest, digest, (skipped,) if image.recipe else ())
 
@@ -89,10 +92,10 @@ def _own_file(site: NodeSite, image: Image) -> HeldImage:
 def file_digest(site: NodeSite, file: Path) -> str:
     """An image has tens of gigabytes, so it is read once for all nodes and runs."""
     state = file.stat()
-    version = key(str(file), state.st_size, state.st_mtime_ns, state.st_ctime_ns)
-    entry = made_once(
+    version = cache_key(str(file), state.st_size, state.st_mtime_ns, state.st_ctime_ns)
+    entry = make_once(
         image_cache(site) / f"digest-{version}",
-        lambda draft: (draft / "digest").write_text(f"sha256:{sha256(file)}"),
+        lambda draft: (draft / "digest").write_text(f"sha256:{hash_file(file)}"),
     )
     return (entry / "digest").read_text()
 
@@ -101,7 +104,7 @@ def _builder(site: NodeSite, image: Image) -> Store:
     command = site.builder_command or tuple(filter(shutil.which, ("podman", "docker")))[:1]
     if not command:
         raise GateError(
-            "image",
+            CauseKind.IMAGE,
             f"{image.reference} must be prepared with a Dockerfile, and this node has neither "
             "Podman nor Docker: prepare it elsewhere, and give the image file as the build",
         )
@@ -150,7 +153,7 @@ def remove(site: NodeSite, name: str) -> None:
             if name not in jobs(site):
                 return
             time.sleep(0.1)
-    raise GateError("runtime", f"the container {name} does not end, even when killed")
+    raise GateError(CauseKind.NODE_FAILURE, f"the container {name} does not end, even when killed")
 
 
 # Apptainer. It shares the host's devices, network and IPC, and runs as the user.
@@ -189,13 +192,17 @@ def _prepare_apptainer(site: NodeSite, run: ContainerRun) -> dict[str, str]:
 
 def _convert(site: NodeSite, source: str, file: Path, *options: str) -> None:
     # Left alone, Apptainer keeps the layers in the home folder and unpacks them in /tmp.
-    with draft_in(Path(site.scratch)) as scratch:
+    with temporary_folder(Path(site.scratch)) as scratch:
         env = {
             name: os.environ.get(name, str(scratch))
             for name in ("APPTAINER_CACHEDIR", "APPTAINER_TMPDIR")
         }
-        done = attempt([*program(site), "build", *options, str(file), source], IMAGE_SECONDS, env)
-    checked(done, "image", f"cannot make an image file of {source}")
+        done = run_command(
+            [*program(site), "build", *options, str(file), source],
+            IMAGE_SECONDS,
+            env=os.environ | env,
+        )
+    require_success(done, CauseKind.IMAGE, f"cannot make an image file of {source}")
 
 
 def _pull_sif(site: NodeSite, reference: Reference, file: Path) -> None:
@@ -204,7 +211,7 @@ def _pull_sif(site: NodeSite, reference: Reference, file: Path) -> None:
 
 
 def _build_sif(site: NodeSite, builder: Store, image: Image, file: Path) -> None:
-    with draft_in(Path(site.scratch)) as scratch:
+    with temporary_folder(Path(site.scratch)) as scratch:
         _convert(site, f"docker-archive:{save(builder, image, scratch)}", file)
 
 
@@ -242,7 +249,7 @@ def _bind(mount: Mount) -> Option:
     for path in (mount.source, mount.target):
         if re.search(r"[\s:\\]", path):
             reason = f"enroot cannot mount {path!r}: it has a space, a colon or a backslash"
-            raise GateError("mount", reason)
+            raise GateError(CauseKind.NODE_FAILURE, reason)
     access = "ro" if mount.read_only else "rw"
     return ("--mount", f"{mount.source}:{mount.target}:none:x-create=auto,rbind,{access}")
 
@@ -255,7 +262,11 @@ def _prepare_enroot(site: NodeSite, run: ContainerRun) -> dict[str, str]:
 
 def _import(site: NodeSite, source: str, file: Path, env: dict[str, str]) -> None:
     command = [*program(site, ENROOT), "import", "--output", str(file), source]
-    checked(attempt(command, IMAGE_SECONDS, env), "image", f"cannot import {source}")
+    require_success(
+        run_command(command, IMAGE_SECONDS, env=os.environ | env),
+        CauseKind.IMAGE,
+        f"cannot import {source}",
+    )
 
 
 def _pull_squashfs(site: NodeSite, reference: Reference, file: Path) -> None:

@@ -11,23 +11,22 @@ from subprocess import CompletedProcess
 
 from gate.containers import references
 from gate.containers.runtime import (
-    ANSWER_SECONDS,
     IMAGE_SECONDS,
     ContainerRun,
     HeldImage,
     Option,
     Runtime,
     allowed,
-    attempt,
     bind,
-    checked,
     command,
-    complaint,
+    image_cache,
     program,
 )
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-from gate.core.files import image_cache, key, made_once
+from gate.core.files import cache_key, make_once
 from gate.core.plan import Container, Image, ImageRecipe, NodeSite
+from gate.core.processes import ANSWER_SECONDS, last_lines, require_success, run_command
 
 STOP_SECONDS = 15
 
@@ -79,15 +78,15 @@ def prepare(site: NodeSite, run: ContainerRun) -> dict[str, str]:
 def remove(site: NodeSite, name: str) -> None:
     # Asked first, the entry script hands the container's files over.
     stop = [*program(site), "stop", "-t", str(STOP_SECONDS), _name(name)]
-    attempt(stop, 4 * STOP_SECONDS)
-    done = attempt([*program(site), "rm", "--force", "--volumes", _name(name)])
+    run_command(stop, 4 * STOP_SECONDS)
+    done = run_command([*program(site), "rm", "--force", "--volumes", _name(name)])
     if not re.search(r"no such container|already in progress", done.stderr, re.IGNORECASE):
-        checked(done, "runtime", f"cannot remove the container {name}")
+        require_success(done, CauseKind.NODE_FAILURE, f"cannot remove the container {name}")
 
 
 def jobs(site: NodeSite) -> dict[str, str]:
-    listed = attempt([*program(site), "ps", "--all", "--quiet", "--filter", "label=gate.job"])
-    ids = checked(listed, "runtime", "cannot list containers").split()
+    listed = run_command([*program(site), "ps", "--all", "--quiet", "--filter", "label=gate.job"])
+    ids = require_success(listed, CauseKind.NODE_FAILURE, "cannot list containers").split()
     if not ids:
         return {}
     form = (
@@ -96,7 +95,7 @@ def jobs(site: NodeSite) -> dict[str, str]:
         + '"}}ours{{end}}{{end}} {{index .Config.Labels "gate.job"}}'
     )
     # This fails for a container that ended meanwhile, and still describes the others.
-    described = attempt([*program(site), "container", "inspect", "--format", form, *ids])
+    described = run_command([*program(site), "container", "inspect", "--format", form, *ids])
     return dict(re.findall(r"^/?(\S+) ours (.*)$", described.stdout, re.MULTILINE))
 
 
@@ -110,10 +109,10 @@ class Store:
     is_podman: bool = False
 
     def ask(self, *arguments: str, seconds: float = ANSWER_SECONDS) -> CompletedProcess[str]:
-        return attempt([*self.program, *arguments], seconds)
+        return run_command([*self.program, *arguments], seconds)
 
     def do(self, failure: str, *arguments: str) -> None:
-        checked(self.ask(*arguments, seconds=IMAGE_SECONDS), "image", failure)
+        require_success(self.ask(*arguments, seconds=IMAGE_SECONDS), CauseKind.IMAGE, failure)
 
     def id_of(self, name: str) -> str | None:
         done = self.ask("image", "inspect", "--format", "{{.Id}}", name)
@@ -122,14 +121,14 @@ class Store:
 
 def hold(store: Store, image: Image, leader: bool) -> HeldImage:
     if references.is_file(image.reference):
-        raise GateError("image", f"{image.reference} is a file for Apptainer or Pyxis only")
+        raise GateError(CauseKind.IMAGE, f"{image.reference} is a file for Apptainer or Pyxis only")
     if not image.recipe:
         return base(store, image)
     # With the digest known, a node that finds the prepared image never needs its base.
     pinned = HeldImage("", image.digest, "") if image.digest else base(store, image)
     entry = image_cache(store.site) / f"prepared-{prepared_key(pinned.digest, image.recipe)}"
     if leader:
-        made_once(entry, lambda draft: save(store, replace(image, digest=pinned.digest), draft))
+        make_once(entry, lambda draft: save(store, replace(image, digest=pinned.digest), draft))
     image_id = _load(store, entry)
     return replace(pinned, image=image_id, image_id=image_id)
 
@@ -145,7 +144,7 @@ def base(store: Store, image: Image) -> HeldImage:
         failure = _pull(store, reference, name)
         image_id = store.id_of(name)
         if not image_id:
-            raise GateError("image", f"cannot pull {name}: {failure}")
+            raise GateError(CauseKind.IMAGE, f"cannot pull {name}: {failure}")
     return HeldImage(image_id, image.digest, image_id)
 
 
@@ -156,7 +155,7 @@ def _pull(store: Store, reference: references.Reference, name: str) -> str | Non
     # Docker's daemon has its own list of such registries.
     options = ["--tls-verify=false"] if store.is_podman and reference.plain_http(store.site) else []
     done = store.ask("pull", "--quiet", *options, name, seconds=IMAGE_SECONDS)
-    return complaint(done) if done.returncode else None
+    return last_lines(done) if done.returncode else None
 
 
 def _pin(store: Store, reference: references.Reference) -> HeldImage:
@@ -164,21 +163,23 @@ def _pin(store: Store, reference: references.Reference) -> HeldImage:
     failure = _pull(store, reference, name)
     image_id = store.id_of(name) or store.id_of(f"{reference.name}:{reference.tag}")
     if not image_id:
-        raise GateError("image", f"cannot pull {name}: {failure}")
+        raise GateError(CauseKind.IMAGE, f"cannot pull {name}: {failure}")
     if failure:
         stale = f"{name} is the first node's own copy, since it cannot be pulled: {failure}"
         return HeldImage(image_id, image_id, image_id, () if reference.local else (stale,))
     listed = store.ask("image", "inspect", "--format", "{{json .RepoDigests}}", name)
     digests = [
         known.digest
-        for known in map(references.parse, json.loads(checked(listed, "image", name)) or [])
+        for known in map(
+            references.parse, json.loads(require_success(listed, CauseKind.IMAGE, name)) or []
+        )
         if (known.host, known.path) == (reference.host, reference.path) and known.digest
     ]
     return HeldImage(image_id, digests[0] if digests else image_id, image_id)
 
 
 def prepared_key(digest: str, recipe: ImageRecipe) -> str:
-    return key(digest, recipe.key, recipe.base_argument, sorted(recipe.arguments.items()))
+    return cache_key(digest, recipe.key, recipe.base_argument, sorted(recipe.arguments.items()))
 
 
 def build(store: Store, image: Image) -> str:
@@ -186,7 +187,7 @@ def build(store: Store, image: Image) -> str:
     held, recipe = base(store, image), image.recipe
     assert recipe
     # A Dockerfile cannot start from an id, and a tag of our own cannot move meanwhile.
-    base_tag = f"localhost/gate-base:{key(held.image_id)}"
+    base_tag = f"localhost/gate-base:{cache_key(held.image_id)}"
     store.do(f"cannot tag {image.reference}", "tag", held.image_id, base_tag)
     tag = f"localhost/gate-prepared:{prepared_key(held.digest, recipe)}"
     arguments = {**recipe.arguments, recipe.base_argument: base_tag}
@@ -212,13 +213,15 @@ def save(store: Store, image: Image, folder: Path) -> Path:
 
 def _load(store: Store, entry: Path) -> str:
     if not entry.is_dir():
-        raise GateError("image", f"this node does not see the prepared image in {entry}")
+        raise GateError(CauseKind.IMAGE, f"this node does not see the prepared image in {entry}")
     wanted = (entry / "id").read_text()
     if not store.id_of(wanted):
         store.do(f"cannot load {entry}", "load", "--quiet", "--input", str(entry / "image.tar"))
     image_id = store.id_of(wanted)
     if not image_id:
-        raise GateError("image", f"{entry} does not load as {wanted}: remove it to build again")
+        raise GateError(
+            CauseKind.IMAGE, f"{entry} does not load as {wanted}: remove it to build again"
+        )
     return image_id
 
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gate.containers.apptainer import APPTAINER, PYXIS
 from gate.containers.docker import DOCKER, PODMAN
-from gate.containers.runtime import ContainerRun, Runtime, attempt, checked, program, script
+from gate.containers.runtime import ContainerRun, Runtime, program, script
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-from gate.core.files import draft_in
+from gate.core.files import temporary_folder
 from gate.core.plan import Container, Mount, NodeSite
+from gate.core.processes import require_success, run_command
 
 RUNTIMES = {
     "docker": DOCKER,
@@ -24,7 +27,9 @@ RUNTIMES = {
 def runtime_of(site: NodeSite) -> Runtime:
     if site.runtime not in RUNTIMES:
         choices = ", ".join(RUNTIMES)
-        raise GateError("runtime", f"the cluster's runtime is {site.runtime}, not one of {choices}")
+        raise GateError(
+            CauseKind.NODE_FAILURE, f"the cluster's runtime is {site.runtime}, not one of {choices}"
+        )
     return RUNTIMES[site.runtime]
 
 
@@ -38,7 +43,7 @@ def command_line(site: NodeSite, run: ContainerRun) -> list[str]:
     return runtime_of(site).command_line(site, run)
 
 
-def prepare(site: NodeSite, run: ContainerRun) -> dict[str, str]:
+def prepare_container(site: NodeSite, run: ContainerRun) -> dict[str, str]:
     """Writes what the command line needs, and returns the variables to add to its environment."""
     control = Path(run.control)
     try:
@@ -50,45 +55,51 @@ def prepare(site: NodeSite, run: ContainerRun) -> dict[str, str]:
         _check_sources(run.container)
         return runtime_of(site).prepare(site, run)
     except OSError as error:
-        raise GateError("storage", f"cannot prepare the container: {error}") from error
+        raise GateError(CauseKind.STORAGE, f"cannot prepare the container: {error}") from error
 
 
 def _check_sources(container: Container) -> None:
     for mount in container.mounts:
         if not Path(mount.source).is_absolute() or not Path(mount.target).is_absolute():
-            raise GateError("mount", f"{mount.source} -> {mount.target}: a mount needs full paths")
+            raise GateError(
+                CauseKind.NODE_FAILURE,
+                f"{mount.source} -> {mount.target}: a mount needs full paths",
+            )
         if not Path(mount.source).exists():
-            raise GateError("mount", f"{mount.source}, to be mounted at {mount.target}, is missing")
+            raise GateError(
+                CauseKind.NODE_FAILURE,
+                f"{mount.source}, to be mounted at {mount.target}, is missing",
+            )
     for device in container.devices:
         if not Path(device.partition(":")[0]).exists():
-            raise GateError("mount", f"the device {device} is missing")
+            raise GateError(CauseKind.NODE_FAILURE, f"the device {device} is missing")
 
 
-def remove(site: NodeSite, name: str) -> None:
+def remove_container(site: NodeSite, name: str) -> None:
     """Ends and removes a container. One that is gone already is no error."""
     runtime_of(site).remove(site, name)
 
 
-def sweep(site: NodeSite, is_live: Callable[[str], bool]) -> list[str]:
+def remove_dead_containers(site: NodeSite, is_live: Callable[[str], bool]) -> list[str]:
     """Removes this user's containers of jobs that have ended, and returns their names."""
     jobs = runtime_of(site).jobs(site)
     dead = sorted(name for name, job in jobs.items() if job and not is_live(job))
     for name in dead:
-        remove(site, name)
+        remove_container(site, name)
     return dead
 
 
-def probe(site: NodeSite) -> None:
+def probe_runtime(site: NodeSite) -> None:
     runtime = runtime_of(site)
-    done = attempt([*program(site, runtime.program), *runtime.probe], seconds=15)
-    checked(done, "runtime", f"{runtime.program} does not work")
+    done = run_command([*program(site, runtime.program), *runtime.probe], timeout=15)
+    require_success(done, CauseKind.NODE_FAILURE, f"{runtime.program} does not work")
 
 
-def errand(
+def run_in_image(
     site: NodeSite, image: str, command: Sequence[str], folder: Path, mounts: Sequence[Mount] = ()
 ) -> str:
     """Runs a short command in `folder`, which is on local scratch, and returns its output."""
-    with draft_in(folder) as control:
+    with temporary_folder(folder) as control:
         run = ContainerRun(
             name=f"gate-errand-{uuid.uuid4().hex[:12]}",
             job="",
@@ -100,5 +111,9 @@ def errand(
             writable=("/gate-errand",),
             heartbeat_seconds=ERRAND_SECONDS,
         )
-        done = attempt(command_line(site, run), ERRAND_SECONDS + 60, prepare(site, run))
-    return checked(done, "image", f"cannot run a command in {image}")
+        done = run_command(
+            command_line(site, run),
+            ERRAND_SECONDS + 60,
+            env=os.environ | prepare_container(site, run),
+        )
+    return require_success(done, CauseKind.IMAGE, f"cannot run a command in {image}")

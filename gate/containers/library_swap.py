@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Optional
 
 from gate.containers import elf
-from gate.containers.launch import errand, runtime_of
-from gate.containers.runtime import HeldImage, attempt, checked
+from gate.containers.launch import run_in_image, runtime_of
+from gate.containers.runtime import HeldImage, image_cache
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-from gate.core.files import draft_in, image_cache, key, made_once, sha256
+from gate.core.files import cache_key, hash_file, make_once, temporary_folder
 from gate.core.plan import Build, Library, Mount, NodeSite
+from gate.core.processes import require_success, run_command
 from gate.core.rundir import load, save
 
 LIBRARY = "librccl.so"
@@ -29,7 +31,7 @@ _READ_BY_OTHERS = (
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagedBuild:
     image: str  # what to run
     digest: str  # of the base image
     image_id: str  # equal on all nodes
@@ -40,34 +42,34 @@ class Staged:
     warnings: tuple[str, ...] = ()
 
 
-def stage(
+def stage_build(
     site: NodeSite,
     build: Build,
     folder: Path,
     tools: Path,
     leader: bool,
     variables: Sequence[str] = (),
-) -> Staged:
+) -> StagedBuild:
     """The leader goes first and alone: it pins the digest and fills the shared cache.
 
     `folder` is on local scratch. `variables` are the names that the launch sets.
     """
     if not build.image:
-        raise GateError("image", f"the build {build.label} has no image")
+        raise GateError(CauseKind.IMAGE, f"the build {build.label} has no image")
     library = build.library
     name = library.name if library else LIBRARY
     try:
         image = runtime_of(site).hold(site, build.image, leader)
         found = survey(site, image, name, folder)
         if library and not found.copies:
-            raise GateError("library", f"{build.image.reference} has no {name} to replace")
+            raise GateError(CauseKind.LIBRARY, f"{build.image.reference} has no {name} to replace")
         seen = Replacement((), found.copies, ())
         if library:
             seen = replacement(site, image, found, library, folder, tools)
     except OSError as error:
-        raise GateError("storage", f"cannot stage {build.label}: {error}") from error
+        raise GateError(CauseKind.STORAGE, f"cannot stage {build.label}: {error}") from error
     unknown = _unknown_variables([*variables, *build.env], seen.copies, found.plugin_variables)
-    return Staged(
+    return StagedBuild(
         image=image.image,
         digest=image.digest,
         image_id=image.image_id,
@@ -154,18 +156,18 @@ class Survey:
 def survey(site: NodeSite, image: HeldImage, name: str, scratch: Path) -> Survey:
     """Searching a large image takes a while, so all nodes and runs share the answer."""
     cache = image_cache(site) if site.shared_cache else scratch
-    entry = made_once(
-        cache / f"survey-{key(image.image_id, name, _FIND)}",
+    entry = make_once(
+        cache / f"survey-{cache_key(image.image_id, name, _FIND)}",
         lambda draft: save(draft / "survey.json", _search(site, image, name, scratch)),
     )
     return load(entry / "survey.json", Survey)
 
 
 def _search(site: NodeSite, image: HeldImage, name: str, scratch: Path) -> Survey:
-    with draft_in(scratch) as out:
-        errand(site, image.image, ["/bin/sh", "-c", _FIND, "find", name], out)
+    with temporary_folder(scratch) as out:
+        run_in_image(site, image.image, ["/bin/sh", "-c", _FIND, "find", name], out)
         copies = [
-            Copy(file.with_suffix(".path").read_text(), sha256(file), described)
+            Copy(file.with_suffix(".path").read_text(), hash_file(file), described)
             for file in out.glob("*.so")
             if (described := elf.read(file))
         ]
@@ -184,8 +186,8 @@ def dependencies(
     site: NodeSite, image: str, paths: Sequence[str], mounts: Sequence[Mount], scratch: Path
 ) -> list[Dependencies]:
     """What the image's own loader finds for each of `paths`."""
-    with draft_in(scratch) as out:
-        output = errand(site, image, ["/bin/sh", "-c", _TRACE, "trace", *paths], out, mounts)
+    with temporary_folder(scratch) as out:
+        output = run_in_image(site, image, ["/bin/sh", "-c", _TRACE, "trace", *paths], out, mounts)
     return [_traced(trace) for trace in output.split("\0")[:-1]]
 
 
@@ -218,8 +220,8 @@ def replacement(
         lacking = _check_dependencies(site, image, found, _inside(draft, made.mounts), scratch)
         save(draft / "made.json", replace(made, warnings=made.warnings + lacking))
 
-    name = f"library-{key(image.image_id, Path(library.folder).name)}"
-    entry = made_once(scratch / name, fill)
+    name = f"library-{cache_key(image.image_id, Path(library.folder).name)}"
+    entry = make_once(scratch / name, fill)
     made = load(entry / "made.json", Replacement)
     return replace(made, mounts=_inside(entry, made.mounts))
 
@@ -232,8 +234,8 @@ def _make(found: Survey, library: Library, folder: Path, tools: Path) -> Replace
     """The sources of its mounts are relative to `folder`."""
     source = Path(library.folder, library.file)
     built = elf.read(source)
-    if not built or sha256(source) != library.sha256:
-        raise GateError("library", f"{source} is no longer the library that was planned")
+    if not built or hash_file(source) != library.sha256:
+        raise GateError(CauseKind.LIBRARY, f"{source} is no longer the library that was planned")
     kernels = sorted(Path(library.folder, KPACK).glob("*"))
     for file in kernels:
         shutil.copyfile(file, folder / file.name)
@@ -245,7 +247,7 @@ def _make(found: Survey, library: Library, folder: Path, tools: Path) -> Replace
         shutil.copyfile(source, file)
         file.chmod(0o755)
         _fit(file, built, copy.elf, renamed, tools / "patchelf")
-        copies.append(Copy(copy.path, sha256(file), built))
+        copies.append(Copy(copy.path, hash_file(file), built))
         sources[copy.path] = file.name
         # File by file, since the image's other libraries keep their kernels there too.
         beside = posixpath.normpath(f"{copy.path}/../../{KPACK}")
@@ -275,11 +277,13 @@ def _fit(
             paths = [old.search_path] if old.search_path else ["/", ""]
             edits += [[*kind, "--set-rpath", path] for path in paths]
     for edit in edits:
-        done = attempt([str(patchelf), *edit, str(file)], seconds=600)
-        checked(done, "library", f"patchelf {edit[0]} fails on the build's library")
+        done = run_command([str(patchelf), *edit, str(file)], timeout=600)
+        require_success(done, CauseKind.LIBRARY, f"patchelf {edit[0]} fails on the build's library")
     fitted = elf.read(file)
     if not fitted or (fitted.search_kind, fitted.search_path) != search:
-        raise GateError("library", f"patchelf did not give the library the search path {search}")
+        raise GateError(
+            CauseKind.LIBRARY, f"patchelf did not give the library the search path {search}"
+        )
 
 
 def _check_dependencies(
@@ -296,6 +300,6 @@ def _check_dependencies(
         message = f"in place of {path} the build needs {', '.join(lost)}, which is not found there"
         # A copy that never resolved alone counts on what its program has loaded before it.
         if not old.missing or set(lost) & set(old.found):
-            raise GateError("library", message)
+            raise GateError(CauseKind.LIBRARY, message)
         warnings.append(message)
     return tuple(warnings)

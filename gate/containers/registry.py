@@ -15,6 +15,7 @@ from urllib.parse import urlencode, urljoin, urlsplit
 from urllib.request import Request, urlopen
 
 from gate.containers.references import DOCKER_HUB, Reference
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.plan import NodeSite
 
@@ -68,7 +69,7 @@ def _ask(image: Reference, url: str, method: str = "GET") -> tuple[Message, byte
         if isinstance(error, HTTPError) and error.code == 404:
             return None
         reason = f"cannot ask {image.host} about {image.path}: {error}"
-        raise GateError("registry", reason) from error
+        raise GateError(CauseKind.REGISTRY, reason) from error
 
 
 def _request(url: str, method: str, authorization: str | None) -> tuple[Message, bytes]:
@@ -107,4 +108,4 @@ def _document(content: bytes, origin: str) -> dict[str, Any]:
     try:
         return dict(json.loads(content))
     except (ValueError, TypeError) as error:
-        raise GateError("registry", f"{origin} is not a JSON object: {error}") from error
+        raise GateError(CauseKind.REGISTRY, f"{origin} is not a JSON object: {error}") from error

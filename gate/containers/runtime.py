@@ -5,18 +5,17 @@ from __future__ import annotations
 import csv
 import io
 import math
-import os
 import shlex
-import subprocess
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.plan import Container, Image, Mount, NodeSite
 
 CONTROL = "/gate"
-ANSWER_SECONDS = 30.0
 IMAGE_SECONDS = 4 * 3600.0
 
 Option = tuple[str, ...]  # a flag with its values
@@ -74,6 +73,15 @@ class Runtime:
     hold: Callable[[NodeSite, Image, bool], HeldImage]  # the flag: this is the first node
 
 
+def image_cache(site: NodeSite) -> Path:
+    """Return the folder for images that all nodes share."""
+    if not site.shared_cache:
+        raise GateError(
+            CauseKind.STORAGE, "this image needs a shared cache, and the cluster names none"
+        )
+    return Path(site.shared_cache) / "images"
+
+
 def program(site: NodeSite, default: str | None = None) -> list[str]:
     return list(site.runtime_command or [default or str(site.runtime)])
 
@@ -94,37 +102,6 @@ def bind(mount: Mount) -> Option:
     row = io.StringIO()
     csv.writer(row).writerow([*fields, "ro"] if mount.read_only else fields)
     return ("--mount", row.getvalue().removesuffix("\r\n"))
-
-
-def attempt(
-    command: Sequence[str], seconds: float = ANSWER_SECONDS, env: Mapping[str, str] | None = None
-) -> subprocess.CompletedProcess[str]:
-    """Runs a command whose status the caller judges."""
-    try:
-        return subprocess.run(
-            command,
-            env={**os.environ, **(env or {})},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=seconds,
-        )
-    except OSError as error:
-        raise GateError("runtime", f"cannot start {command[0]}: {error.strerror}") from error
-    except subprocess.TimeoutExpired as error:
-        raise GateError("runtime", f"{command[0]} gave no answer in {seconds:g} s") from error
-
-
-def complaint(done: subprocess.CompletedProcess[str]) -> str:
-    lines = (done.stderr.strip() or done.stdout.strip()).splitlines()
-    return "\n".join(lines[-8:]) or f"exit status {done.returncode}"
-
-
-def checked(done: subprocess.CompletedProcess[str], kind: str, failure: str) -> str:
-    if done.returncode:
-        raise GateError(kind, f"{failure}: {complaint(done)}")
-    return done.stdout
 
 
 # The shell script that every container starts with. It needs no more than BusyBox has.

@@ -34,7 +34,7 @@ def slurm_time(seconds: float) -> str:
     return f"{hours:02}:{minutes:02}:00"
 
 
-def spoken(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"
     minutes = round(seconds / 60)

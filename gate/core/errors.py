@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Optional
+
+from gate.core.enums import CauseKind
+from gate.core.records import Cause
 
 
 @dataclass(frozen=True)
@@ -32,21 +37,39 @@ class InputError(Exception):
         self.findings = findings
 
 
-class GateError(Exception):
-    """The cluster, the storage or a build source failed. `kind` becomes the cause's kind."""
+def input_error(rule: str, cause: str, fix: str = "") -> InputError:
+    """Return an InputError with a single finding."""
+    return InputError(Finding(rule, cause, fix))
 
-    def __init__(self, kind: str, message: str, node: Optional[str] = None) -> None:
+
+class GateError(Exception):
+    """The cluster, the storage or a build source failed, so there is no verdict."""
+
+    def __init__(self, kind: CauseKind, message: str, node: str | None = None) -> None:
         super().__init__(message)
         self.kind = kind
         self.node = node
 
+    @property
+    def cause(self) -> Cause:
+        return Cause(self.kind, str(self), self.node)
 
-def storage_fault(error: OSError) -> GateError:
+
+def as_gate_error(error: GateError | OSError) -> GateError:
+    """Turn a failed file operation into a GateError; return a GateError as it is."""
+    if isinstance(error, GateError):
+        return error
     where = f" at {error.filename}" if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return GateError("disk_full", f"the disk is full{where} ({error.strerror})")
-    return GateError("storage", f"a file operation failed{where}: {error.strerror or error}")
+        return GateError(CauseKind.DISK_FULL, f"the disk is full{where} ({error.strerror})")
+    message = f"a file operation failed{where}: {error.strerror or error}"
+    return GateError(CauseKind.STORAGE, message)
 
 
-def refusal(rule: str, cause: str, fix: str = "") -> InputError:
-    return InputError(Finding(rule, cause, fix))
+@contextmanager
+def storage_errors() -> Iterator[None]:
+    """Raise any failed file operation in the block as a GateError."""
+    try:
+        yield
+    except OSError as error:
+        raise as_gate_error(error) from error

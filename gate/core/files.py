@@ -1,39 +1,70 @@
-"""Cache entries that appear whole or not at all, so that nodes and runs need no lock."""
+"""Files and folders that appear whole or not at all, so that nodes and runs need no lock."""
 
 from __future__ import annotations
 
 import hashlib
+import os
 import shutil
-import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Callable
-
-from gate.core.errors import GateError
-from gate.core.plan import NodeSite
 
 
-def key(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+@contextmanager
+def write_by_rename(target: Path) -> Iterator[Path]:
+    """Yield a hidden path beside `target`, and rename the file or folder made there to `target`.
+
+    A file replaces an earlier one. A folder does not: the rename raises OSError.
+    """
+    draft = _draft_path(target.parent)
+    try:
+        yield draft
+        draft.replace(target)
+    finally:
+        if draft.is_dir():
+            remove_folder(draft)
+        else:
+            draft.unlink(missing_ok=True)
 
 
-def sha256(file: Path) -> str:
-    digest = hashlib.sha256()
-    with file.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+def write_bytes(path: Path, content: bytes) -> None:
+    """Write a file by rename, so that a reader never sees half of it."""
+    with write_by_rename(path) as draft, draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())  # NFS reports a full quota only here
 
 
-def image_cache(site: NodeSite) -> Path:
-    if not site.shared_cache:
-        raise GateError("storage", "this image needs a shared cache, and the cluster names none")
-    return Path(site.shared_cache) / "images"
+def make_once(folder: Path, fill: Callable[[Path], object]) -> Path:
+    """Create a cache's folder with `fill` unless it exists. In a race, the first one stands."""
+    if not folder.is_dir():
+        try:
+            with write_by_rename(folder) as draft:
+                draft.mkdir(parents=True)
+                fill(draft)
+        except OSError:
+            if not folder.is_dir():
+                raise
+    return folder
 
 
-def discard(folder: Path) -> None:
-    """Removes a folder, also one in which an overlay left a folder with no permissions."""
+@contextmanager
+def temporary_folder(parent: Path) -> Iterator[Path]:
+    """Yield a new hidden folder in `parent`, and remove it afterwards."""
+    folder = _draft_path(parent)
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        remove_folder(folder)
+
+
+def _draft_path(parent: Path) -> Path:
+    return parent / f".draft-{os.urandom(6).hex()}"
+
+
+def remove_folder(folder: Path) -> None:
+    """Remove a folder, also one in which an overlay left a folder with no permissions."""
 
     def unlock(_: object, path: str, __: object) -> None:
         with suppress(OSError):
@@ -44,29 +75,23 @@ def discard(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-@contextmanager
-def draft_in(parent: Path) -> Iterator[Path]:
-    draft = parent / f".draft-{uuid.uuid4().hex[:12]}"
-    draft.mkdir(parents=True)
+def link_tree(source: Path, target: Path) -> None:
+    """Copy a folder as hard links, which take no room, or plainly where there are none."""
     try:
-        yield draft
-    finally:
-        discard(draft)
+        shutil.copytree(source, target, symlinks=True, copy_function=os.link, dirs_exist_ok=True)
+    except shutil.Error:
+        shutil.rmtree(target)
+        shutil.copytree(source, target, symlinks=True)
 
 
-def publish(draft: Path, folder: Path) -> Path:
-    """Where several made the same entry, the first one stands."""
-    try:
-        draft.rename(folder)
-    except OSError:
-        if not folder.is_dir():
-            raise
-    return folder
+def cache_key(*parts: object) -> str:
+    """Hash the parts' `repr` into a cache's key, which so changes with a record's class name."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def made_once(folder: Path, fill: Callable[[Path], object]) -> Path:
-    if not folder.is_dir():
-        with draft_in(folder.parent) as draft:
-            fill(draft)
-            publish(draft, folder)
-    return folder
+def hash_file(file: Path) -> str:
+    digest = hashlib.sha256()
+    with file.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

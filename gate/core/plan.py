@@ -169,7 +169,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Launcher:
+class LaunchSettings:
     """How every launch of the run is started and read."""
 
     log_format: str
@@ -229,7 +229,7 @@ class Plan:
     created: float
     builds: tuple[Build, ...]  # the baseline, then the candidate or the builds to bisect
     recipes: tuple[Recipe, ...]
-    launcher: Launcher
+    launcher: LaunchSettings
     rules: Rules
     deadlines: Deadlines
     budget: Budget

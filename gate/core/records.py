@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Optional
+
+from gate.core.enums import CauseKind, Side, Verdict
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Failure:
-    # out_of_memory, collective_timeout, time_limit, nan_loss, node_failure or crash
-    kind: str
+    kind: CauseKind
     lines: tuple[str, ...] = ()  # the few lines that show it
 
 
@@ -53,7 +53,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CaseOutcome:
     status: str  # passed, failed or skipped
     message: str = ""
 
@@ -78,13 +78,10 @@ class ComparedTest:
 
 # The record of one launch, and of one allocation.
 
-BASELINE = "baseline"
-CANDIDATE = "candidate"
-
 
 @dataclass(frozen=True)
 class Cause:
-    kind: str
+    kind: CauseKind
     message: str
     node: Optional[str] = None
     lines: tuple[str, ...] = ()  # the few log lines that show it
@@ -108,7 +105,7 @@ class Launch:
     attempt: int
     number: int
     recipe: str
-    side: str
+    side: Side
     candidate: int  # the index of the build that this launch's pair judges
     started: float
     # What was seen while it ran.
@@ -118,13 +115,13 @@ class Launch:
     # What its logs say; `gate rescore` works these out again.
     steps: tuple[Step, ...] = ()
     points: tuple[Point, ...] = ()
-    tests: dict[str, Outcome] = field(default_factory=dict)
+    tests: dict[str, CaseOutcome] = field(default_factory=dict)
     proofs: tuple[Proof, ...] = ()
     failure: Optional[Cause] = None
 
     @property
     def build(self) -> int:
-        return 0 if self.side == BASELINE else self.candidate
+        return 0 if self.side == Side.BASELINE else self.candidate
 
     @property
     def counts(self) -> bool:
@@ -132,7 +129,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Loaded:
+class PreparedBuild:
     """A build as the nodes prepared it."""
 
     digest: Optional[str] = None
@@ -163,7 +160,7 @@ class Allocation:
     ended: Optional[float] = None
     cause: Optional[Cause] = None  # what cut it short
     faulty_nodes: tuple[str, ...] = ()
-    loaded: dict[str, Loaded] = field(default_factory=dict)  # by the build's index
+    loaded: dict[str, PreparedBuild] = field(default_factory=dict)  # by the build's index
     abandoned: dict[str, Cause] = field(default_factory=dict)  # builds not measured any further
     warnings: tuple[str, ...] = ()
 
@@ -188,14 +185,6 @@ class Finished:
 
 # A run's verdict, as `result.json` and `--json` give it.
 
-EXIT_CODES = {"pass": 0, "improved": 0, "regression": 1, "error": 3, "inconclusive": 4}
-_PRECEDENCE = ("regression", "error", "inconclusive", "pass", "improved")
-
-
-def overall(verdicts: Iterable[str]) -> str:
-    """The verdict that stands over several variants or legs."""
-    return min(verdicts, key=_PRECEDENCE.index, default="error")
-
 
 @dataclass(frozen=True)
 class Score:
@@ -214,7 +203,7 @@ class Score:
 @dataclass(frozen=True)
 class VariantResult:
     name: str
-    verdict: str
+    verdict: Verdict
     ratio: Optional[float] = None
     interval: Optional[tuple[float, ...]] = None
     baseline: Score = field(default_factory=Score)
@@ -256,13 +245,21 @@ class Bisection:
 
 
 @dataclass(frozen=True)
+class Explanation:
+    """One thing that stands out between the sides' evidence."""
+
+    kind: str
+    summary: str
+
+
+@dataclass(frozen=True)
 class Result:
     run: str
     workload: str
     cluster: str
     job_id: Optional[str]
     nodes: tuple[str, ...]
-    verdict: str
+    verdict: Verdict
     cause: Optional[Cause] = None
     variants: tuple[VariantResult, ...] = ()
     summary: str = ""
@@ -280,3 +277,4 @@ class Result:
     warnings: tuple[str, ...] = ()
     waivers: dict[str, str] = field(default_factory=dict)
     bisection: Optional[Bisection] = None
+    explanation: tuple[Explanation, ...] = ()  # most likely first

@@ -5,15 +5,16 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-import os
 import re
-import uuid
 from dataclasses import dataclass
+from enum import EnumMeta
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
+from gate.core.files import write_bytes
 from gate.core.plan import Plan
 from gate.core.records import Allocation, Launch, Result, Submission
 
@@ -143,6 +144,8 @@ def _field_types(kind: Any) -> dict[str, Any]:
 
 
 def _decode(kind: Any, data: Any) -> Any:
+    if isinstance(kind, EnumMeta):
+        return kind(data)
     if not isinstance(data, (dict, list)):
         return data
     origin, arguments = get_origin(kind), get_args(kind)
@@ -160,35 +163,24 @@ def _decode(kind: Any, data: Any) -> Any:
     return kind(**{key: _decode(types[key], item) for key, item in data.items() if key in types})
 
 
-def document(record: Any) -> dict[str, Any]:
+def to_document(record: Any) -> dict[str, Any]:
     return {"format": FORMAT, **encode(record)}
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            # NFS reports a full quota only here.
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def save(path: Path, record: Any) -> None:
-    write_bytes(path, json.dumps(document(record), indent=1).encode() + b"\n")
+    write_bytes(path, json.dumps(to_document(record), indent=1).encode() + b"\n")
 
 
 def load(path: Path, kind: type[T]) -> T:
     try:
         data = json.loads(path.read_bytes())
         if data["format"] > FORMAT:
-            raise GateError("storage", f"{path} has format {data['format']}: upgrade the gate")
+            raise GateError(
+                CauseKind.STORAGE, f"{path} has format {data['format']}: upgrade the gate"
+            )
         return decode(kind, data)
     except (ValueError, TypeError, KeyError) as error:
-        raise GateError("storage", f"{path} is damaged: {error}") from error
+        raise GateError(CauseKind.STORAGE, f"{path} is damaged: {error}") from error
 
 
 def load_if_present(path: Path, kind: type[T]) -> T | None:

@@ -21,7 +21,7 @@ _FEATURES: dict[str, tuple[str, tuple[object, ...]]] = {
 }
 
 
-def unsupported(arguments: Mapping[str, object]) -> list[str]:
+def find_unsupported(arguments: Mapping[str, object]) -> list[str]:
     """One sentence for each Megatron argument that asks for something the CPU trainer lacks."""
     return [
         f"{key} is {arguments[key]}, but the scaled-down CPU trainer does not support {feature}"

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from gate.core.errors import Finding, InputError
 from gate.core.shape import Shape
-from gate.cpu.limits import unsupported
+from gate.cpu.limits import find_unsupported
 
 _MAY_BE_ZERO = ("recompute_num_layers", "profile_step_start")
 
@@ -91,7 +91,7 @@ Settings = TypeVar("Settings", Megatron, MaxText)
 
 def megatron_settings(overrides: Mapping[str, object], world_size: int) -> Megatron:
     """Like Primus, this passes over keys that it does not know."""
-    _refuse(*unsupported(overrides))
+    _refuse(*find_unsupported(overrides))
     settings = _filled(Megatron, overrides)
     _refuse(*_conflicts(settings, world_size))
     return settings

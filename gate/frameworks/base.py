@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from gate.config.site import Cluster
 from gate.config.workload import VariantSettings, Workload
-from gate.core.plan import Launcher
+from gate.core.plan import LaunchSettings
 
 
 @dataclass(frozen=True)
-class Setting:
+class LaunchContext:
     """One variant of a workload, on a cluster, at a scale, with a build's variables."""
 
     workload: Workload
@@ -32,7 +32,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Configured:
+class LaunchConfig:
     command: tuple[str, ...]
     steps: int | None = None
     env: dict[str, str] = field(default_factory=dict)
@@ -45,17 +45,17 @@ class Configured:
 
 
 @dataclass(frozen=True)
-class Family:
-    configure: Callable[[Setting], Configured]
+class Framework:
+    configure: Callable[[LaunchContext], LaunchConfig]
     proofs: tuple[str, ...] = ()
-    launcher: Callable[[Launcher], Launcher] = lambda launcher: launcher
+    launcher: Callable[[LaunchSettings], LaunchSettings] = lambda launcher: launcher
     cpu_trainer: str | None = None  # the package that its scaled-down form needs
 
 
 # A user's own command.
 
 
-def _configure(setting: Setting) -> Configured:
+def _configure(setting: LaunchContext) -> LaunchConfig:
     workload, shape = setting.workload, setting.workload.shape
     command = (*workload.command, *setting.variant.args)
     if not workload.image:
@@ -66,7 +66,7 @@ def _configure(setting: Setting) -> Configured:
             else word
             for word in command
         )
-    return Configured(
+    return LaunchConfig(
         command,
         workload.steps,
         sequence=shape.sequence if shape else None,
@@ -74,4 +74,4 @@ def _configure(setting: Setting) -> Configured:
     )
 
 
-FAMILY = Family(_configure)
+FAMILY = Framework(_configure)

@@ -1,7 +1,7 @@
 """MaxText through Primus, started by MAD's run.sh. Overrides are trailing key=value words."""
 
 from gate.core.plan import DEFAULT_STEPS
-from gate.frameworks.base import Configured, Family, Setting
+from gate.frameworks.base import Framework, LaunchConfig, LaunchContext
 
 _SHAPE_KEYS = {
     "layers": "base_num_decoder_layers",
@@ -15,7 +15,7 @@ _SHAPE_KEYS = {
 }
 
 
-def _configure(setting: Setting) -> Configured:
+def _configure(setting: LaunchContext) -> LaunchConfig:
     workload, shape = setting.workload, setting.workload.shape
     steps = workload.steps or DEFAULT_STEPS
     start = workload.command
@@ -32,7 +32,7 @@ def _configure(setting: Setting) -> Configured:
     }
     if "per_device_batch_size" in overrides:
         arguments["per_device_batch_size"] = overrides["per_device_batch_size"]
-    return Configured(
+    return LaunchConfig(
         command,
         steps,
         layout=f"FSDP{setting.gpus}",
@@ -42,4 +42,4 @@ def _configure(setting: Setting) -> Configured:
     )
 
 
-FAMILY = Family(_configure, proofs=("library", "transport", "layout", "work"), cpu_trainer="jax")
+FAMILY = Framework(_configure, proofs=("library", "transport", "layout", "work"), cpu_trainer="jax")

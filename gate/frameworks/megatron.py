@@ -8,8 +8,8 @@ from typing import Any
 from gate.core.overrides import parse_overrides
 from gate.core.plan import DEFAULT_STEPS
 from gate.core.shape import Shape
-from gate.cpu.limits import unsupported
-from gate.frameworks.base import Configured, Family, Setting
+from gate.cpu.limits import find_unsupported
+from gate.frameworks.base import Framework, LaunchConfig, LaunchContext
 from gate.frameworks.megatron_args import effective_layout
 
 _SHAPE_KEYS = {
@@ -33,7 +33,7 @@ _PROVED = (
 _PROVED_WHERE_SET = ("micro_batch_size", "global_batch_size")
 
 
-def _configure(setting: Setting) -> Configured:
+def _configure(setting: LaunchContext) -> LaunchConfig:
     workload = setting.workload
     shape = {_SHAPE_KEYS[k]: str(size) for k, size in workload.model.items() if k in _SHAPE_KEYS}
     defaults = [f"{key}={value}" for key, value in (shape | setting.defaults).items()]
@@ -44,11 +44,11 @@ def _configure(setting: Setting) -> Configured:
     command = (*workload.command, *setting.variant.args)
     if workload.scaled_down:
         command = ("bash", "megatron.sh", *defaults)
-        problems += [(cause, "run it on a GPU cluster") for cause in unsupported(arguments)]
+        problems += [(cause, "run it on a GPU cluster") for cause in find_unsupported(arguments)]
     overridden = parse_overrides(setting.env.get("PRIMUS_EXTRA_ARGS", "").split())
     proved = (*_PROVED, *(key for key in _PROVED_WHERE_SET if key in overridden))
     model = _effective_shape(workload.model, arguments)
-    return Configured(
+    return LaunchConfig(
         command,
         steps=arguments["train_iters"],
         knobs=knobs,
@@ -67,6 +67,6 @@ def _effective_shape(model: Mapping[str, int], arguments: Mapping[str, Any]) -> 
     return Shape(**{**model, **{name: size for name, size in sizes.items() if type(size) is int}})
 
 
-FAMILY = Family(
+FAMILY = Framework(
     _configure, proofs=("library", "transport", "layout", "knobs", "work"), cpu_trainer="torch"
 )

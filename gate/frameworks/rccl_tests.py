@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from gate.core.plan import Launcher
-from gate.frameworks.base import Configured, Family, Setting
+from gate.core.plan import LaunchSettings
+from gate.frameworks.base import Framework, LaunchConfig, LaunchContext
 
 # The PMIx server is Slurm's, outside the container: its shared memory and munge are out of reach.
 _PMIX_ACROSS_CONTAINERS = {"PMIX_MCA_gds": "hash", "PMIX_MCA_psec": "native"}
 
 
-def _configure(setting: Setting) -> Configured:
-    return Configured(
+def _configure(setting: LaunchContext) -> LaunchConfig:
+    return LaunchConfig(
         (*setting.workload.command, *setting.variant.args),
         env=_PMIX_ACROSS_CONTAINERS | _mpi_over_tcp(setting.cluster.fabric.interface),
         layout=f"{setting.gpus} ranks",
@@ -26,10 +26,10 @@ def _mpi_over_tcp(interface: str | None) -> dict[str, str]:
     return env | {"OMPI_MCA_btl_tcp_if_exclude": "lo,docker0"}
 
 
-def _launcher(launcher: Launcher) -> Launcher:
+def _launcher(launcher: LaunchSettings) -> LaunchSettings:
     return replace(
         launcher, task_per_gpu=True, container=replace(launcher.container, host_pids=True)
     )
 
 
-FAMILY = Family(_configure, ("library", "transport", "ranks", "work"), _launcher)
+FAMILY = Framework(_configure, ("library", "transport", "ranks", "work"), _launcher)

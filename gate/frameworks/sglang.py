@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from gate.core.plan import Launcher
-from gate.frameworks.base import Configured, Family, Setting
+from gate.core.plan import LaunchSettings
+from gate.frameworks.base import Framework, LaunchConfig, LaunchContext
 
 
-def _configure(setting: Setting) -> Configured:
+def _configure(setting: LaunchContext) -> LaunchConfig:
     prefill, decode = (setting.env.get(name, "1") for name in ("xP", "yD"))
     command = (*setting.workload.command, *setting.variant.args)
     if (
@@ -14,11 +14,11 @@ def _configure(setting: Setting) -> Configured:
         or int(prefill) + int(decode) != setting.nodes
     ):
         cause = f"xP={prefill} prefill and yD={decode} decode nodes do not make {setting.nodes}"
-        return Configured(command, problems=((cause, "change xP, yD or `required_nodes`"),))
+        return LaunchConfig(command, problems=((cause, "change xP, yD or `required_nodes`"),))
     # DP_MODE=1 gives each role one server over all its nodes; otherwise each node has its own.
     one_server = setting.env.get("DP_MODE") == "1"
     sizes = {int(n if one_server else 1) * setting.gpus_per_node for n in (prefill, decode)}
-    return Configured(
+    return LaunchConfig(
         command,
         env=_fabric_env(setting),
         layout=f"{prefill}P+{decode}D, TP{'/'.join(map(str, sorted(sizes)))}",
@@ -26,7 +26,7 @@ def _configure(setting: Setting) -> Configured:
     )
 
 
-def _fabric_env(setting: Setting) -> dict[str, str]:
+def _fabric_env(setting: LaunchContext) -> dict[str, str]:
     """The script's own defaults are one site's Mellanox names."""
     devices = ",".join(port.partition(":")[0] for port in setting.cluster.fabric.ports)
     env = {
@@ -38,7 +38,7 @@ def _fabric_env(setting: Setting) -> dict[str, str]:
     return {name: value for name, value in env.items() if value}
 
 
-def _launcher(launcher: Launcher) -> Launcher:
+def _launcher(launcher: LaunchSettings) -> LaunchSettings:
     # Its image has its own rdma-core, which the host's verbs files must not hide.
     mounts = tuple(m for m in launcher.container.mounts if "libibverbs" not in m.target)
     return replace(
@@ -51,4 +51,4 @@ def _launcher(launcher: Launcher) -> Launcher:
     )
 
 
-FAMILY = Family(_configure, ("library", "transport", "layout", "work"), _launcher)
+FAMILY = Framework(_configure, ("library", "transport", "layout", "work"), _launcher)

@@ -1,9 +1,9 @@
 """The families. `None` is a user's own workload."""
 
 from gate.frameworks import maxtext, megatron, rccl_tests, sglang
-from gate.frameworks.base import FAMILY, Family
+from gate.frameworks.base import FAMILY, Framework
 
-FAMILIES: dict[str | None, Family] = {
+FRAMEWORKS: dict[str | None, Framework] = {
     None: FAMILY,
     "megatron": megatron.FAMILY,
     "maxtext": maxtext.FAMILY,

@@ -15,12 +15,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, cast
 
-from gate.containers.launch import command_line, prepare, remove
-from gate.containers.library_swap import stage
-from gate.containers.runtime import attempt
-from gate.core.errors import GateError, storage_fault
-from gate.core.files import discard
+from gate.containers.launch import command_line, prepare_container, remove_container
+from gate.containers.library_swap import stage_build
+from gate.core.enums import CauseKind
+from gate.core.errors import GateError, as_gate_error
+from gate.core.files import remove_folder
+from gate.core.processes import run_command
 from gate.core.records import Cause
+from gate.core.tracing import redact
 from gate.job.command import (
     CACHE_LOCKS,
     RUN_DIRECTORY,
@@ -43,9 +45,8 @@ from gate.job.protocol import (
     Link,
     Reply,
     WorkingClock,
-    redacted,
 )
-from gate.logs.base import LineBuffer, chunks
+from gate.logs.base import LineBuffer, read_chunks
 
 
 def serve() -> None:
@@ -54,7 +55,7 @@ def serve() -> None:
     try:
         link.reply(_carried_out(link))
     except (GateError, OSError) as error:
-        fault = storage_fault(error) if isinstance(error, OSError) else error
+        fault = as_gate_error(error) if isinstance(error, OSError) else error
         link.reply(Reply("done", faults=(Cause(fault.kind, str(fault)),)))
     link.await_receipt()
 
@@ -67,7 +68,7 @@ def _carried_out(link: Link) -> Reply:
         return launch(link, order.launch)
     if order.staging:
         task, folder = order.staging, job_folder(order) / "builds"
-        staged = stage(
+        staged = stage_build(
             order.site, task.build, folder, Path(task.tools), task.leader, task.variables
         )
         return Reply("done", staged=staged)
@@ -91,9 +92,9 @@ def launch(link: Link, order: LaunchOrder) -> Reply:
         _run(link, order, folder)
         outputs = collect(link, order, folder)
     finally:
-        discard(folder)
+        remove_folder(folder)
     if link.signalled:
-        raise GateError("cluster", "the step was ended from outside")
+        raise GateError(CauseKind.CLUSTER, "the step was ended from outside")
     return Reply("done", outputs=outputs)
 
 
@@ -107,7 +108,7 @@ def _run(link: Link, order: LaunchOrder, folder: Path) -> None:
         for lock in [file for pattern in CACHE_LOCKS for file in cache.glob(pattern)]:
             lock.unlink(missing_ok=True)
         run = container_run(link.order, order, staged, link.rank, os.environ)
-        command, env, container = command_line(site, run), prepare(site, run), run.name
+        command, env, container = command_line(site, run), prepare_container(site, run), run.name
     else:
         guard_descendants()
         command = list(order.command)
@@ -134,7 +135,7 @@ def _run(link: Link, order: LaunchOrder, folder: Path) -> None:
     finally:
         try:
             if container and child.poll() != 0:
-                remove(site, container)
+                remove_container(site, container)
         finally:
             end_descendants()
             child.poll()
@@ -154,7 +155,7 @@ def _gather_evidence(link: Link, env: dict[str, str]) -> None:
     if os.environ.get("SLURM_LOCALID", "0") != "0":
         return
     try:
-        done = attempt(site.on_hang, site.on_hang_seconds, env)
+        done = run_command(site.on_hang, site.on_hang_seconds, env=os.environ | env)
         link.send(ON_HANG, (done.stdout + done.stderr).encode())
     except GateError as error:
         link.send(ON_HANG, f"gate: {error}\n".encode())
@@ -234,7 +235,7 @@ def collect(link: Link, order: LaunchOrder, folder: Path) -> tuple[str, ...]:
 def _send(link: Link, channel: str, files: Iterable[Path]) -> None:
     for file in sorted(files):
         lines = LineBuffer()
-        for chunk in chunks(file):
+        for chunk in read_chunks(file):
             link.send(channel, lines.whole_lines(chunk))
         link.send(channel, lines.last_line() + b"\n")
 
@@ -256,7 +257,7 @@ def _copy(link: Link, files: list[Path], source: Path, target: Path, room: int) 
             continue
         copy = target / file.relative_to(source)
         copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_bytes(redacted(file.read_bytes(), link.secrets))
+        copy.write_bytes(redact(file.read_bytes(), link.secrets))
 
 
 # Ends a command together with everything that it started.

@@ -9,10 +9,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gate.containers.library_swap import Staged
+from gate.containers.library_swap import StagedBuild
 from gate.containers.runtime import CONTROL, ROOT, ContainerRun, User
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-from gate.core.files import discard, key
+from gate.core.files import cache_key, remove_folder
 from gate.core.plan import DEFAULT_STEPS, Mount, NodeSite, Plan, Recipe
 from gate.core.records import Launch
 from gate.core.rundir import RunFolder
@@ -50,7 +51,7 @@ def launch_order(
     launch: Launch,
     addresses: Sequence[str],
     port: str,
-    staged: dict[str, Staged],
+    staged: dict[str, StagedBuild],
 ) -> LaunchOrder:
     launcher = plan.launcher
     env = {
@@ -90,7 +91,7 @@ def task_env(launch: LaunchOrder, rank: int, output: str, control: str) -> dict[
 
 
 def container_run(
-    order: Order, launch: LaunchOrder, staged: Staged, rank: int, environ: Mapping[str, str]
+    order: Order, launch: LaunchOrder, staged: StagedBuild, rank: int, environ: Mapping[str, str]
 ) -> ContainerRun:
     """`environ` is the task's own, from which only names are taken."""
     folder = task_folder(order, launch, rank)
@@ -151,17 +152,17 @@ def task_folder(order: Order, launch: LaunchOrder, rank: int) -> Path:
 
 def cache_folder(site: NodeSite, image_id: str) -> Path:
     """Compiled kernels and tokenizers. One for each image, whose compilers made them."""
-    return root(site) / "caches" / key(image_id)[:16]
+    return root(site) / "caches" / cache_key(image_id)[:16]
 
 
 def claim(site: NodeSite) -> None:
     root(site).mkdir(mode=0o700, parents=True, exist_ok=True)
     if root(site).lstat().st_uid != os.getuid():
-        raise GateError("disk", f"{root(site)} belongs to another user")
+        raise GateError(CauseKind.NODE_FAILURE, f"{root(site)} belongs to another user")
 
 
 def remove_job(order: Order) -> None:
-    discard(job_folder(order))
+    remove_folder(job_folder(order))
 
 
 def remove_stale(site: NodeSite, live_jobs: Sequence[str]) -> None:
@@ -171,4 +172,4 @@ def remove_stale(site: NodeSite, live_jobs: Sequence[str]) -> None:
             with suppress(FileNotFoundError):
                 unused = time.time() - folder.stat().st_mtime > days * _DAY
                 if unused and folder.name not in live_jobs:
-                    discard(folder)
+                    remove_folder(folder)

@@ -19,12 +19,20 @@ from pathlib import Path
 from subprocess import CompletedProcess, run
 from typing import Optional
 
-from gate.containers.launch import command_line, prepare, probe, remove, runtime_of
-from gate.containers.runtime import ContainerRun, attempt, checked, complaint
+from gate.containers.launch import (
+    command_line,
+    prepare_container,
+    probe_runtime,
+    remove_container,
+    runtime_of,
+)
+from gate.containers.runtime import ContainerRun
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-from gate.core.files import discard, draft_in
+from gate.core.files import remove_folder, temporary_folder, write_bytes
 from gate.core.plan import Container, Image, Mount, NodeSite
-from gate.core.rundir import decode, load, save, write_bytes
+from gate.core.processes import last_lines, require_success, run_command
+from gate.core.rundir import decode, load, save
 from gate.job.command import root
 from gate.job.nodes import job_nodes, resolved_addresses
 from gate.job.preflight import port_states, preflight
@@ -88,13 +96,13 @@ def run_job(folder: Path) -> None:
         checks += [made] if made.status == FAILED else []
         checks += [check for report in _reports(order, names, folder) for check in report.checks]
     finally:
-        discard(Path(order.shared))
+        remove_folder(Path(order.shared))
     save(folder / REPORT_FILE, Report(tuple(checks)))
 
 
 def _mpi(order: Order, nodes: int) -> str:
-    done = attempt(["srun", *srun_options(nodes, 1, order.site.mpi), "true"], 120)
-    checked(done, "mpi", f"srun --mpi={order.site.mpi} fails")
+    done = run_command(["srun", *srun_options(nodes, 1, order.site.mpi), "true"], 120)
+    require_success(done, CauseKind.NODE_FAILURE, f"srun --mpi={order.site.mpi} fails")
     return f"srun --mpi={order.site.mpi} starts a step"
 
 
@@ -130,7 +138,7 @@ def _report_of(node: str, order: Order, folder: Path) -> Report:
 
 def _silence(node: str, done: CompletedProcess[str]) -> Check:
     name = "home" if "can't open file" in done.stderr else "python"
-    return Check(name, FAILED, f"the gate does not start there: {complaint(done)}", node)
+    return Check(name, FAILED, f"the gate does not start there: {last_lines(done)}", node)
 
 
 # One node examines itself: preflight's checks, and what preflight takes for granted.
@@ -170,7 +178,7 @@ def _python() -> str:
         for role in ("job.loop", "job.agent", "containers.registry"):
             import_module(f"gate.{role}")
     except ImportError as error:
-        raise GateError("python", f"{found}, but: {error}") from error
+        raise GateError(CauseKind.NODE_FAILURE, f"{found}, but: {error}") from error
     return f"{found}, and loads the loop"
 
 
@@ -182,7 +190,7 @@ def _home(folder: Path, node: str) -> str:
 def _preflight(order: Order, node: str) -> Iterator[Check]:
     site = order.site
     reply = preflight(site, Preflight(order.addresses, order.gpus), node)
-    faults = {fault.kind: fault.message for fault in reply.faults}
+    faults = {str(fault.kind): fault.message for fault in reply.faults}
 
     def check(name: str, otherwise: str) -> Check:
         return Check(name, FAILED, faults[name]) if name in faults else Check(name, OK, otherwise)
@@ -213,7 +221,7 @@ def _fabric(order: Order, fault: str | None) -> Check:
 def _present(paths: list[str]) -> str:
     missing = [path for path in paths if not Path(path.partition(":")[0]).exists()]
     if missing:
-        raise GateError("mounts", f"missing: {', '.join(missing)}")
+        raise GateError(CauseKind.NODE_FAILURE, f"missing: {', '.join(missing)}")
     return ", ".join(paths)
 
 
@@ -222,7 +230,7 @@ def _models(folder: Path) -> str:
 
 
 def _runtime(order: Order) -> str:
-    probe(order.site)
+    probe_runtime(order.site)
     return f"{order.site.runtime} answers"
 
 
@@ -242,7 +250,7 @@ def container_trials(order: Order, image: Image, home: Path, node: str) -> Repor
         unable = Check("containers", SKIPPED, "`image` must work first")
         return Report((Check("image", FAILED, str(error)), unable))
     pulled = Check("image", OK, "; ".join((f"{image.reference} is {held.digest}", *held.warnings)))
-    with draft_in(root(order.site)) as folder:
+    with temporary_folder(root(order.site)) as folder:
         checks = tuple(_Trials(order, held.image, folder, home / node, node).checks())
     return Report((pulled, *checks), held.digest)
 
@@ -287,14 +295,18 @@ class _Trials:
     def _finished(self, script: str, container: Container = _PLAIN) -> Path:
         """Returns the work folder."""
         site, (run, work) = self.order.site, self._planned(script, container)
-        done = attempt(command_line(site, run), _START_SECONDS, prepare(site, run))
-        checked(done, "runtime", "the container fails")
+        done = run_command(
+            command_line(site, run), _START_SECONDS, env=os.environ | prepare_container(site, run)
+        )
+        require_success(done, CauseKind.NODE_FAILURE, "the container fails")
         return work
 
     def _sees_scratch(self) -> str:
         work = self._finished("cp given seen")
         if not (work / "seen").exists():
-            raise GateError("runtime", f"the runtime sees another {work} than the job does")
+            raise GateError(
+                CauseKind.NODE_FAILURE, f"the runtime sees another {work} than the job does"
+            )
         return f"a container starts, and shares {self.order.site.scratch} with the job"
 
     def _options(self) -> Check:
@@ -320,14 +332,14 @@ class _Trials:
     def _copy(self) -> str:
         work = self._finished("umask 077 && mkdir private && cp given private/result")
         if (work / "private/result").stat().st_uid != os.getuid():
-            raise GateError("runtime", "what the container wrote stays another user's")
+            raise GateError(CauseKind.NODE_FAILURE, "what the container wrote stays another user's")
         shutil.copytree(work, self.kept)
         return "what a container wrote comes back as the user's"
 
     def _kill(self) -> str:
         site, (run, work) = self.order.site, self._planned(": >running; sleep 600")
         run = replace(run, heartbeat_seconds=_HEARTBEAT_SECONDS)
-        env = {**os.environ, **prepare(site, run)}
+        env = {**os.environ, **prepare_container(site, run)}
 
         def beat() -> bool:
             Path(run.control, "heartbeat").write_text(str(time.time()))
@@ -342,13 +354,17 @@ class _Trials:
         )
         try:
             if not _wait_until(beat, _START_SECONDS) or gone():
-                raise GateError("runtime", "the runtime does not list a container that was started")
+                raise GateError(
+                    CauseKind.NODE_FAILURE, "the runtime does not list a container that was started"
+                )
             # As Slurm does, which reaches the runtime's client and not its daemon.
             client.send_signal(signal.SIGKILL)
             if not _wait_until(gone, _END_SECONDS):
-                raise GateError("runtime", f"a container lives {_END_SECONDS} s with no heartbeat")
+                raise GateError(
+                    CauseKind.NODE_FAILURE, f"a container lives {_END_SECONDS} s with no heartbeat"
+                )
         finally:
-            remove(site, run.name)
+            remove_container(site, run.name)
             client.kill()
             client.wait()
         return "a container whose heartbeat stops ends itself"

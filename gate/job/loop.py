@@ -12,38 +12,38 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gate.containers.library_swap import Staged
-from gate.core.durations import spoken
-from gate.core.errors import GateError, storage_fault
-from gate.core.files import discard
+from gate.containers.library_swap import StagedBuild
+from gate.core.durations import format_duration
+from gate.core.enums import CauseKind, Fault, Side, Verdict
+from gate.core.errors import GateError, as_gate_error
+from gate.core.files import remove_folder
 from gate.core.plan import Recipe
 from gate.core.records import (
-    BASELINE,
     Allocation,
     Cause,
     Launch,
-    Loaded,
+    PreparedBuild,
     Progress,
     Reading,
     Submission,
 )
 from gate.core.rundir import RunFolder, load, save
+from gate.core.tracing import secret_values
 from gate.job.command import launch_order, remove_job
 from gate.job.monitor import Watch
 from gate.job.nodes import NodeFault, Nodes, granted_end, job_nodes
-from gate.job.protocol import redact_files, secret_values
-from gate.verdict.launch_check import assess, last_step
+from gate.job.protocol import redact_files
+from gate.verdict.launch_check import check_launch, last_step
 from gate.verdict.metrics import launch_line, launch_title
 from gate.verdict.result import conclude, recipes_for, search
 from gate.verdict.variants import (
-    BUILD_FAULTS,
     UNSTARTED,
-    Ledger,
+    RunState,
     blame,
-    counted,
+    count_pairs,
+    load_run_state,
     next_side,
-    pairs,
-    read_ledger,
+    valid_launches,
 )
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -52,19 +52,19 @@ _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 def run_attempt(folder: RunFolder, number: int) -> None:
     if _given_up(folder, number):
         return
-    started, ledger = time.time(), read_ledger(folder)
-    plan, names = ledger.plan, job_nodes()
+    started, state = time.time(), load_run_state(folder)
+    plan, names = state.plan, job_nodes()
     budget_end = load(folder.submission_file(number), Submission).deadline or math.inf
     stop_by = min(granted_end(plan.job), budget_end) - plan.deadlines.closing
     nodes = Nodes(plan, os.environ["SLURM_JOB_NAME"], names, stop_by)
-    ledger.allocations.append(Allocation(number, os.environ["SLURM_JOB_ID"], names, started))
-    attempt = Attempt(folder, ledger, nodes)
+    state.allocations.append(Allocation(number, os.environ["SLURM_JOB_ID"], names, started))
+    attempt = Attempt(folder, state, nodes)
     fault = _measured(attempt)
     try:
         if not _given_up(folder, number):
             _conclude(attempt, fault)
     finally:
-        if not fault or fault.kind not in ("interrupted", "cluster"):
+        if not fault or fault.kind not in (CauseKind.INTERRUPTED, CauseKind.CLUSTER):
             nodes.stop_by += plan.deadlines.closing
             nodes.clean_up()
         remove_job(nodes.order)
@@ -80,7 +80,7 @@ def _conclude(attempt: Attempt, fault: GateError | None) -> None:
     cause = Cause(fault.kind, str(fault), fault.node) if fault else None
     faulty = fault.nodes if isinstance(fault, NodeFault) else ()
     attempt.record(replace(attempt.allocation, ended=time.time(), cause=cause, faulty_nodes=faulty))
-    save(attempt.folder.result_file, conclude(attempt.ledger))
+    save(attempt.folder.result_file, conclude(attempt.state))
 
 
 def _measured(attempt: Attempt) -> GateError | None:
@@ -91,7 +91,7 @@ def _measured(attempt: Attempt) -> GateError | None:
     except GateError as error:
         return error
     except OSError as error:
-        return storage_fault(error)
+        return as_gate_error(error)
     finally:
         _on_ending_signals(_ignore)
     return None
@@ -105,7 +105,7 @@ def _on_ending_signals(handler: signal._HANDLER) -> None:
 def _interrupt(number: int, frame: object) -> None:
     """The signal does not say why; the finish step asks Slurm."""
     _on_ending_signals(_ignore)
-    raise GateError("interrupted", "Slurm ended the job")
+    raise GateError(CauseKind.INTERRUPTED, "Slurm ended the job")
 
 
 def _ignore(number: int, frame: object) -> None:
@@ -118,10 +118,10 @@ def _ignore(number: int, frame: object) -> None:
 def measure(attempt: Attempt) -> None:
     attempt.preflight()
     attempt.stage(0)
-    if not attempt.ledger.plan.bisect:
+    if not attempt.state.plan.bisect:
         _compare(attempt, 1)
         return
-    while (build := search(attempt.ledger)[1]) is not None:
+    while (build := search(attempt.state)[1]) is not None:
         _compare(attempt, build)
 
 
@@ -131,9 +131,13 @@ def _compare(attempt: Attempt, candidate: int) -> None:
     while recipes := _open_recipes(attempt, candidate):
         in_time = [recipe for recipe in recipes if _pair_fits(attempt, recipe)]
         if not in_time:
-            raise GateError("time_limit", "the job's time limit leaves no room for another pair")
+            raise GateError(
+                CauseKind.TIME_LIMIT, "the job's time limit leaves no room for another pair"
+            )
         # Every variant gets its first pair before any gets a second.
-        recipe = min(in_time, key=lambda recipe: pairs(attempt.launches_of(candidate, recipe)))
+        recipe = min(
+            in_time, key=lambda recipe: count_pairs(attempt.launches_of(candidate, recipe))
+        )
         _measure_pair(attempt, candidate, recipe)
 
 
@@ -141,7 +145,7 @@ def _prepared(attempt: Attempt, candidate: int) -> bool:
     try:
         attempt.stage(candidate)
     except GateError as error:
-        if error.kind not in ("image", "library"):
+        if error.kind.fault is not Fault.DELIVERY:
             raise
         cause = Cause(error.kind, f"the candidate cannot be prepared: {error}", error.node)
         attempt.abandon(candidate, cause)
@@ -150,9 +154,9 @@ def _prepared(attempt: Attempt, candidate: int) -> bool:
 
 
 def _open_recipes(attempt: Attempt, candidate: int) -> list[Recipe]:
-    ledger = attempt.ledger
-    recipes = recipes_for(ledger, candidate) if ledger.plan.bisect else ledger.plan.recipes
-    return [recipe for recipe in recipes if ledger.wants_more(candidate, recipe)]
+    state = attempt.state
+    recipes = recipes_for(state, candidate) if state.plan.bisect else state.plan.recipes
+    return [recipe for recipe in recipes if state.wants_more(candidate, recipe)]
 
 
 def _pair_fits(attempt: Attempt, recipe: Recipe) -> bool:
@@ -163,8 +167,8 @@ def _pair_fits(attempt: Attempt, recipe: Recipe) -> bool:
 
 
 def _measure_pair(attempt: Attempt, candidate: int, recipe: Recipe) -> None:
-    wanted = pairs(attempt.launches_of(candidate, recipe)) + 1
-    while pairs(launches := attempt.launches_of(candidate, recipe)) < wanted:
+    wanted = count_pairs(attempt.launches_of(candidate, recipe)) + 1
+    while count_pairs(launches := attempt.launches_of(candidate, recipe)) < wanted:
         blamed = blame(launches)
         if blamed:
             _give_up_if_hopeless(attempt, candidate, recipe, *blamed)
@@ -173,15 +177,19 @@ def _measure_pair(attempt: Attempt, candidate: int, recipe: Recipe) -> None:
 
 
 def _give_up_if_hopeless(
-    attempt: Attempt, candidate: int, recipe: Recipe, verdict: str, cause: Cause
+    attempt: Attempt, candidate: int, recipe: Recipe, verdict: Verdict, cause: Cause
 ) -> None:
     launches = attempt.launches_of(candidate, recipe)
-    if attempt.ledger.plan.bisect and verdict == "error" and not counted(launches, BASELINE):
+    if (
+        attempt.state.plan.bisect
+        and verdict == Verdict.ERROR
+        and not valid_launches(launches, Side.BASELINE)
+    ):
         raise GateError(cause.kind, cause.message, cause.node)
-    hung = [x for x in launches if x.failure and x.failure.kind == "hang"]
+    hung = [x for x in launches if x.failure and x.failure.kind == CauseKind.HANG]
     if sum(not x.steps and not x.points for x in hung) > 1:
         # Each further variant would sit through the same wait twice.
-        skipped = Cause("skipped", f"skipped, since {recipe.name} hung twice at start-up")
+        skipped = Cause(CauseKind.SKIPPED, f"skipped, since {recipe.name} hung twice at start-up")
         attempt.abandon(candidate, skipped)
 
 
@@ -194,18 +202,18 @@ _STANDSTILL_SECONDS = 10
 @dataclass
 class Attempt:
     folder: RunFolder
-    ledger: Ledger  # its last allocation is this one
+    state: RunState  # its last allocation is this one
     nodes: Nodes
-    staged: dict[int, dict[str, Staged]] = field(default_factory=dict)
+    staged: dict[int, dict[str, StagedBuild]] = field(default_factory=dict)
     progress: Progress = field(default_factory=lambda: Progress(""))
 
     @property
     def allocation(self) -> Allocation:
-        return self.ledger.allocations[-1]
+        return self.state.allocations[-1]
 
     @property
     def launches(self) -> list[Launch]:
-        return [x for x in self.ledger.launches if x.attempt == self.allocation.attempt]
+        return [x for x in self.state.launches if x.attempt == self.allocation.attempt]
 
     def launches_of(self, candidate: int, recipe: Recipe) -> list[Launch]:
         return [x for x in self.launches if (x.candidate, x.recipe) == (candidate, recipe.name)]
@@ -215,7 +223,7 @@ class Attempt:
         self.record(replace(self.allocation, abandoned=abandoned))
 
     def record(self, allocation: Allocation) -> None:
-        self.ledger.allocations[-1] = allocation
+        self.state.allocations[-1] = allocation
         save(self.folder.allocation_file(allocation.attempt), allocation)
 
     def warn(self, *warnings: str) -> None:
@@ -236,14 +244,14 @@ class Attempt:
         self.warn(*self.nodes.preflight())
 
     def stage(self, index: int) -> None:
-        build = self.ledger.plan.builds[index]
+        build = self.state.plan.builds[index]
         if index in self.staged or not build.image:
             return
         self.announce(f"preparing {build.label}")
         known = [
             self.allocation.loaded[str(other)].digest
             for other in self.staged
-            if self.ledger.plan.builds[other].image == build.image
+            if self.state.plan.builds[other].image == build.image
         ]
         if known:
             # A tag is pinned once: it may move between two pulls.
@@ -251,24 +259,24 @@ class Attempt:
         staged = self.staged[index] = self.nodes.stage(build, str(self.folder.tools))
         first = staged[self.nodes.names[0]]
         hashes = {node: on_node.hashes for node, on_node in staged.items()}
-        loaded = Loaded(first.digest, first.image_id, hashes, first.version, first.commit)
+        loaded = PreparedBuild(first.digest, first.image_id, hashes, first.version, first.commit)
         self.record(replace(self.allocation, loaded={**self.allocation.loaded, str(index): loaded}))
         self.warn(*first.warnings)
 
-    def launch(self, recipe: Recipe, side: str, candidate: int) -> None:
+    def launch(self, recipe: Recipe, side: Side, candidate: int) -> None:
         number = len(self.launches) + 1
         launch = Launch(self.allocation.attempt, number, recipe.name, side, candidate, time.time())
         self.folder.output(launch).mkdir(parents=True)
-        self.ledger.launches.append(launch)
+        self.state.launches.append(launch)
         self._keep(replace(launch, stopped=UNSTARTED))
         try:
             launch = self._watched(recipe, launch)
-            if launch.failure and launch.failure.kind != "proof":
+            if launch.failure and launch.failure.kind != CauseKind.PROOF:
                 # Until the nodes are known to be sound, the failure is nobody's.
                 self.preflight()
         except GateError as error:
             cause = Cause(error.kind, f"was cut short: {error}", error.node)
-            stopped = self.ledger.launches[-1].stopped if launch.ended is None else launch.stopped
+            stopped = self.state.launches[-1].stopped if launch.ended is None else launch.stopped
             stopped = stopped if stopped == UNSTARTED else cause
             self._keep(replace(launch, ended=time.time(), stopped=stopped, failure=cause))
             raise
@@ -277,24 +285,26 @@ class Attempt:
             self.warn(f"the {side} reached its last step, and then {launch.stopped.message}")
         if launch.counts and launch.steps and any(launch.exits.values()):
             self.warn(f"the {side} reached its last step, but its command did not exit 0")
-        if launch.failure and launch.failure.kind == "cluster":
+        if launch.failure and launch.failure.kind == CauseKind.CLUSTER:
             self.warn(f"launch {number} does not count: {launch.failure.message}")
-        lost = [x.failure for x in self.launches if x.failure and x.failure.kind == "cluster"]
+        lost = [
+            x.failure for x in self.launches if x.failure and x.failure.kind == CauseKind.CLUSTER
+        ]
         if len(lost) >= _MOST_LOST_STEPS:
-            raise GateError("cluster", lost[-1].message, lost[-1].node)
+            raise GateError(CauseKind.CLUSTER, lost[-1].message, lost[-1].node)
 
     def _keep(self, launch: Launch) -> None:
-        self.ledger.launches[-1] = launch
+        self.state.launches[-1] = launch
         save(self.folder.launch_file(launch), launch)
         if launch.ended:
-            line = launch_line(self.ledger.plan, launch)
+            line = launch_line(self.state.plan, launch)
             self.show(Progress("comparing", finished=(*self.progress.finished, line)))
 
     def _watched(self, recipe: Recipe, launch: Launch) -> Launch:
-        plan, title = self.ledger.plan, launch_title(self.ledger.plan, launch)
+        plan, title = self.state.plan, launch_title(self.state.plan, launch)
 
         def on_progress(reading: Reading) -> None:
-            if self.ledger.launches[-1].stopped:
+            if self.state.launches[-1].stopped:
                 self._keep(launch)  # it has started
             if reading.steps:
                 reached, last = reading.steps[-1].step, last_step(plan.launcher, reading)
@@ -313,22 +323,25 @@ class Attempt:
             launch = watch.run(order)
         finally:
             if order.shared:
-                discard(Path(order.shared))
+                remove_folder(Path(order.shared))
             if not staged:
                 # With no container, GATE_OUTPUT is this folder itself: no agent copied it.
                 secrets = secret_values(plan.site.secrets)
                 redact_files(Path(order.output), secrets, plan.launcher.log_cap)
         readings = {node: reader.reading() for node, reader in watch.readers.items()}
-        launch = assess(plan, self.folder, self.allocation, launch, readings, self.launches[:-1])
+        launch = check_launch(
+            plan, self.folder, self.allocation, launch, readings, self.launches[:-1]
+        )
         if watch.clock.longest_gap > _STANDSTILL_SECONDS:
             return self._excused(launch, watch.clock.longest_gap)
         return launch
 
     def _excused(self, launch: Launch, seconds: float) -> Launch:
         """Collectives time out in a job that was suspended, and that is not the build's fault."""
-        message = f"the job stood still for {spoken(seconds)} (suspended, or its storage stalled)"
-        if launch.failure and launch.failure.kind in BUILD_FAULTS:
-            cause = Cause("cluster", message)
+        message = f"the job stood still for {format_duration(seconds)}"
+        message += " (suspended, or its storage stalled)"
+        if launch.failure and launch.failure.kind.fault is Fault.BUILD:
+            cause = Cause(CauseKind.CLUSTER, message)
             return replace(launch, stopped=cause, failure=cause)
         self.warn(f"in launch {launch.number}, {message}")
         return launch

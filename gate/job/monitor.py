@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 
-from gate.core.durations import spoken
+from gate.core.durations import format_duration
+from gate.core.enums import CauseKind
 from gate.core.plan import Plan
 from gate.core.records import Cause, Launch, Reading
 from gate.core.rundir import RunFolder
@@ -27,9 +28,9 @@ from gate.job.protocol import (
     NodeStep,
     WorkingClock,
 )
-from gate.logs.dedup import FoldedLog
+from gate.logs.dedup import DedupedLog
 from gate.logs.formats import FORMATS
-from gate.logs.reader import LogReader, merge
+from gate.logs.reader import LogReader, merge_readings
 from gate.verdict.launch_check import has_steps, last_step
 from gate.verdict.variants import UNSTARTED
 
@@ -47,7 +48,7 @@ class Watch:
     on_progress: Callable[[Reading], None]
     readers: dict[str, LogReader] = field(default_factory=dict)
     clock: WorkingClock = field(default_factory=WorkingClock)
-    _logs: dict[Path, FoldedLog] = field(default_factory=dict)
+    _logs: dict[Path, DedupedLog] = field(default_factory=dict)
     _files: ExitStack = field(default_factory=ExitStack)
 
     def run(self, order: LaunchOrder) -> Launch:
@@ -61,7 +62,7 @@ class Watch:
         with self._files, closing(step):
             stopped = self._follow(step)
             exits = self._exits(step)
-            self._wind_down(step, hung=stopped is not None and stopped.kind == "hang")
+            self._wind_down(step, hung=stopped is not None and stopped.kind == CauseKind.HANG)
         for reader in self.readers.values():
             reader.close()
         _wait_for([Path(p) for reply in step.replies["done"].values() for p in reply.outputs])
@@ -85,7 +86,7 @@ class Watch:
                 if now > plan.deadlines.controller:
                     return UNSTARTED
                 continue
-            reading = merge(reader.reading() for reader in self.readers.values())
+            reading = merge_readings(reader.reading() for reader in self.readers.values())
             self.on_progress(reading)
             if doomed_at is None and self._doomed(step, reading):
                 doomed_at = now
@@ -135,7 +136,7 @@ class Watch:
                 ON_HANG: self.folder.launch(self.launch) / f"{node}.on-hang.log",
             }[channel]
             if path not in self._logs:
-                log = FoldedLog(path, self.nodes.plan.launcher.log_cap)
+                log = DedupedLog(path, self.nodes.plan.launcher.log_cap)
                 self._logs[path] = self._files.enter_context(closing(log))
             self._logs[path].write(data)
 
@@ -148,13 +149,13 @@ def _lost(step: NodeStep, mpi: bool) -> Cause | None:
     node = silent[0] if len(silent) == 1 else None
     if silent and mpi:
         # Slurm's PMIx plugin kills the whole step when a rank dies. Preflight clears the nodes.
-        return Cause("crash", "lost an MPI rank, and Slurm ended the step", node)
+        return Cause(CauseKind.CRASH, "lost an MPI rank, and Slurm ended the step", node)
     for rank, reply in step.replies["done"].items():
         if reply.faults:
-            return Cause("cluster", reply.faults[0].message, step.tasks[rank])
+            return Cause(CauseKind.CLUSTER, reply.faults[0].message, step.tasks[rank])
     if not silent:
         return None
-    return Cause("cluster", f"Slurm lost the step: {step.complaint or 'no answer'}", node)
+    return Cause(CauseKind.CLUSTER, f"Slurm lost the step: {step.complaint or 'no answer'}", node)
 
 
 def _wait_for(paths: list[Path]) -> None:
@@ -193,12 +194,15 @@ class Watchdog:
             )
         if now - self._progress_at <= limit:
             return None
-        return Cause("hang", f"hung {doing}")
+        return Cause(CauseKind.HANG, f"hung {doing}")
 
     def _step_limit(self, reading: Reading) -> tuple[float, str]:
         deadlines = self._plan.deadlines
         if not reading.steps:
-            return deadlines.startup, f"at start-up: no step in {spoken(deadlines.startup)}"
+            return (
+                deadlines.startup,
+                f"at start-up: no step in {format_duration(deadlines.startup)}",
+            )
         # A log need not print every step, so the time between its records counts too.
         printed = [step.seconds for step in reading.steps if step.seconds]
         usual = max(median(printed or [0]), median(self._gaps or [0]))
@@ -210,16 +214,16 @@ class Watchdog:
         last = max(last_step(self._plan.launcher, reading) or 0, reading.final_step or 0)
         if last and reached >= last:
             return self._teardown_limit()
-        return limit, f"after step {reached}: no further step in {spoken(limit)}"
+        return limit, f"after step {reached}: no further step in {format_duration(limit)}"
 
     def _teardown_limit(self) -> tuple[float, str]:
         teardown = self._plan.deadlines.teardown
-        return teardown, f"at teardown, for {spoken(teardown)}"
+        return teardown, f"at teardown, for {format_duration(teardown)}"
 
     def _point_limit(self, reading: Reading, now: float) -> tuple[float, str]:
         deadlines = self._plan.deadlines
         if deadlines.launch and now > deadlines.launch:
-            return -1, f"and had not ended after {spoken(deadlines.launch)}"
+            return -1, f"and had not ended after {format_duration(deadlines.launch)}"
         if reading.points and deadlines.stall:
-            return deadlines.stall, f"with no further figure in {spoken(deadlines.stall)}"
+            return deadlines.stall, f"with no further figure in {format_duration(deadlines.stall)}"
         return math.inf, ""

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 import os
 import socket
-import subprocess
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
-from gate.containers.library_swap import Staged
+from gate.containers.library_swap import StagedBuild
 from gate.core.durations import parse_duration
+from gate.core.enums import CauseKind, Fault
 from gate.core.errors import GateError
 from gate.core.plan import Build, JobRequest, Plan
+from gate.core.processes import NoAnswer, run_command
 from gate.job.protocol import NodeStep, Order, Preflight, Reply, Staging
 
 _PREFLIGHT_SECONDS = 180
@@ -26,7 +27,7 @@ class NodeFault(GateError):
 
     def __init__(self, faults: dict[str, str]) -> None:
         message = "; ".join(f"node {node} {fault}" for node, fault in faults.items())
-        super().__init__("node_failure", message, next(iter(faults)))
+        super().__init__(CauseKind.NODE_FAILURE, message, next(iter(faults)))
         self.nodes = tuple(faults)
 
 
@@ -62,7 +63,9 @@ class Nodes:
 
     def require_time(self) -> None:
         if time.time() > self.stop_by:
-            raise GateError("time_limit", "the run stopped itself before the job's time limit")
+            raise GateError(
+                CauseKind.TIME_LIMIT, "the run stopped itself before the job's time limit"
+            )
 
     def preflight(self) -> list[str]:
         """Raises where a node is unfit. Returns warnings."""
@@ -72,7 +75,9 @@ class Nodes:
         for node, (cause, *_) in failed.items():
             faults[node] = f"fails the check `{cause.kind}`: {cause.message}"
         if sum(causes[0].kind == "disk" for causes in failed.values()) == len(self.names):
-            raise GateError("disk_full", f"on every node, {failed[self.names[0]][0].message}")
+            raise GateError(
+                CauseKind.DISK_FULL, f"on every node, {failed[self.names[0]][0].message}"
+            )
         if faults:
             raise NodeFault({node: faults[node] for node in self.names if node in faults})
         self.addresses = {node: replies[node].address or node for node in self.names}
@@ -83,7 +88,9 @@ class Nodes:
         while not (replies := self._preflight_once(max(deadline - time.time(), _ALONE_SECONDS))):
             self.require_time()
             if time.time() > deadline:
-                raise GateError("cluster", f"Slurm starts no step: {self.complaint or 'no answer'}")
+                raise GateError(
+                    CauseKind.CLUSTER, f"Slurm starts no step: {self.complaint or 'no answer'}"
+                )
             time.sleep(1)
         return replies
 
@@ -97,7 +104,7 @@ class Nodes:
         if len(replies) == len(self.names):
             return replies
         if job_has_ended():
-            raise GateError("interrupted", "Slurm ended the job")
+            raise GateError(CauseKind.INTERRUPTED, "Slurm ended the job")
         return self._asked_alone(order, replies)
 
     def _asked_alone(self, order: Order, replies: dict[str, Reply]) -> dict[str, Reply]:
@@ -134,7 +141,7 @@ class Nodes:
             live_jobs=live and tuple(job for job in live if job != self.job),
         )
 
-    def stage(self, build: Build, tools: str) -> dict[str, Staged]:
+    def stage(self, build: Build, tools: str) -> dict[str, StagedBuild]:
         """The first node pins the image and fills the shared cache; the others follow it."""
         variables = tuple(sorted({name for recipe in self.plan.recipes for name in recipe.env}))
         staged = self._staged(Staging(build, tools, True, variables), self.names[:1])
@@ -147,15 +154,17 @@ class Nodes:
             raise NodeFault(dict.fromkeys(others, f"holds another image than {self.names[0]}"))
         return staged
 
-    def _staged(self, staging: Staging, names: Sequence[str]) -> dict[str, Staged]:
+    def _staged(self, staging: Staging, names: Sequence[str]) -> dict[str, StagedBuild]:
         order = replace(self.order, staging=staging)
         replies = self.ask(order, names, self.plan.deadlines.controller, math.inf)
         faults = {node: reply.faults[0] for node, reply in replies.items() if reply.faults}
         if len(replies) < len(names):
             self.preflight()
-            raise GateError("cluster", f"the step that pulls the image failed: {self.complaint}")
+            raise GateError(
+                CauseKind.CLUSTER, f"the step that pulls the image failed: {self.complaint}"
+            )
         for node, fault in faults.items():
-            if staging.leader and fault.kind in ("image", "library"):
+            if staging.leader and fault.kind.fault is Fault.DELIVERY:
                 raise GateError(fault.kind, fault.message, node)
         if faults:
             raise NodeFault(
@@ -173,16 +182,16 @@ class Nodes:
 
 def _ask(*command: str) -> str | None:
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
-    except (OSError, subprocess.SubprocessError):
+        done = run_command(command)
+    except NoAnswer:
         return None
-    return done.stdout.strip() or None
+    return None if done.returncode else done.stdout.strip() or None
 
 
 def job_nodes() -> tuple[str, ...]:
     names = _ask("scontrol", "show", "hostnames", os.environ["SLURM_JOB_NODELIST"])
     if names is None:
-        raise GateError("cluster", "scontrol does not work on the job's first node")
+        raise GateError(CauseKind.CLUSTER, "scontrol does not work on the job's first node")
     return tuple(names.split())
 
 

@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from gate.containers.launch import probe, sweep
-from gate.containers.runtime import attempt, checked
+from gate.containers.launch import probe_runtime, remove_dead_containers
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.plan import NodeSite
+from gate.core.processes import require_success, run_command
 from gate.core.records import Cause
 from gate.job.command import claim, remove_stale, root
 from gate.job.protocol import Preflight, Reply
@@ -34,7 +35,7 @@ def preflight(site: NodeSite, order: Preflight, node: str) -> Reply:
             if name in order.waived:
                 warnings.append(f"node {node} fails the waived check `{name}`: {error}")
             else:
-                faults.append(Cause(name, str(error), node))
+                faults.append(Cause(CauseKind(name), str(error), node))
     address = None if faults else _rendezvous_address(site, order, node)
     return Reply("done", faults=tuple(faults), warnings=tuple(warnings), address=address)
 
@@ -62,44 +63,50 @@ def _disk(site: NodeSite, order: Preflight) -> None:
     free = shutil.disk_usage(root(site)).free
     if free < site.min_free_bytes:
         room = f"{free >> 20} MiB free, {site.min_free_bytes >> 20} MiB needed"
-        raise GateError("disk", f"the disk is full at {site.scratch}: {room}")
+        raise GateError(CauseKind.NODE_FAILURE, f"the disk is full at {site.scratch}: {room}")
     with tempfile.TemporaryFile(dir=root(site), buffering=0) as probe:
         probe.write(bytes(4096))
         os.fsync(probe.fileno())
 
 
 def _runtime(site: NodeSite, order: Preflight, node: str) -> list[str]:
-    probe(site)
+    probe_runtime(site)
     if order.live_jobs is None:
         return []
-    removed = sweep(site, order.live_jobs.__contains__)
+    removed = remove_dead_containers(site, order.live_jobs.__contains__)
     return [f"removed the container {name} of a dead job from {node}" for name in removed]
 
 
 def _mounts(paths: Sequence[str]) -> None:
     missing = [path for path in paths if not Path(path).exists()]
     if missing:
-        raise GateError("mounts", f"missing: {', '.join(missing)}")
+        raise GateError(CauseKind.NODE_FAILURE, f"missing: {', '.join(missing)}")
 
 
 def _fabric(site: NodeSite) -> None:
     check_ports(site.fabric_ports)
     if site.interface and not _interface_address(site.interface):
-        raise GateError("fabric", f"the interface {site.interface} has no IPv4 address")
+        raise GateError(
+            CauseKind.NODE_FAILURE, f"the interface {site.interface} has no IPv4 address"
+        )
 
 
 def _name(address: str, node: str) -> None:
     if not address:
-        raise GateError("name", f"{node} does not resolve")
+        raise GateError(CauseKind.NODE_FAILURE, f"{node} does not resolve")
     try:
         with socket.socket() as probe:
             probe.bind((address, 0))
     except OSError as error:
-        raise GateError("name", f"{node} resolves to {address}, another machine") from error
+        raise GateError(
+            CauseKind.NODE_FAILURE, f"{node} resolves to {address}, another machine"
+        ) from error
 
 
 def _site_check(command: Sequence[str]) -> None:
-    checked(attempt(command, _SITE_CHECK_SECONDS), "check", f"{command[0]} failed")
+    require_success(
+        run_command(command, _SITE_CHECK_SECONDS), CauseKind.NODE_FAILURE, f"{command[0]} failed"
+    )
 
 
 def _interface_address(interface: str) -> str | None:
@@ -136,12 +143,15 @@ def check_gpus(
     while True:
         used = _amd_memory_used(sysfs) if vendor == "amd" else _nvidia_memory_used()
         if len(used) < wanted:
-            raise GateError("gpus", f"it has {len(used)} GPUs, not {wanted}")
+            raise GateError(CauseKind.NODE_FAILURE, f"it has {len(used)} GPUs, not {wanted}")
         busy = [size for size in used if size > _IDLE_BYTES]
         if not busy:
             return
         if time.monotonic() >= deadline:
-            raise GateError("gpus", f"{len(busy)} GPUs are in use ({max(busy) >> 30} GiB on one)")
+            raise GateError(
+                CauseKind.NODE_FAILURE,
+                f"{len(busy)} GPUs are in use ({max(busy) >> 30} GiB on one)",
+            )
         time.sleep(1)
 
 
@@ -151,7 +161,7 @@ def _amd_memory_used(sysfs: Path) -> list[int]:
 
 def _nvidia_memory_used() -> list[int]:
     query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    rows = checked(attempt(query), "gpus", "nvidia-smi failed").split()
+    rows = require_success(run_command(query), CauseKind.NODE_FAILURE, "nvidia-smi failed").split()
     return [int(mebibytes) << 20 for mebibytes in rows if mebibytes.isdigit()]
 
 
@@ -168,4 +178,4 @@ def check_ports(ports: Sequence[str], sysfs: Path = SYSFS) -> None:
     found = {port: states.get(port if ":" in port else f"{port}:1", "missing") for port in ports}
     down = [f"{port} is {state}" for port, state in found.items() if state != "ACTIVE"]
     if down:
-        raise GateError("fabric", ", ".join(down))
+        raise GateError(CauseKind.NODE_FAILURE, ", ".join(down))

@@ -22,11 +22,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple, Optional, cast
 
-from gate.containers.library_swap import Staged
+from gate.containers.library_swap import StagedBuild
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-from gate.core.plan import Build, Launcher, NodeSite
+from gate.core.files import write_bytes
+from gate.core.plan import Build, LaunchSettings, NodeSite
 from gate.core.records import Cause
-from gate.core.rundir import decode, encode, write_bytes
+from gate.core.rundir import decode, encode
+from gate.core.tracing import redact, secret_values
 
 BEAT, STOP, HANG = b"beat\n", b"stop\n", b"hang\n"
 OUTPUT, EVIDENCE, ON_HANG, REPLY = "output", "evidence", "on-hang", "reply"
@@ -56,7 +59,7 @@ class Staging:
 @dataclass(frozen=True)
 class LaunchOrder:
     name: str
-    launcher: Launcher
+    launcher: LaunchSettings
     command: tuple[str, ...]
     env: dict[str, str]
     files: str  # the folder that each task works in a copy of
@@ -64,7 +67,7 @@ class LaunchOrder:
     leftovers: str  # gets what else the command wrote
     shared: Optional[str] = None
     wants_evidence: bool = False
-    staged: dict[str, Staged] = field(default_factory=dict)  # by node; empty with no image
+    staged: dict[str, StagedBuild] = field(default_factory=dict)  # by node; empty with no image
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ class Reply:
     faults: tuple[Cause, ...] = ()
     warnings: tuple[str, ...] = ()
     address: Optional[str] = None
-    staged: Optional[Staged] = None
+    staged: Optional[StagedBuild] = None
     outputs: tuple[str, ...] = ()  # result files that the loop should wait to see
 
 
@@ -159,7 +162,7 @@ class NodeStep:
                 ["srun", *options, *agent], stdin=pipe, stdout=pipe, stderr=pipe
             )
         except OSError as error:
-            raise GateError("cluster", f"cannot start srun: {error.strerror}") from error
+            raise GateError(CauseKind.CLUSTER, f"cannot start srun: {error.strerror}") from error
         self._stdin, self._stdout, self._stderr = (
             cast("IO[bytes]", stream).fileno()
             for stream in (self._process.stdin, self._process.stdout, self._process.stderr)
@@ -242,25 +245,12 @@ class NodeStep:
 
 # Keeps the values of secrets out of what a run saves.
 
-_SHORTEST_SECRET = 6  # a shorter value would match figures
-
-
-def secret_values(names: Sequence[str]) -> dict[str, bytes]:
-    values = {name: os.environb.get(name.encode(), b"") for name in names}
-    return {name: value for name, value in values.items() if len(value) >= _SHORTEST_SECRET}
-
-
-def redacted(data: bytes, secrets: Mapping[str, bytes]) -> bytes:
-    for name, value in secrets.items():
-        data = data.replace(value, f"<{name}>".encode())
-    return data
-
 
 def redact_files(folder: Path, secrets: Mapping[str, bytes], largest: int) -> None:
     for file in list(folder.rglob("*")) if secrets else []:
         if file.is_file() and not file.is_symlink() and file.stat().st_size <= largest:
             content = file.read_bytes()
-            if (clean := redacted(content, secrets)) != content:
+            if (clean := redact(content, secrets)) != content:
                 write_bytes(file, clean)
 
 
@@ -320,7 +310,7 @@ class Link:
 
     def send(self, channel: str, data: bytes) -> None:
         try:
-            sys.stdout.buffer.write(frames(self.rank, channel, redacted(data, self.secrets)))
+            sys.stdout.buffer.write(frames(self.rank, channel, redact(data, self.secrets)))
             sys.stdout.buffer.flush()
         except BrokenPipeError:
             self.signalled = True

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from pathlib import Path
 
-from gate.core.errors import refusal
+from gate.core.errors import input_error
 from gate.knobs.flow import run_statement
 from gate.knobs.machine import Notes, Shell
 from gate.knobs.mentions import mentions, unreached_reads
@@ -39,7 +39,9 @@ _SET_BY_THE_SHELL = re.compile(
 def read_knobs(script: Path, cwd: Path | None = None) -> Knobs:
     """Analyse `script`, run with any arguments from `cwd` (by default, from its own folder)."""
     if not is_readable(script):
-        raise refusal("knobs", f"{script} is not a file that can be read", "name a shell script")
+        raise input_error(
+            "knobs", f"{script} is not a file that can be read", "name a shell script"
+        )
     path = script.absolute()
     return _analyse(
         parse("", COMMAND),

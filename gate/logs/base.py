@@ -12,7 +12,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Optional
 
-from gate.core.errors import refusal
+from gate.core.enums import CauseKind
+from gate.core.errors import input_error
 from gate.core.records import Failure, Point, Step
 from gate.logs.failures import SLURM_KINDS, TRACEBACK, excerpt, root_cause
 
@@ -54,7 +55,7 @@ def plain_text(line: bytes) -> str:
     return _COLOUR.sub(b"", shortened(line)).decode(errors="replace")
 
 
-def chunks(path: Path) -> Iterator[bytes]:
+def read_chunks(path: Path) -> Iterator[bytes]:
     """The bytes of a log, gzipped or not."""
     try:
         with path.open("rb") as file:
@@ -65,7 +66,7 @@ def chunks(path: Path) -> Iterator[bytes]:
         return  # a gzip file that was cut is a log that was cut
     except (OSError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
-        raise refusal("unreadable-log", f"cannot read the log {path}: {reason}") from error
+        raise input_error("unreadable-log", f"cannot read the log {path}: {reason}") from error
 
 
 def matching_lines(path: Path, needles: Sequence[bytes]) -> Iterator[str]:
@@ -81,7 +82,7 @@ def matching_lines(path: Path, needles: Sequence[bytes]) -> Iterator[str]:
 
 def _blocks(path: Path) -> Iterator[bytes]:
     buffer = LineBuffer()
-    yield from map(buffer.whole_lines, chunks(path))
+    yield from map(buffer.whole_lines, read_chunks(path))
     yield buffer.last_line()
 
 
@@ -102,14 +103,14 @@ class Tally:
     complete: bool = False
     defect: Optional[Failure] = None  # wrong results: they fail a run even if it goes on
     _latest_step: Optional[int] = None
-    _signs: dict[str, dict[str, str]] = field(default_factory=dict)  # kind: wording: line
+    _signs: dict[CauseKind, dict[str, str]] = field(default_factory=dict)  # kind: wording: line
 
     def add_step(self, step: Step, line: str) -> None:
         """The first print of a step stands; another may fill in what a splice took from it."""
         self.recognised = True
         if step.loss is not None and not math.isfinite(step.loss):
             step = replace(step, loss=math.nan)
-            self.spoil("nan_loss", line)
+            self.spoil(CauseKind.NAN_LOSS, line)
         if step.step != self._latest_step:
             self._latest_step = step.step
             self.complete = self.final_step is not None and step.step >= self.final_step
@@ -123,11 +124,11 @@ class Tally:
         """The run outlived its signs of failure, except Slurm's: a kill comes after a delay."""
         self._signs = {kind: self._signs[kind] for kind in SLURM_KINDS if kind in self._signs}
 
-    def spoil(self, kind: str, line: str) -> None:
+    def spoil(self, kind: CauseKind, line: str) -> None:
         self.defect = self.defect or Failure(kind, (excerpt(line),))
 
-    def add_sign(self, kind: str, line: str) -> None:
-        if "time_limit" in self._signs and kind != "time_limit":
+    def add_sign(self, kind: CauseKind, line: str) -> None:
+        if CauseKind.TIME_LIMIT in self._signs and kind != CauseKind.TIME_LIMIT:
             return  # the death throes of a job that Slurm is killing
         lines = self._signs.setdefault(kind, {})
         wording = _DIGITS.sub("", line.strip())

@@ -189,7 +189,7 @@ class _Repeat:
     next_note: int = 1000
 
 
-class FoldedLog:
+class DedupedLog:
     def __init__(self, path: Path, cap_bytes: int) -> None:
         self._path = path
         self._cap = max(cap_bytes, _SMALLEST_CAP)

@@ -6,11 +6,19 @@ import re
 from collections.abc import Iterable
 from typing import Optional
 
+from gate.core.enums import CauseKind
 from gate.core.records import Failure
 
 # Causes before their effects: a rank that runs out of memory makes its peers time out, then crash.
-KINDS = ("nan_loss", "node_failure", "out_of_memory", "collective_timeout", "time_limit", "crash")
-SLURM_KINDS = ("node_failure", "time_limit")
+KINDS = (
+    CauseKind.NAN_LOSS,
+    CauseKind.NODE_FAILURE,
+    CauseKind.OUT_OF_MEMORY,
+    CauseKind.COLLECTIVE_TIMEOUT,
+    CauseKind.TIME_LIMIT,
+    CauseKind.CRASH,
+)
+SLURM_KINDS = (CauseKind.NODE_FAILURE, CauseKind.TIME_LIMIT)
 TRACEBACK = "Traceback (most recent call last)"
 _LINE_CHARS = 300
 
@@ -21,18 +29,18 @@ def any_of(*patterns: str) -> re.Pattern[str]:
 
 
 _STATEMENTS = {
-    "nan_loss": any_of(
+    CauseKind.NAN_LOSS: any_of(
         r"found (?:NaN|Inf) in local",
         r"Unexpected result -?(?:nan|inf)\b",
         r"Aborting training due to (?:NaN|Inf)",
     ),
-    "node_failure": any_of(
+    CauseKind.NODE_FAILURE: any_of(
         r"DUE TO NODE FAILURE",
         r"error: Node failure on",
         r"uncorrectable (?:ECC|NVLink) error encountered",
         r"GPU has fallen off the bus",
     ),
-    "out_of_memory": any_of(
+    CauseKind.OUT_OF_MEMORY: any_of(
         r"OutOfMemoryError(?::|$)",
         r"RESOURCE_EXHAUSTED: .{0,200}(?:[Mm]emory|allocat)",
         r"Detected \d+ oom[-_]kill event",
@@ -40,7 +48,7 @@ _STATEMENTS = {
         r"Out of memory: Kill",
         r"HSA_STATUS_ERROR_OUT_OF_RESOURCES",
     ),
-    "collective_timeout": any_of(
+    CauseKind.COLLECTIVE_TIMEOUT: any_of(
         r"Watchdog caught collective operation timeout",
         r"watchdog got stuck for",
         r"Timed out waiting \d+ms for (?:send|recv) operation",
@@ -48,8 +56,8 @@ _STATEMENTS = {
         r"Termination timeout for `",
         r"DEADLINE_EXCEEDED: Barrier timed out",
     ),
-    "time_limit": any_of(r"DUE TO TIME LIMIT"),
-    "crash": any_of(
+    CauseKind.TIME_LIMIT: any_of(r"DUE TO TIME LIMIT"),
+    CauseKind.CRASH: any_of(
         r"ChildFailedError:",
         r"failed \(exitcode: ",
         r"crashed due to signal",
@@ -71,7 +79,7 @@ _STATEMENTS = {
 }
 # Warnings quote these as well, about things that the program caught and survived.
 _STATEMENTS_UNLESS_WARNING = {
-    "out_of_memory": any_of(
+    CauseKind.OUT_OF_MEMORY: any_of(
         *(
             rf"{runtime}(?: error:| failure)?(?: \S+)? '?out of memory"
             for runtime in ("CUDA", "Cuda", "HIP")
@@ -80,7 +88,7 @@ _STATEMENTS_UNLESS_WARNING = {
         r"MemoryError(?::|$)",
         r"DefaultCPUAllocator: (?:can't allocate|not enough) memory",
     ),
-    "crash": any_of(
+    CauseKind.CRASH: any_of(
         re.escape(TRACEBACK),
         r"Error(?<=[A-Za-z]Error)(?:: |$)",
         r"Exception: ",
@@ -98,12 +106,12 @@ EXIT_CUE = any_of(
 _BAD_EXIT = re.compile(f"(?:{EXIT_CUE.pattern})-?[1-9]")
 
 
-def stated_failure(text: str) -> Optional[str]:
+def stated_failure(text: str) -> Optional[CauseKind]:
     """The kind of failure that a line states, if any."""
     tables = [_STATEMENTS] if WARNING.search(text) else [_STATEMENTS, _STATEMENTS_UNLESS_WARNING]
     kinds = [kind for table in tables for kind, pattern in table.items() if pattern.search(text)]
     if EXIT_CUE.search(text) and _BAD_EXIT.search(text):
-        kinds.append("crash")
+        kinds.append(CauseKind.CRASH)
     return min(kinds, key=KINDS.index, default=None)
 
 

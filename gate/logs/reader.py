@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Optional
 
-from gate.core.errors import refusal
+from gate.core.errors import input_error
 from gate.core.records import Reading, Step
-from gate.logs.base import LineBuffer, Tally, chunks, plain_text
+from gate.logs.base import LineBuffer, Tally, plain_text, read_chunks
 from gate.logs.dedup import NOTE, Role, Sieve, role_of
 from gate.logs.failures import root_cause, stated_failure
 from gate.logs.formats import FORMATS
@@ -21,7 +21,9 @@ class LogReader:
     def __init__(self, log_format: Optional[str] = None) -> None:
         if log_format is not None and log_format not in FORMATS:
             known = ", ".join(FORMATS)
-            raise refusal("log-format", f"no log format is named {log_format!r}", f"use {known}")
+            raise input_error(
+                "log-format", f"no log format is named {log_format!r}", f"use {known}"
+            )
         self._tallies = {name: Tally() for name in ([log_format] if log_format else FORMATS)}
         self._parsers = [
             (FORMATS[name].cue, FORMATS[name].parser(tally))
@@ -95,14 +97,14 @@ def read_logs(paths: Sequence[Path], log_format: Optional[str] = None) -> Readin
     readings = []
     for path in paths:
         reader = LogReader(log_format)
-        for chunk in chunks(path):
+        for chunk in read_chunks(path):
             reader.feed(chunk)
         reader.close()
         readings.append(reader.reading())
-    return merge(readings)
+    return merge_readings(readings)
 
 
-def merge(readings: Iterable[Reading]) -> Reading:
+def merge_readings(readings: Iterable[Reading]) -> Reading:
     """Joins the readings of one launch's parts."""
     parts = list(readings)
     main = max(parts, key=_substance, default=Reading())

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from gate.builds.git import fetch_source
 from gate.builds.resolve import SET_BY_GATE
-from gate.config.loader import Key, nearest
+from gate.config.loader import Key, suggest
 from gate.config.site import is_secret
 from gate.config.workload import load_expectations
-from gate.core.durations import slurm_time, spoken
+from gate.core.durations import format_duration, slurm_time
 from gate.core.errors import Finding, InputError
 from gate.knobs.reader import read_command_knobs
 from gate.knobs.records import Knobs
@@ -52,7 +52,7 @@ def variants(scenario: Scenario) -> Iterator[Finding]:
         if name is None:
             form = "the scaled-down form of " if workload.scaled_down else ""
             cause = f"{form}{workload.name} has no variant {chosen}"
-            yield _finding(scenario, ("variants",), "variant", cause, nearest(chosen, known))
+            yield _finding(scenario, ("variants",), "variant", cause, suggest(chosen, known))
         elif name in scenario.architecture.skip:
             where, reason = scenario.cluster.gpu_architecture, scenario.architecture.skip[name]
             cause = f"{name} is left out on {where}: {reason}"
@@ -73,7 +73,7 @@ def skipped_variants(scenario: Scenario) -> Iterator[Finding]:
     for architecture, settings in scenario.workload.architectures.items():
         for name in settings.skip.keys() - known.keys():
             key = ("architectures", architecture, "skip", name)
-            yield _finding(scenario, key, "variant", f"no variant is {name}", nearest(name, known))
+            yield _finding(scenario, key, "variant", f"no variant is {name}", suggest(name, known))
 
 
 def cluster_fit(scenario: Scenario) -> Iterator[Finding]:
@@ -151,13 +151,13 @@ def time_limit(scenario: Scenario) -> Iterator[Finding]:
     limit, needed = scenario.workload.time_limit, scenario.seconds_for(PAIRS_TO_FIT)
     if limit and needed and needed > limit:
         cause = (
-            f"`time_limit` is {spoken(limit)}, but a cold start and {PAIRS_TO_FIT} pairs "
-            f"of every variant take {spoken(needed)}"
+            f"`time_limit` is {format_duration(limit)}, but a cold start and {PAIRS_TO_FIT} pairs "
+            f"of every variant take {format_duration(needed)}"
         )
         fix = f'write time_limit: "{slurm_time(needed)}" or more, or run fewer steps'
         yield _finding(scenario, ("time_limit",), "time-limit", cause, fix)
     elif limit and limit <= scenario.cluster.closing_time:
-        cause = f"`time_limit` is {spoken(limit)}, which a job needs just to close"
+        cause = f"`time_limit` is {format_duration(limit)}, which a job needs just to close"
         fix = "give it longer; to Slurm 30:00 is 30 minutes, and 4:00 is 4"
         yield _finding(scenario, ("time_limit",), "time-limit", cause, fix)
 
@@ -267,7 +267,7 @@ def _cannot_start(scenario: Scenario, command: Sequence[str], folder: Path) -> I
     if script is None or script.startswith("/") or "=" in script:
         return
     if not (folder / script).is_file():
-        fix = nearest(script, (f.name for f in folder.iterdir() if f.suffix in _SCRIPT_SUFFIXES))
+        fix = suggest(script, (f.name for f in folder.iterdir() if f.suffix in _SCRIPT_SUFFIXES))
         yield document.finding(("command",), "script", f"{script} is not in {folder}", fix)
     elif script == command[0] and not ("/" in script and os.access(folder / script, os.X_OK)):
         cause = f"{script} cannot be started by itself"
@@ -281,6 +281,6 @@ def _unread(knob: str, knobs: Knobs, command: Sequence[str]) -> tuple[str, str]:
         cause += f": it is {knobs.dead[knob].reason} ({knobs.dead[knob].place})"
     elif knobs.unfollowed:
         cause += f" (not followed: {knobs.unfollowed[0].text} at {knobs.unfollowed[0].place})"
-    guess = nearest(knob, knobs.reads)
+    guess = suggest(knob, knobs.reads)
     remedy = f"make the script read ${knob}, or move it to `env` if a library reads it"
     return cause, f"{guess} Otherwise {remedy}" if guess.startswith("did") else remedy

@@ -15,22 +15,22 @@ from gate.builds.git import fetch_source
 from gate.config.site import Site
 from gate.config.workload import Source, Workload, find_workload, load_expectations, load_workload
 from gate.core.errors import Finding, GateError, InputError
-from gate.core.files import key, made_once
-from gate.core.plan import Budget, Build, Deadlines, ImageRecipe, Launcher, Mount, Plan, Rules
+from gate.core.files import cache_key, make_once
+from gate.core.plan import Budget, Build, Deadlines, ImageRecipe, LaunchSettings, Mount, Plan, Rules
 from gate.core.rundir import encode
 from gate.plan.checks import check_readiness, script_folder
 from gate.plan.request import Request, job_request, node_site, slurm_access
 from gate.plan.scenario import PAIRS_TO_FIT, Scenario, container_for, scenario_for
 from gate.plan.select_builds import BuildResolver
 from gate.plan.snapshot import Snapshot, snapshot_of
-from gate.plan.validate import check, refuse_errors
-from gate.store.home import Home, known_noise, new_run_id
+from gate.plan.validate import check, raise_errors
+from gate.store.home import Home, learn_noise_from_runs, new_run_id
 
 SCALED_DOWN = "This is a scaled-down run on the CPU. Its figures say nothing about a GPU's."
 
 
 @dataclass(frozen=True)
-class Draft:
+class PlannedRun:
     """A plan that has no folder yet."""
 
     plan: Plan
@@ -38,7 +38,7 @@ class Draft:
     unresolved: tuple[str, ...] = ()
 
 
-def scenario_of(site: Site, request: Request, otherwise: str | None = None) -> Scenario:
+def load_scenario(site: Site, request: Request, otherwise: str | None = None) -> Scenario:
     """`otherwise` is the cluster to assume where none is named or configured."""
     workload = load_workload(find_workload(request.workload, site.root), site.root)
     try:
@@ -49,7 +49,7 @@ def scenario_of(site: Site, request: Request, otherwise: str | None = None) -> S
     return scenario_for(workload, cluster, request.nodes, request.variants)
 
 
-def draft_run(
+def make_plan(
     site: Site,
     home: Home,
     request: Request,
@@ -57,7 +57,7 @@ def draft_run(
     *,
     preview: bool = False,
     offline: bool = False,
-) -> Draft:
+) -> PlannedRun:
     """A preview keeps no build, and goes on where a source cannot be fetched."""
     workload, cluster = scenario.workload, scenario.cluster
     nodes = node_site(cluster, home, workload.secrets)
@@ -67,7 +67,7 @@ def draft_run(
     scenario = replace(scenario, build_envs=tuple(build.env for build in builds) or ({},))
     findings = check(scenario, folder, findings)
     # Wrong input comes first: it needs mending whatever else has failed.
-    refuse_errors(findings)
+    raise_errors(findings)
     if fault:
         raise fault
     named = scenario.recipes[0].command
@@ -85,7 +85,9 @@ def draft_run(
             replace(r, env=_host_env(scenario, builds) | r.env) for r in scenario.recipes
         ),
         launcher=_launcher(scenario, snapshot),
-        rules=_rules(scenario, known_noise(home, workload.name, fingerprint, workload.noise)),
+        rules=_rules(
+            scenario, learn_noise_from_runs(home, workload.name, fingerprint, workload.noise)
+        ),
         deadlines=_deadlines(scenario),
         budget=_budget(scenario, request),
         job=job_request(
@@ -103,7 +105,7 @@ def draft_run(
         notes=(*[SCALED_DOWN] * workload.scaled_down, *_left_out(scenario), *resolver.notes),
         warnings=tuple(finding.cause for finding in findings),
     )
-    return Draft(plan, snapshot, tuple(dict.fromkeys(resolver.unresolved)))
+    return PlannedRun(plan, snapshot, tuple(dict.fromkeys(resolver.unresolved)))
 
 
 def _gathered(
@@ -144,10 +146,10 @@ def _left_out(scenario: Scenario) -> list[str]:
     ]
 
 
-def _launcher(scenario: Scenario, snapshot: Snapshot) -> Launcher:
+def _launcher(scenario: Scenario, snapshot: Snapshot) -> LaunchSettings:
     container = container_for(scenario.workload, scenario.cluster)
     linked = (Mount(str(path), str(path), read_only=True) for path in snapshot.targets)
-    launcher = Launcher(
+    launcher = LaunchSettings(
         log_format=scenario.workload.log_format,
         gpus_per_node=scenario.gpus_per_node,
         steps=scenario.steps,
@@ -236,8 +238,8 @@ def image_recipe(workload: Workload, home: Home, offline: bool) -> ImageRecipe |
         # The installed package's folder may be one that the nodes cannot see.
         snapshot = snapshot_of(file.parent, home.path, [file.name])
         version = file.read_bytes() if prepare.checkout else snapshot.digest()
-        folder = home.cache / "recipes" / key(version)
-        file = file if offline else made_once(folder, snapshot.write) / file.name
+        folder = home.cache / "recipes" / cache_key(version)
+        file = file if offline else make_once(folder, snapshot.write) / file.name
     elif workload.source:
         file = fetched(workload.source) / prepare.dockerfile
     if not file.is_file() and not (offline and workload.source):
@@ -248,6 +250,6 @@ def image_recipe(workload: Workload, home: Home, offline: bool) -> ImageRecipe |
         context=str(fetched(prepare.checkout) if prepare.checkout else file.parent),
         dockerfile=str(file),
         base_argument=prepare.base_argument,
-        key=key(version, prepare),
+        key=cache_key(version, prepare),
         arguments=prepare.arguments,
     )

@@ -14,7 +14,7 @@ from gate.store.home import Home
 
 
 @dataclass(frozen=True)
-class HeldCandidate:
+class PinnedCandidate:
     """A candidate as it was at one moment, whatever has landed under its name since."""
 
     specs: tuple[str, ...]  # as given; with none, the baseline runs against itself
@@ -34,7 +34,7 @@ class Request:
     schedule: str | None = None
     budget: float | None = None  # seconds for all attempts, queue included
     bisect: tuple[tuple[str, ...], ...] = ()  # builds after the baseline, in order
-    held: HeldCandidate | None = None  # a schedule's candidate
+    held: PinnedCandidate | None = None  # a schedule's candidate
 
 
 # A cluster's settings, in the forms that Slurm and the nodes take them in.

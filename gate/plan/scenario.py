@@ -9,8 +9,8 @@ from functools import cached_property
 from gate.config.site import Cluster
 from gate.config.workload import ArchitectureSettings, VariantSettings, Workload, published_figures
 from gate.core.plan import DEFAULT_STEPS, UNNAMED, Container, Mount, Recipe, Variant
-from gate.frameworks.base import Configured, Family, Setting
-from gate.frameworks.table import FAMILIES
+from gate.frameworks.base import Framework, LaunchConfig, LaunchContext
+from gate.frameworks.table import FRAMEWORKS
 
 PAIRS_TO_FIT = 3
 # RCCL prints its banner and its network on every node only at this level. It logs at set-up alone.
@@ -26,8 +26,8 @@ class Scenario:
     build_envs: tuple[Mapping[str, str], ...] = field(default=({},))
 
     @property
-    def family(self) -> Family:
-        return FAMILIES[self.workload.family]
+    def family(self) -> Framework:
+        return FRAMEWORKS[self.workload.family]
 
     @property
     def gpus_per_node(self) -> int:
@@ -85,17 +85,19 @@ class Scenario:
         return env
 
     @cached_property
-    def configured(self) -> dict[str, list[Configured]]:
+    def configured(self) -> dict[str, list[LaunchConfig]]:
         """By variant, then by build."""
         return {
             name: [self._configured(name, dict(env)) for env in self.build_envs]
             for name in self.variants
         }
 
-    def _configured(self, name: str, build_env: dict[str, str]) -> Configured:
+    def _configured(self, name: str, build_env: dict[str, str]) -> LaunchConfig:
         variant, env = self.variants[name], self.env(name) | build_env
         shape = (self.precision(name), self.nodes, self.gpus_per_node)
-        return self.family.configure(Setting(self.workload, self.cluster, variant, *shape, env))
+        return self.family.configure(
+            LaunchContext(self.workload, self.cluster, variant, *shape, env)
+        )
 
     @property
     def steps(self) -> int | None:

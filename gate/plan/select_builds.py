@@ -12,12 +12,13 @@ from gate.builds.resolve import resolve_build
 from gate.builds.spec import MissingBuild
 from gate.config.site import Cluster, Site, is_secret
 from gate.config.workload import Workload
-from gate.core.durations import spoken
-from gate.core.errors import GateError, refusal
+from gate.core.durations import format_duration
+from gate.core.enums import CauseKind
+from gate.core.errors import GateError, input_error
 from gate.core.plan import Build, Image, ImageRecipe, NodeSite
-from gate.plan.request import HeldCandidate, Request, node_site
+from gate.plan.request import PinnedCandidate, Request, node_site
 from gate.plan.scenario import Scenario
-from gate.store.home import Home, accepted_baseline
+from gate.store.home import Home, load_accepted
 
 
 @dataclass
@@ -43,7 +44,7 @@ class BuildResolver:
         if request.baseline:
             return self.resolve(request.baseline, Path.cwd())
         workload, cluster = self.scenario.workload.name, self.scenario.cluster.name
-        accepted = accepted_baseline(self.site.root, workload, cluster)
+        accepted = load_accepted(self.site.root, workload, cluster)
         if accepted is None:
             self.notes.append("No build is accepted yet, so the baseline is stock.")
             return self.resolve(("stock",), self.site.root)
@@ -52,7 +53,7 @@ class BuildResolver:
             return replace(self.resolve(accepted.build, self.site.root), specs=(accepted.label,))
         except MissingBuild as error:
             cause = f"the accepted baseline is gone: {error.findings[0].cause}"
-            raise GateError("baseline_missing", cause) from error
+            raise GateError(CauseKind.BASELINE_MISSING, cause) from error
 
     def _candidate(self, request: Request, baseline: Build) -> Build:
         if request.candidate:
@@ -79,7 +80,7 @@ class BuildResolver:
         for name in (spec[4:].partition("=")[0] for spec in specs if spec.startswith("env:")):
             if is_secret(name, self.node_site.secrets):
                 cause = f"{name} is a secret, and a build is written into every record"
-                raise refusal("build", cause, "export it, and list it under `secrets`")
+                raise input_error("build", cause, "export it, and list it under `secrets`")
         build, unresolved = resolve_build(
             specs,
             default_image=self._stock_image(specs, baseline),
@@ -136,19 +137,20 @@ def missing_as_error() -> Iterator[None]:
         yield
     except MissingBuild as error:
         cause = f"the candidate is missing: {error.findings[0].cause}"
-        raise GateError("candidate_missing", cause) from error
+        raise GateError(CauseKind.CANDIDATE_MISSING, cause) from error
 
 
 def refuse_stale(site: Site, label: str, made: float | None) -> None:
     age, most = time.time() - made if made else 0, site.builds.max_age
     if most and age > most:
-        cause = f"the candidate {label} is {spoken(age)} old, and `max_age` is {spoken(most)}"
-        raise GateError("candidate_stale", cause)
+        old, limit = format_duration(age), format_duration(most)
+        cause = f"the candidate {label} is {old} old, and `max_age` is {limit}"
+        raise GateError(CauseKind.CANDIDATE_STALE, cause)
 
 
-def hold(
+def pin_candidate(
     site: Site, home: Home, cluster: Cluster, specs: tuple[str, ...], base: Path
-) -> HeldCandidate:
+) -> PinnedCandidate:
     """Keeps the library by its hash, pins the image, and judges their age now."""
     from gate.builds.images import find_image
     from gate.builds.libraries import find_library
@@ -168,4 +170,4 @@ def hold(
     # A new library in an old image is a new build.
     label, made = dates.get("lib") or dates.get("image") or ("", None)
     refuse_stale(site, label, made)
-    return HeldCandidate(specs, tuple(pinned), image, made)
+    return PinnedCandidate(specs, tuple(pinned), image, made)

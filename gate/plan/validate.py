@@ -8,10 +8,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from gate.config.loader import nearest
-from gate.config.schedule import assumed_cluster, cron_line, is_shipped, planned_legs
+from gate.config.loader import suggest
+from gate.config.schedule import assumed_cluster, cron_line, is_shipped, plan_legs
 from gate.config.site import Cluster, Notification, Site
-from gate.config.workload import Workload, find_workload, load_workload, shipped, workload_files
+from gate.config.workload import (
+    Workload,
+    find_workload,
+    load_workload,
+    shipped_path,
+    workload_files,
+)
 from gate.core.errors import Finding, GateError, InputError
 from gate.plan.checks import RULES, check_scripts, cluster_fit, layout, script_folder
 from gate.plan.scenario import Scenario, scenario_for
@@ -54,7 +60,7 @@ def validate(scenario: Scenario, sources: Path, offline: bool) -> list[Finding]:
     return check(scenario, folder, more)
 
 
-def refuse_errors(findings: Sequence[Finding]) -> None:
+def raise_errors(findings: Sequence[Finding]) -> None:
     if any(finding.severity == "error" for finding in findings):
         raise InputError(*findings)
 
@@ -98,7 +104,9 @@ def _unasked(workload: Workload, cluster: Cluster, found: list[Finding]) -> list
     """Not every workload is meant for every cluster, least of all a shipped one."""
     if any(finding.rule == "cluster" for finding in found):
         return workload.document.findings
-    if not (cluster.configured and workload.document.file.is_relative_to(shipped("workloads"))):
+    if not (
+        cluster.configured and workload.document.file.is_relative_to(shipped_path("workloads"))
+    ):
         return found
     where = f"{workload.name} does not fit {cluster.name}"
     return [
@@ -136,13 +144,13 @@ def check_schedule(site: Site, name: str) -> Iterator[Finding]:
         yield finding((*key, "cron"), "cron", cause, fix)
     if schedule.cluster and schedule.cluster not in site.clusters:
         cause, fix = f"no cluster is called `{schedule.cluster}`", "add it under `clusters`"
-        fix = nearest(schedule.cluster, site.clusters) if site.clusters else fix
+        fix = suggest(schedule.cluster, site.clusters) if site.clusters else fix
         yield finding((*key, "cluster"), "cluster", cause, fix)
     # Legs that break the schema are left out, and have their finding already.
     if not schedule.legs and not site.document.findings:
         yield finding(key, "schedule", f"`{name}` has no legs", "add `legs: [{workload: NAME}]`")
     cluster = assumed_cluster(site, schedule.cluster)
-    for leg in planned_legs(site, name, cluster):
+    for leg in plan_legs(site, name, cluster):
         yield from leg.findings
         if leg.workload and schedule.cluster == cluster.name:
             for unfit in cluster_fit(scenario_for(leg.workload, cluster)):

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+from gate.core.enums import Side
 from gate.core.plan import UNNAMED, Plan
-from gate.core.records import BASELINE, CANDIDATE, Launch
+from gate.core.records import Launch
 from gate.report.links import night, short_date
 from gate.store.past_runs import PastRun, PastVariant
-from gate.trends.alerts import Alert, grouped
-from gate.verdict.metrics import figure, step_kinds
+from gate.trends.alerts import Alert, group_by
+from gate.verdict.metrics import format_figure, step_kinds
 
 _INSET = 3  # percent kept free at each end of an axis
 
@@ -204,7 +205,11 @@ def _points(launches: Sequence[Launch]) -> Iterator[Chart]:
 
 def _point_marks(launch: Launch, unit: str, names: list[str]) -> list[Mark]:
     return sorted(
-        Mark(names.index(p.name), p.value, f"{figure(p.value)} {unit}\n{p.name}\n{_named(launch)}")
+        Mark(
+            names.index(p.name),
+            p.value,
+            f"{format_figure(p.value)} {unit}\n{p.name}\n{_named(launch)}",
+        )
         for p in launch.points
         if p.unit == unit and p.value
     )
@@ -250,7 +255,7 @@ class _Night:
 def eras(runs: list[PastRun], alerts: Sequence[Alert], links: Mapping[str, str]) -> list[Era]:
     """The one with the newest run comes first."""
     charted = (run for run in runs if not (run.bisect or run.set_aside) and run.variants)
-    alike = grouped(charted, lambda run: (run.fingerprint, run.scaled_down, run.imported))
+    alike = group_by(charted, lambda run: (run.fingerprint, run.scaled_down, run.imported))
     found = [Era(own, list(_trends(own, alerts, links))) for own in alike.values()]
     return sorted((e for e in found if e.trends), key=lambda era: -era.runs[-1].created)
 
@@ -259,7 +264,7 @@ def _trends(
     runs: list[PastRun], alerts: Sequence[Alert], links: Mapping[str, str]
 ) -> Iterator[Trend]:
     x = count_axis(0, len(runs) - 1, lambda at: short_date(runs[at].created), most=5)
-    for name, nights in grouped(_nights(runs, links), lambda each: each.variant.name).items():
+    for name, nights in group_by(_nights(runs, links), lambda each: each.variant.name).items():
         found = list(_alert_spans(nights, [alert for alert in alerts if alert.variant == name]))
         charts = [*_ratios(nights, x, [*found, *_new_baselines(runs)]), *_figures(nights, x)]
         if charts:
@@ -317,7 +322,9 @@ def _figures(nights: list[_Night], x: Axis) -> Iterator[Chart]:
     timed_only = not any(each.variant.baseline.tokens_per_s_per_gpu for each in nights)
     own_unit = next(filter(None, (each.variant.candidate.unit for each in nights)), "")
     for field, title, unit in _FIGURES + _STEP_TIME * timed_only:
-        series = [_side(nights, side, field, unit or own_unit) for side in (BASELINE, CANDIDATE)]
+        series = [
+            _side(nights, side, field, unit or own_unit) for side in (Side.BASELINE, Side.CANDIDATE)
+        ]
         if values := heights(series):
             yield Chart(title, unit or own_unit, x, value_axis(values), series)
 
@@ -325,7 +332,14 @@ def _figures(nights: list[_Night], x: Axis) -> Iterator[Chart]:
 def _side(nights: list[_Night], side: str, field: str, unit: str) -> Series:
     values = ((each, getattr(getattr(each.variant, side), field)) for each in nights)
     marks = [
-        Mark(n.place, value, f"{figure(value)} {unit}, {side}\n{n.caption}", n.kind, (), n.link)
+        Mark(
+            n.place,
+            value,
+            f"{format_figure(value)} {unit}, {side}\n{n.caption}",
+            n.kind,
+            (),
+            n.link,
+        )
         for n, value in values
         if value
     ]

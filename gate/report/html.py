@@ -12,21 +12,22 @@ from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gate.core.durations import spoken
-from gate.core.errors import GateError, InputError, refusal
+from gate.core.durations import format_duration
+from gate.core.enums import EXIT_CODES, Verdict, overall
+from gate.core.errors import GateError, InputError, input_error
 from gate.core.plan import UNNAMED
-from gate.core.records import EXIT_CODES, BuildSummary, ComparedTest, Launch, Proof, Result, overall
+from gate.core.records import BuildSummary, ComparedTest, Launch, Proof, Result
 from gate.core.rundir import RunFolder, decode, encode
 from gate.report import links
 from gate.report.charts import MOST_RUNS, Axis, Chart, eras, launch_charts, value_axis
 from gate.report.links import night
 from gate.store.home import Home, set_aside_reason
 from gate.store.past_runs import PastRun
-from gate.trends.alerts import grouped
-from gate.trends.coverage import coverage, row_groups
+from gate.trends.alerts import group_by
+from gate.trends.coverage import measure_coverage, row_groups
 from gate.trends.history import History, load_history, load_runs
 from gate.verdict import metrics as wording
-from gate.verdict.variants import Ledger, read_ledger
+from gate.verdict.variants import RunState, load_run_state
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def write_report(home: Home, out: Path, nights: int = 30, most_pages: int = 200)
 
 def _pages(home: Home, history: History, nights: int, most: int) -> Iterator[tuple[str, str]]:
     overview = grid(history.runs, nights)
-    suites = coverage(home, history.runs, (), history.warnings)
+    suites = measure_coverage(home, history.runs, (), history.warnings)
     templates = _templates(alone=False)
     files = {}
     for run in deserving_pages(overview, history.runs, most):
@@ -58,7 +59,7 @@ def _pages(home: Home, history: History, nights: int, most: int) -> Iterator[tup
             files[run.run] = links.run_file(run.run)
             yield files[run.run], templates.get_template("run.html").render(page=page)
     shared = {"files": files, "history": history}
-    alerts = grouped(history.alerts + history.past_alerts, lambda a: (a.workload, a.cluster))
+    alerts = group_by(history.alerts + history.past_alerts, lambda a: (a.workload, a.cluster))
     for row in overview.rows:
         key, shown = (row.workload, row.cluster), row.runs[-MOST_RUNS:]
         trends = eras(shown, alerts.get(key, []), files)
@@ -93,7 +94,7 @@ def _named_page(home: Home, reference: str) -> RunPage:
     result = folder.result()
     if result is None:
         name = folder.path.name
-        raise refusal("run", f"{name} has no verdict yet", f"`gate attach {name}` waits for it")
+        raise input_error("run", f"{name} has no verdict yet", f"`gate attach {name}` waits for it")
     return recorded_page(folder, result)
 
 
@@ -101,7 +102,7 @@ def _write(out: Path, pages: Iterator[tuple[str, str]], warnings: list[str]) -> 
     try:
         out.mkdir(parents=True, exist_ok=True)
     except (FileExistsError, NotADirectoryError) as error:
-        raise refusal("option", f"--out {out} is not a folder", "name a folder") from error
+        raise input_error("option", f"--out {out} is not a folder", "name a folder") from error
     count = 0
     for name, html in pages:
         # A name from the command line can hold bytes that are no text.
@@ -124,7 +125,7 @@ def _templates(alone: bool) -> Environment:
         written=time.time(),
         links=links,
         wording=wording,
-        spoken=spoken,
+        format_duration=format_duration,
         by_urgency=by_urgency,
         row_groups=row_groups,
         UNNAMED=UNNAMED,
@@ -160,8 +161,8 @@ def grid(runs: list[PastRun], nights: int) -> Grid:
     """The newest nights on which anything ran. `runs` are oldest first."""
     shown = sorted({night(run.created) for run in runs if run.created})[-nights:]
     rows = []
-    for (workload, cluster), own in grouped(runs, lambda run: (run.workload, run.cluster)).items():
-        by_night = grouped(own, lambda run: night(run.created))
+    for (workload, cluster), own in group_by(runs, lambda run: (run.workload, run.cluster)).items():
+        by_night = group_by(own, lambda run: night(run.created))
         cells = {day: Cell(_lead(by_night[day]), by_night[day]) for day in shown if day in by_night}
         latest = _lead(by_night[night(own[-1].created)])
         rows.append(GridRow(workload, cluster, own, cells, latest))
@@ -173,7 +174,7 @@ def _lead(runs: list[PastRun]) -> PastRun:
     """The worst of a night's scheduled runs, which no trial hides; or else its newest run."""
     kept = [run for run in runs if not run.set_aside] or runs
     scheduled = {run.verdict: run for run in kept if run.schedule and run.verdict in EXIT_CODES}
-    return scheduled[overall(scheduled)] if scheduled else kept[-1]
+    return scheduled[overall(map(Verdict, scheduled))] if scheduled else kept[-1]
 
 
 def deserving_pages(grid: Grid, runs: list[PastRun], most: int) -> list[PastRun]:
@@ -199,12 +200,12 @@ class RunPage:
     result: Result
     remarks: list[str]  # what the reader must know about the record itself
     command: str | None = None
-    ledger: Ledger | None = None
+    state: RunState | None = None
     charts: dict[str, list[Chart]] = field(default_factory=dict)
 
     @property
     def launches(self) -> Sequence[Launch]:
-        return self.ledger.launches if self.ledger else ()
+        return self.state.launches if self.state else ()
 
     @property
     def differences(self) -> list[Difference]:
@@ -224,7 +225,7 @@ class RunPage:
         """Each finding once, with the launches that gave it; those that do not hold come first."""
         pairs = [(proof, launch) for launch in self.launches for proof in launch.proofs]
         pairs.sort(key=lambda pair: (pair[0].status == "proved", pair[0].name))
-        alike = grouped(pairs, lambda pair: pair[0])
+        alike = group_by(pairs, lambda pair: pair[0])
         return {proof: [launch for _, launch in own] for proof, own in alike.items()}
 
 
@@ -254,10 +255,10 @@ def recorded_page(folder: RunFolder, result: Result) -> RunPage:
         return RunPage(result, remarks, shlex.join(again))
     page = RunPage(result, remarks, shlex.join(["gate", "run", "--from", result.run]))
     try:
-        ledger = read_ledger(folder)
+        state = load_run_state(folder)
     except (GateError, OSError) as error:
         return replace(page, remarks=[*remarks, f"Its launches cannot be shown: {error}"])
-    return replace(page, ledger=ledger, charts=launch_charts(ledger.plan, ledger.launches))
+    return replace(page, state=state, charts=launch_charts(state.plan, state.launches))
 
 
 def imported_page(run: PastRun) -> RunPage:

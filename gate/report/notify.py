@@ -9,20 +9,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gate.config.site import Notification
+from gate.core.enums import Verdict
 from gate.core.errors import InputError
 from gate.core.rundir import RunFolder
 from gate.plan.validate import notification_url
-from gate.report.summary import News, chat_markdown, chat_text, junit, mail, markdown
+from gate.report.summary import Summary, chat_markdown, chat_text, junit, mail, markdown
 
 
 @dataclass(frozen=True)
-class Outlets:
+class Destinations:
     summary: Path | None = None
     junit: Path | None = None
     notifications: tuple[Notification, ...] = ()
 
 
-def tell(news: News, outlets: Outlets, folders: Sequence[RunFolder]) -> Iterator[str]:
+def publish(news: Summary, outlets: Destinations, folders: Sequence[RunFolder]) -> Iterator[str]:
     """Yields warnings. `folders` are those of the runs in the news."""
     if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         yield from _written(Path(step_summary), markdown(news).encode(), "ab")
@@ -45,22 +46,22 @@ def _written(file: Path, content: bytes, mode: str) -> Iterator[str]:
 # Messages through Apprise, each sent once for a run.
 
 _QUIET = "told-nobody"
-_KINDS = {"regression": "failure", "error": "failure", "inconclusive": "warning"}
+_KINDS = {Verdict.REGRESSION: "failure", Verdict.ERROR: "failure", Verdict.INCONCLUSIVE: "warning"}
 
 
-def keep_quiet(folder: RunFolder) -> None:
+def mute_run(folder: RunFolder) -> None:
     """No message is ever sent for this run, whoever attaches to it."""
     with suppress(OSError):
         (folder.path / _QUIET).touch()
 
 
 def notify(
-    news: News, notifications: Sequence[Notification], folders: Sequence[RunFolder]
+    news: Summary, notifications: Sequence[Notification], folders: Sequence[RunFolder]
 ) -> Iterator[str]:
     """Yields a warning for each message that is not sent; the next call tries that one again."""
     if not news.is_schedule and any((folder.path / _QUIET).exists() for folder in folders):
         return
-    verdicts = {news.verdict} | {r.verdict for r in news.results if r.verdict != "pass"}
+    verdicts = {news.verdict} | {r.verdict for r in news.results if r.verdict != Verdict.PASS}
     for number, notification in enumerate(notifications, 1):
         if notification.when and verdicts.isdisjoint(notification.when):
             continue
@@ -79,7 +80,7 @@ def _claimed(marker: Path) -> bool:
     return True
 
 
-def _failure(news: News, notification: Notification, markers: Sequence[Path]) -> str | None:
+def _failure(news: Summary, notification: Notification, markers: Sequence[Path]) -> str | None:
     why: str | None = "it was interrupted"
     try:
         why = _send(news, notification_url(notification))
@@ -92,7 +93,7 @@ def _failure(news: News, notification: Notification, markers: Sequence[Path]) ->
     return why
 
 
-def _send(news: News, url: str) -> str | None:
+def _send(news: Summary, url: str) -> str | None:
     """Apprise's own log stays unread, since it may quote the URL."""
     from apprise import Apprise, AppriseAsset, NotifyFormat
 

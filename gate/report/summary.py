@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from gate.core.records import Cause, Result, Score, VariantResult, overall
-from gate.verdict.metrics import change, figure
+from gate.core.enums import Verdict, overall
+from gate.core.records import Cause, Result, Score, VariantResult
+from gate.verdict.metrics import format_change, format_figure
 
 _MOST_TESTS = 20
 _LONGEST_LOG_LINE = 400
@@ -17,9 +18,9 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 @dataclass(frozen=True)
-class News:
+class Summary:
     subject: str  # "weekly on mi355x"
-    verdict: str
+    verdict: Verdict
     sentence: str
     results: tuple[Result, ...] = ()
     is_schedule: bool = False
@@ -40,8 +41,10 @@ class Block:
     rows: tuple[tuple[str, ...], ...]  # of one cell, except in a table, whose first is its head
 
 
-def news_of(result: Result) -> News:
-    return News(f"{result.workload} on {result.cluster}", result.verdict, result.summary, (result,))
+def summarise_run(result: Result) -> Summary:
+    return Summary(
+        f"{result.workload} on {result.cluster}", result.verdict, result.summary, (result,)
+    )
 
 
 def printable(text: str) -> str:
@@ -50,7 +53,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else "\ufffd" for c in spaced)
 
 
-def blocks(news: News) -> Iterator[Block]:
+def blocks(news: Summary) -> Iterator[Block]:
     """The most important first, since a chat message may be cut short."""
     yield from _lines("paragraph", [news.sentence])
     yield from _lines("list", [*_warned(news.warnings), *news.notes])
@@ -58,11 +61,13 @@ def blocks(news: News) -> Iterator[Block]:
         for result in news.results:
             yield from _details(result)
         return
-    legs = [(result.workload, result.verdict, result.summary) for result in news.results]
+    legs: list[tuple[str, ...]] = [
+        (result.workload, result.verdict, result.summary) for result in news.results
+    ]
     legs += [(workload, "skipped", "") for workload in news.skipped]
     yield from _table(("Leg", "Verdict", "Why"), legs)
     for result in sorted(news.results, key=lambda result: result.verdict in ("pass", "improved")):
-        yield from _lines("heading", [news_of(result).title])
+        yield from _lines("heading", [summarise_run(result).title])
         yield from _details(result)
 
 
@@ -99,7 +104,7 @@ def _warned(warnings: Sequence[str]) -> list[str]:
 
 def _row(variant: VariantResult) -> tuple[str, ...]:
     scores = _score(variant.baseline), _score(variant.candidate)
-    return variant.name, variant.verdict, change(variant), *scores
+    return variant.name, variant.verdict, format_change(variant), *scores
 
 
 def _score(score: Score) -> str:
@@ -109,7 +114,7 @@ def _score(score: Score) -> str:
         (score.tflops_per_gpu, "TFLOPS/GPU"),
         (score.value, score.unit),
     )
-    return ", ".join(f"{figure(value)} {unit}" for value, unit in figures if value) or "-"
+    return ", ".join(f"{format_figure(value)} {unit}" for value, unit in figures if value) or "-"
 
 
 def _changed_tests(variants: Sequence[VariantResult]) -> Iterator[Block]:
@@ -138,7 +143,7 @@ _CUT = "The rest is left out; gate report has it all."
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
 
 
-def markdown(news: News) -> str:
+def markdown(news: Summary) -> str:
     parts = [f"## {_escaped(news.title)}", *map(_markdown_block, blocks(news))]
     return "\n\n".join(parts) + "\n\n"
 
@@ -160,7 +165,7 @@ def _markdown_block(block: Block) -> str:
     return "\n".join(lead + line for (line,) in rows)
 
 
-def mail(news: News) -> str:
+def mail(news: Summary) -> str:
     return "\n".join(map(_html_block, blocks(news)))
 
 
@@ -179,11 +184,11 @@ def _html_block(block: Block) -> str:
     return tagged(tag, ("\n".join(lines),))
 
 
-def chat_text(news: News) -> str:
+def chat_text(news: Summary) -> str:
     return _chat([_chat_block(block, as_markdown=False) for block in blocks(news)])
 
 
-def chat_markdown(news: News) -> str:
+def chat_markdown(news: Summary) -> str:
     """Teams shows neither tables nor code blocks."""
     return _chat([_chat_block(block, as_markdown=True) for block in blocks(news)])
 
@@ -225,7 +230,7 @@ _TAGS = {
 _COUNTS = {"tests": "", "failures": "/failure", "errors": "/error", "skipped": "/skipped"}
 
 
-def junit(news: News) -> bytes:
+def junit(news: Summary) -> bytes:
     root = Element("testsuites", name=printable(news.subject))
     for result in news.results:
         _add_run(_suite(root, result.workload), result)

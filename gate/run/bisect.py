@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gate.config.site import Site
-from gate.core.errors import refusal
+from gate.core.errors import input_error
 from gate.core.plan import Plan
 from gate.core.records import Result
 from gate.core.rundir import RunFolder
@@ -25,7 +25,7 @@ def prepare_bisect(
     """The first build is the good one, unless the request names a baseline."""
     specs = [*[request.baseline] * bool(request.baseline), *map(_specs, builds)]
     if len(specs) < 2:
-        raise refusal("bisect", "there is only one build", "list them from good to bad")
+        raise input_error("bisect", "there is only one build", "list them from good to bad")
     prepared = prepare_run(site, home, replace(request, baseline=specs[0], bisect=tuple(specs[1:])))
     if isinstance(prepared, Result):
         return prepared

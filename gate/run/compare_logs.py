@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gate.core.errors import refusal
+from gate.core.enums import Side, Verdict, overall
+from gate.core.errors import input_error
 from gate.core.plan import UNNAMED, Recipe, Rules, Variant
-from gate.core.records import BASELINE, CANDIDATE, Cause, Launch, Reading, VariantResult, overall
+from gate.core.records import Cause, Launch, Reading, VariantResult
 from gate.logs.formats import FORMATS
 from gate.logs.reader import read_logs
 from gate.verdict.metrics import step_costs
@@ -17,7 +18,7 @@ from gate.verdict.variants import Criteria, judge_recipe, with_cause
 
 @dataclass(frozen=True)
 class Compared:
-    verdict: str
+    verdict: Verdict
     cause: Cause | None
     variants: tuple[VariantResult, ...]
     warnings: tuple[str, ...]
@@ -27,7 +28,7 @@ def parse_logs(paths: Sequence[Path], log_format: str | None = None) -> Reading:
     reading = read_logs(paths, log_format)
     if reading.log_format is None and reading.failure is None:
         cause = f"nothing in {', '.join(map(str, paths))} is a step, a figure or a failure"
-        raise refusal("log", cause, f"give a log of one of these kinds: {', '.join(FORMATS)}")
+        raise input_error("log", cause, f"give a log of one of these kinds: {', '.join(FORMATS)}")
     return reading
 
 
@@ -35,11 +36,13 @@ def compare_logs(
     baseline: Sequence[Path], candidate: Sequence[Path], tolerance: float, rules: Rules
 ) -> Compared:
     """Each file is one launch."""
-    sides = [(BASELINE, path) for path in baseline] + [(CANDIDATE, path) for path in candidate]
+    sides = [(Side.BASELINE, path) for path in baseline] + [
+        (Side.CANDIDATE, path) for path in candidate
+    ]
     readings = [parse_logs([path]) for _, path in sides]
     formats = sorted({reading.log_format for reading in readings if reading.log_format})
     if len(formats) > 1:
-        raise refusal("log", f"these logs are of different kinds: {', '.join(formats)}")
+        raise input_error("log", f"these logs are of different kinds: {', '.join(formats)}")
     launches = [
         Launch(
             1, 0, UNNAMED, side, 1, 0, 0, steps=r.steps, points=r.points, failure=_failure(path, r)
@@ -54,10 +57,10 @@ def compare_logs(
     launches, left_out = _with_common_points(_in_one_unit(launches))
     recipe = Recipe(UNNAMED, (), (Variant(UNNAMED, tolerance),))
     variants = judge_recipe(Criteria("".join(formats), rules), recipe, launches)
-    lost = [x.failure for x in launches if x.side == BASELINE and x.failure]
+    lost = [x.failure for x in launches if x.side == Side.BASELINE and x.failure]
     if lost and len(lost) == len(baseline):
         cause = replace(lost[0], message=f"the baseline {lost[0].message}")
-        variants = [with_cause(variant, "error", cause) for variant in variants]
+        variants = [with_cause(variant, Verdict.ERROR, cause) for variant in variants]
     verdict = overall(variant.verdict for variant in variants)
     deciding = next(variant.cause for variant in variants if variant.verdict == verdict)
     warnings += [*left_out, *(warning for variant in variants for warning in variant.warnings)]
@@ -69,7 +72,7 @@ def _failure(path: Path, reading: Reading) -> Cause | None:
         message = f"ended with {reading.failure.kind.replace('_', ' ')} in {path}"
         return Cause(reading.failure.kind, message, lines=reading.failure.lines)
     if not step_costs(reading.steps) and not any(point.value > 0 for point in reading.points):
-        raise refusal("log", f"{path} has no step times and no figures")
+        raise input_error("log", f"{path} has no step times and no figures")
     return None
 
 
@@ -86,7 +89,7 @@ def _with_common_points(launches: list[Launch]) -> tuple[list[Launch], list[str]
         return launches, []
     common, every = set.intersection(*names), set.union(*names)
     if not common:
-        raise refusal("log", "these logs have no point in common", "compare the same sweep")
+        raise input_error("log", "these logs have no point in common", "compare the same sweep")
     kept = [replace(x, points=tuple(p for p in x.points if p.name in common)) for x in launches]
     others = ", ".join(sorted(every - common))
     return kept, [f"not in every log, and so not compared: {others}"] if others else []

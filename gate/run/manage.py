@@ -9,19 +9,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gate.config.site import Site
-from gate.core.errors import GateError, refusal
+from gate.core.errors import GateError, input_error, storage_errors
 from gate.core.records import Finished, Launch, Progress, Result
 from gate.core.rundir import RunFolder, load_if_present, save
 from gate.logs.formats import FORMATS
 from gate.logs.reader import read_logs
-from gate.run.new_run import storage
 from gate.slurm.client import connect
 from gate.slurm.script import LOG_NAME
-from gate.slurm.types import Patience
-from gate.store.home import Home, accepted_baselines, workload_of
-from gate.verdict.launch_check import assess
+from gate.slurm.types import Timeouts
+from gate.store.home import Home, load_all_accepted, workload_of
+from gate.verdict.launch_check import check_launch
 from gate.verdict.result import conclude
-from gate.verdict.variants import Ledger, read_ledger
+from gate.verdict.variants import RunState, load_run_state
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Status:
     verdict: str | None = None
 
 
-def statuses(home: Home, most: int) -> list[Status]:
+def list_statuses(home: Home, most: int) -> list[Status]:
     """The newest runs, and any older one that has no result yet."""
     folders = [home.folder(run) for run in reversed(home.run_ids())]
     pending = [folder for folder in folders[most:] if not folder.result_file.exists()]
@@ -69,7 +68,7 @@ def _in_flight(home: Home, folder: RunFolder) -> Status:
     last = submissions[-1]
     lost = replace(lost, job_id=last.job_id)
     try:
-        with connect(plan.slurm, home.path, start=False, patience=Patience(call=10)) as slurm:
+        with connect(plan.slurm, home.path, start=False, patience=Timeouts(call=10)) as slurm:
             job = slurm.job(last.name, last.job_id)
     except GateError as error:
         return replace(lost, state="unknown", detail=str(error))
@@ -89,7 +88,7 @@ def log_files(folder: RunFolder, launch: int | None, node: str | None) -> list[P
     if files or not (launch or node or folder.pruned_file.exists()):
         return files
     why = "they were pruned" if folder.pruned_file.exists() else "none is of that launch and node"
-    raise refusal("logs", f"{folder.path.name} has no such logs: {why}")
+    raise input_error("logs", f"{folder.path.name} has no such logs: {why}")
 
 
 # `gate prune`: removes old logs, and keeps every result.
@@ -107,7 +106,7 @@ def prune_runs(home: Home, root: Path, older_than: float, dry_run: bool = False)
     folders = [home.folder(run) for run in home.run_ids()]
     old = [folder for folder in folders if _is_due(folder, time.time() - older_than)]
     in_use = {path.name for f in folders if f not in old for path in f.libraries.glob("*")}
-    in_use |= {s.removeprefix("lib:sha256:") for a in accepted_baselines(root) for s in a.build}
+    in_use |= {s.removeprefix("lib:sha256:") for a in load_all_accepted(root) for s in a.build}
     in_use |= {path.name for path in home.pins.glob("*")}
     # Only a library that an old run brought is known not to be on its way into a new one.
     brought = {path.name for folder in old for path in folder.libraries.glob("*")}
@@ -116,7 +115,7 @@ def prune_runs(home: Home, root: Path, older_than: float, dry_run: bool = False)
     files = [file for path in paths for file in (path, *path.rglob("*")) if file.is_file()]
     size = sum({file.lstat().st_ino: file.lstat().st_size for file in files}.values())
     if not dry_run:
-        with storage():
+        with storage_errors():
             for path in paths:
                 shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
             for folder in old:
@@ -142,29 +141,31 @@ def _bulk(folder: RunFolder) -> Iterator[Path]:
 def rescore_run(folder: RunFolder, site: Site) -> Result:
     name = folder.path.name
     if folder.result() is None:
-        raise refusal("rescore", f"{name} has not ended", f"wait for it with `gate attach {name}`")
+        raise input_error(
+            "rescore", f"{name} has not ended", f"wait for it with `gate attach {name}`"
+        )
     if folder.pruned_file.exists() or not folder.launches():
-        raise refusal("rescore", f"{name} has no saved logs", "its result stands as it is")
-    old = read_ledger(folder)
+        raise input_error("rescore", f"{name} has no saved logs", "its result stands as it is")
+    old = load_run_state(folder)
     cluster = site.clusters.get(old.plan.cluster)
     waivers = cluster.waivers if cluster and cluster.configured else old.plan.rules.waivers
     plan = replace(old.plan, rules=replace(old.plan.rules, waivers=waivers))
-    ledger = Ledger(plan, old.allocations, [])
+    state = RunState(plan, old.allocations, [])
     for launch in old.launches:
-        ledger.launches.append(_read_again(folder, ledger, launch))
-    result = conclude(ledger)
-    with storage():
-        for launch in ledger.launches:
+        state.launches.append(_read_again(folder, state, launch))
+    result = conclude(state)
+    with storage_errors():
+        for launch in state.launches:
             save(folder.launch_file(launch), launch)
         save(folder.result_file, result)
     return result
 
 
-def _read_again(folder: RunFolder, ledger: Ledger, launch: Launch) -> Launch:
+def _read_again(folder: RunFolder, state: RunState, launch: Launch) -> Launch:
     if launch.ended is None:
         return launch
-    log_format = ledger.plan.launcher.log_format
-    allocation = next(a for a in ledger.allocations if a.attempt == launch.attempt)
+    log_format = state.plan.launcher.log_format
+    allocation = next(a for a in state.allocations if a.attempt == launch.attempt)
     logs = {node: folder.log(launch, node) for node in allocation.nodes if log_format in FORMATS}
     readings = {node: read_logs([log], log_format) for node, log in logs.items() if log.exists()}
-    return assess(ledger.plan, folder, allocation, launch, readings, ledger.launches)
+    return check_launch(state.plan, folder, allocation, launch, readings, state.launches)

@@ -7,8 +7,7 @@ import os
 import shutil
 import time
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from importlib.resources import files
 from importlib.util import MAGIC_NUMBER
@@ -16,10 +15,12 @@ from pathlib import Path
 
 from gate.builds.libraries import install_tools
 from gate.config.site import Cluster
-from gate.core.errors import GateError, storage_fault
+from gate.core.enums import Verdict
+from gate.core.errors import GateError, storage_errors
+from gate.core.files import link_tree, write_bytes
 from gate.core.plan import Plan
 from gate.core.records import Cause, Finished, Result
-from gate.core.rundir import RunFolder, save, write_bytes
+from gate.core.rundir import RunFolder, save
 from gate.plan.snapshot import Snapshot
 from gate.store.home import Home, new_run_id
 from gate.verdict.metrics import sentence
@@ -30,20 +31,12 @@ _RESERVE_BYTES = 256 << 10
 _PYC_HEADER = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
 
 
-@contextmanager
-def storage() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise storage_fault(error) from error
-
-
 def create_run(home: Home, plan: Plan, snapshot: Snapshot) -> RunFolder:
     """Writing it is also the probe: a full quota stops the run before it is submitted."""
     folder = home.folder(plan.run)
     draft = RunFolder(folder.path.with_name(f".{plan.run}"))
     try:
-        with storage():
+        with storage_errors():
             draft.path.mkdir(parents=True)
             reserve_room(draft)
             snapshot.write(draft.files)
@@ -82,15 +75,6 @@ def _keep_libraries(folder: RunFolder, plan: Plan) -> None:
         link_tree(library, folder.libraries / library.name)
 
 
-def link_tree(source: Path, target: Path) -> None:
-    """Hard links take no room, where the file system has them."""
-    try:
-        shutil.copytree(source, target, symlinks=True, copy_function=os.link)
-    except shutil.Error:
-        shutil.rmtree(target)
-        shutil.copytree(source, target, symlinks=True)
-
-
 def record_error(
     home: Home, workload: str, cluster: Cluster, error: GateError, schedule: str | None = None
 ) -> Result:
@@ -102,7 +86,7 @@ def record_error(
         cluster=cluster.name,
         job_id=None,
         nodes=(),
-        verdict="error",
+        verdict=Verdict.ERROR,
         cause=Cause(error.kind, str(error), error.node),
         summary=sentence(str(error)),
         created=created,

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from gate.config.site import Cluster, Site
 from gate.config.workload import Source
 from gate.containers.launch import command_line
-from gate.containers.library_swap import Staged
+from gate.containers.library_swap import StagedBuild
+from gate.core.enums import Side
 from gate.core.plan import Plan, Recipe
-from gate.core.records import BASELINE, CANDIDATE, Launch
+from gate.core.records import Launch
 from gate.core.rundir import RunFolder
 from gate.job.command import container_run, launch_order, task_env, tasks_and_mpi
 from gate.job.protocol import Order, srun_options
-from gate.plan.planner import draft_run, scenario_of
+from gate.plan.planner import load_scenario, make_plan
 from gate.plan.request import Request
 from gate.plan.scenario import Scenario
 from gate.run.supervisor import job_name, script_for
@@ -23,7 +24,7 @@ from gate.store.home import Home
 @dataclass(frozen=True)
 class PlannedLaunch:
     recipe: str
-    side: str
+    side: Side
     layout: str | None
     command: list[str]  # on the first node
     env: dict[str, str]
@@ -45,13 +46,13 @@ class Preview:
 
 
 def preview(site: Site, home: Home, request: Request, offline: bool) -> Preview:
-    scenario = scenario_of(site, request, otherwise="mi355x")
+    scenario = load_scenario(site, request, otherwise="mi355x")
     scenario = replace(scenario, cluster=_with_placeholders(scenario.cluster))
-    draft = draft_run(site, home, request, scenario, preview=True, offline=offline)
+    draft = make_plan(site, home, request, scenario, preview=True, offline=offline)
     plan = replace(draft.plan, run="RUN")
     folder = home.folder(plan.run)
     differ = plan.builds[0].identity != plan.builds[1].identity
-    sides = (BASELINE, CANDIDATE) if differ else (BASELINE,)
+    sides = (Side.BASELINE, Side.CANDIDATE) if differ else (Side.BASELINE,)
     return Preview(
         workload=plan.workload,
         cluster=plan.cluster,
@@ -73,8 +74,8 @@ def _with_placeholders(cluster: Cluster) -> Cluster:
     return replace(cluster, partitions=("<partition>",), fabric=fabric)
 
 
-def _launch(plan: Plan, folder: RunFolder, recipe: Recipe, side: str) -> PlannedLaunch:
-    launch = Launch(1, 1 if side == BASELINE else 2, recipe.name, side, 1, started=0)
+def _launch(plan: Plan, folder: RunFolder, recipe: Recipe, side: Side) -> PlannedLaunch:
+    launch = Launch(1, 1 if side == Side.BASELINE else 2, recipe.name, side, 1, started=0)
     addresses = ["<first-node>"] * plan.job.nodes
     order = launch_order(plan, folder, recipe, launch, addresses, "<port>", {})
     image = plan.builds[launch.build].image
@@ -83,7 +84,7 @@ def _launch(plan: Plan, folder: RunFolder, recipe: Recipe, side: str) -> Planned
         return PlannedLaunch(recipe.name, side, recipe.layout, list(recipe.command), env)
     pinned = image.digest and "@" not in image.reference
     shown = f"{image.reference}@{image.digest}" if pinned else image.reference
-    staged = Staged(f"<prepared from {shown}>" if image.recipe else shown, "", shown)
+    staged = StagedBuild(f"<prepared from {shown}>" if image.recipe else shown, "", shown)
     passed = dict.fromkeys((*plan.site.secrets, "SLURM_JOB_ID"), "")
     run = container_run(Order(job_name(plan, 1), plan.site), order, staged, 0, passed)
     return PlannedLaunch(

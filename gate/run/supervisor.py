@@ -11,13 +11,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from gate.core.errors import GateError, storage_fault
+from gate.core.enums import CauseKind
+from gate.core.errors import GateError, as_gate_error, storage_errors
+from gate.core.files import write_bytes
 from gate.core.plan import Plan
 from gate.core.records import Allocation, Cause, Finished, Progress, Result, Submission
-from gate.core.rundir import RunFolder, save, write_bytes
+from gate.core.rundir import RunFolder, save
 from gate.job.command import remove_job
 from gate.job.protocol import Order
-from gate.run.new_run import reserve_room, storage
+from gate.run.new_run import reserve_room
 from gate.run.waiting import LOCAL, REMOTE, Observer, Waiter, explained
 from gate.slurm.client import connect
 from gate.slurm.commands import job_environment
@@ -25,10 +27,9 @@ from gate.slurm.script import job_script
 from gate.slurm.types import CouldNotAsk, Slurm
 from gate.store.home import Home
 from gate.verdict.result import conclude
-from gate.verdict.variants import Ledger, read_ledger
+from gate.verdict.variants import RunState, load_run_state
 
-_WORTH_ANOTHER_ATTEMPT = ("node_failure", "preempted")
-_UNSUBMITTED = Cause("cancelled", "the run was stopped before it was submitted")
+_UNSUBMITTED = Cause(CauseKind.CANCELLED, "the run was stopped before it was submitted")
 
 
 def start(folder: RunFolder, home: Home, observe: Observer, detach: bool = False) -> Result | None:
@@ -54,7 +55,7 @@ def attach_run(folder: RunFolder, home: Home, observe: Observer, cancel: bool = 
         plan = folder.plan()
         with connect(plan.slurm, home.path) as slurm, _cancelling(folder, slurm):
             return _cancelled(folder, slurm) if cancel else _followed(folder, slurm, observe)
-    return folder.result() or conclude(read_ledger(folder))
+    return folder.result() or conclude(load_run_state(folder))
 
 
 @contextmanager
@@ -73,7 +74,7 @@ def _cancelled(folder: RunFolder, slurm: Slurm) -> Result:
                 slurm.cancel(submission.name, submission.job_id)
             except CouldNotAsk as error:
                 message = f"the job is not cancelled; try `gate cancel` again: {error}"
-                raise GateError("cluster", message) from error
+                raise GateError(CauseKind.CLUSTER, message) from error
     return _followed(folder, slurm, lambda progress: None, again=False)
 
 
@@ -90,12 +91,12 @@ def _deaf_to_interrupts() -> Iterator[None]:
 
 def _followed(folder: RunFolder, slurm: Slurm, observe: Observer, again: bool = True) -> Result:
     while True:
-        ledger = _ended_attempt(folder, slurm, observe)
-        result = conclude(ledger)
-        if not again or folder.pruned_file.exists() or not _worth_another(ledger, result):
+        state = _ended_attempt(folder, slurm, observe)
+        result = conclude(state)
+        if not again or folder.pruned_file.exists() or not _worth_another(state, result):
             return _finished(folder, result)
-        last = ledger.allocations[-1]
-        faulty = [node for allocation in ledger.allocations for node in allocation.faulty_nodes]
+        last = state.allocations[-1]
+        faulty = [node for allocation in state.allocations for node in allocation.faulty_nodes]
         without = f" without {', '.join(faulty)}" if faulty else ""
         line = f"{last.cause.message if last.cause else ''}; submitting again{without}"
         observe(Progress("submitting again", finished=(line,)))
@@ -105,13 +106,13 @@ def _followed(folder: RunFolder, slurm: Slurm, observe: Observer, again: bool = 
             return _finished(folder, _warned(result, f"could not submit again: {error}"))
 
 
-def _unsubmitted(folder: RunFolder, cause: Cause) -> Ledger:
+def _unsubmitted(folder: RunFolder, cause: Cause) -> RunState:
     folder.reserve.unlink(missing_ok=True)
-    ledger = read_ledger(folder)
-    return replace(ledger, allocations=[*ledger.allocations, Allocation(0, cause=cause)])
+    state = load_run_state(folder)
+    return replace(state, allocations=[*state.allocations, Allocation(0, cause=cause)])
 
 
-def _ended_attempt(folder: RunFolder, slurm: Slurm, observe: Observer) -> Ledger:
+def _ended_attempt(folder: RunFolder, slurm: Slurm, observe: Observer) -> RunState:
     plan, submissions = folder.plan(), folder.submissions()
     if not submissions:
         return _unsubmitted(folder, _UNSUBMITTED)
@@ -124,13 +125,13 @@ def _ended_attempt(folder: RunFolder, slurm: Slurm, observe: Observer) -> Ledger
     try:
         save(folder.allocation_file(submission.attempt), allocation)
     except OSError as error:
-        if allocation.cause and allocation.cause.kind == "job_lost":
+        if allocation.cause and allocation.cause.kind == CauseKind.JOB_LOST:
             # That is why the job left no result.
-            fault = storage_fault(error)
+            fault = as_gate_error(error)
             allocation = replace(allocation, cause=Cause(fault.kind, str(fault)))
-    ledger = read_ledger(folder)
-    earlier = [other for other in ledger.allocations if other.attempt < allocation.attempt]
-    return replace(ledger, allocations=[*earlier, allocation])
+    state = load_run_state(folder)
+    earlier = [other for other in state.allocations if other.attempt < allocation.attempt]
+    return replace(state, allocations=[*earlier, allocation])
 
 
 def _tidy(folder: RunFolder, submission: Submission) -> None:
@@ -140,12 +141,14 @@ def _tidy(folder: RunFolder, submission: Submission) -> None:
         remove_job(Order(submission.name, plan.site))
 
 
-def _worth_another(ledger: Ledger, result: Result) -> bool:
-    plan, cause = ledger.plan, ledger.allocations[-1].cause
-    if cause is None or cause.kind not in _WORTH_ANOTHER_ATTEMPT:
+def _worth_another(state: RunState, result: Result) -> bool:
+    plan, cause = state.plan, state.allocations[-1].cause
+    if cause is None or not cause.kind.resubmit:
         return False
     unsettled = cause in (result.cause, *(variant.cause for variant in result.variants))
-    failed = sum(a.cause is not None and a.cause.kind != "time_limit" for a in ledger.allocations)
+    failed = sum(
+        a.cause is not None and a.cause.kind != CauseKind.TIME_LIMIT for a in state.allocations
+    )
     left = plan.created + plan.budget.total - time.time() if plan.budget.total else None
     return (
         unsettled and failed < plan.budget.attempts and (left is None or left > plan.budget.least)
@@ -157,7 +160,7 @@ def _finished(folder: RunFolder, result: Result) -> Result:
         save(folder.result_file, result)
         save(folder.finished_file, Finished(time.time()))
     except OSError as error:
-        return _warned(result, f"the run's record is incomplete: {storage_fault(error)}")
+        return _warned(result, f"the run's record is incomplete: {as_gate_error(error)}")
     return result
 
 
@@ -195,7 +198,7 @@ def submit(folder: RunFolder, slurm: Slurm, attempt: int, excluded: Sequence[str
     deadline = plan.created + plan.budget.total if plan.budget.total else None
     name = job_name(plan, attempt)
     submission = Submission(attempt, name, time.time(), None, tuple(excluded), deadline)
-    with storage():
+    with storage_errors():
         if not folder.reserve.exists():
             reserve_room(folder)
         if not _claimed(folder, submission, script):
@@ -205,7 +208,7 @@ def submit(folder: RunFolder, slurm: Slurm, attempt: int, excluded: Sequence[str
         try:
             job_id = slurm.submit(folder.attempt(attempt) / _SCRIPT, name, environment_for(plan))
         except GateError as error:
-            if error.kind != "rejected":
+            if error.kind != CauseKind.REJECTED:
                 with suppress(GateError):
                     slurm.cancel(name, None)
             refused = Allocation(attempt, ended=time.time(), cause=Cause(error.kind, str(error)))

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from gate.core.durations import spoken
+from gate.core.durations import format_duration
+from gate.core.enums import CauseKind
 from gate.core.plan import Plan
 from gate.core.records import Allocation, Cause, Progress, Submission
 from gate.core.rundir import RunFolder, load_if_present
@@ -20,7 +21,7 @@ Observer = Callable[[Progress], None]
 
 
 @dataclass(frozen=True)
-class Pace:
+class PollIntervals:
     """In seconds."""
 
     look: float  # between looks at the run's folder
@@ -30,8 +31,8 @@ class Pace:
     overdue: float  # past the time limit, for a job of which Slurm says nothing usable
 
 
-LOCAL = Pace(look=0.1, ask=0.5, late_files=1, leaving=60, overdue=180)
-REMOTE = Pace(look=0.5, ask=15, late_files=90, leaving=180, overdue=900)
+LOCAL = PollIntervals(look=0.1, ask=0.5, late_files=1, leaving=60, overdue=180)
+REMOTE = PollIntervals(look=0.5, ask=15, late_files=90, leaving=180, overdue=900)
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Waiter:
     plan: Plan
     slurm: Slurm
     submission: Submission
-    pace: Pace
+    pace: PollIntervals
     job: Job | None = None  # as last seen
     gone: bool = False  # Slurm answered that it has ended, or is not there
     unreachable: bool = False
@@ -117,18 +118,23 @@ class Waiter:
                 # Slurm's clock stands still then, so this is time in the queue again.
                 limit += queue_allowance(self.plan, self.submission)
             if (now - started if started else self._for("running")) > limit:
-                return Cause("cluster", f"the job is past its time limit; Slurm says: {state}")
+                return Cause(
+                    CauseKind.CLUSTER, f"the job is past its time limit; Slurm says: {state}"
+                )
         else:
             self._since.pop("running", None)
         if running:
             return None
         if job and job.hopeless:
-            return Cause("queue", f"the job can never start; Slurm's reason is {job.reason}")
+            return Cause(
+                CauseKind.QUEUE, f"the job can never start; Slurm's reason is {job.reason}"
+            )
         waited = now - self.submission.submitted
         if waited > queue_allowance(self.plan, self.submission):
             reason = job.reason if job and job.reason and not self.unreachable else state
             return Cause(
-                "queue", f"the job did not start in {spoken(waited)}; Slurm says: {reason}"
+                CauseKind.QUEUE,
+                f"the job did not start in {format_duration(waited)}; Slurm says: {reason}",
             )
         return None
 
@@ -144,13 +150,13 @@ def queue_allowance(plan: Plan, submission: Submission) -> float:
 # Completes an attempt's record with what Slurm knows of how its job ended.
 
 _ENDINGS = {
-    "cancelled": "the job was cancelled",
-    "time_limit": "Slurm ended the job at its time limit",
-    "preempted": "the job was preempted",
-    "out_of_memory": "Slurm ended the job, which ran out of memory",
+    CauseKind.CANCELLED: "the job was cancelled",
+    CauseKind.TIME_LIMIT: "Slurm ended the job at its time limit",
+    CauseKind.PREEMPTED: "the job was preempted",
+    CauseKind.OUT_OF_MEMORY: "Slurm ended the job, which ran out of memory",
 }
 # What the loop sees when Slurm takes its job or its nodes away.
-_SYMPTOMS = ("interrupted", "cluster", "node_failure")
+_SYMPTOMS = (CauseKind.INTERRUPTED, CauseKind.CLUSTER, CauseKind.NODE_FAILURE)
 
 
 def explained(
@@ -167,7 +173,7 @@ def explained(
     log = _job_log(folder, number)
     kind = job.cause_kind if job else None
     cause, faulty = given or allocation.cause, allocation.faulty_nodes
-    if kind == "node_failure" and not faulty and not given:
+    if kind == CauseKind.NODE_FAILURE and not faulty and not given:
         faulty, cause = _failed_nodes(slurm, allocation, log)
     elif kind in _ENDINGS and not given:
         cause, faulty = Cause(kind, _ENDINGS[kind]), ()
@@ -179,14 +185,14 @@ def explained(
 def _lost(allocation: Allocation, job: Job | None, log: str) -> Cause:
     lines = tuple(log.splitlines()[-5:])
     if "No space left on device" in log or "Disk quota exceeded" in log:
-        return Cause("disk_full", "the disk is full", lines=lines)
+        return Cause(CauseKind.DISK_FULL, "the disk is full", lines=lines)
     if allocation.job_id is None and not log:
-        return Cause("job_lost", "the job never reached Slurm")
+        return Cause(CauseKind.JOB_LOST, "the job never reached Slurm")
     state = f"ended as {job.state}" if job and job.phase == "ended" else "is gone from Slurm"
     message = f"the job {state} and left no result"
     if allocation.started is None and job and job.state == "FAILED":
         message += "; check that its nodes have the cluster's `python`, and see the run's folder"
-    return Cause("job_lost", message, lines=lines)
+    return Cause(CauseKind.JOB_LOST, message, lines=lines)
 
 
 def _job_log(folder: RunFolder, attempt: int) -> str:
@@ -203,9 +209,9 @@ def _failed_nodes(slurm: Slurm, allocation: Allocation, log: str) -> tuple[tuple
     named = {*reasons, *re.findall(r"Node failure on (\S+)", log)}
     failed = tuple(node for node in allocation.nodes if node in named)
     if not failed:
-        return (), Cause("node_failure", f"one of {', '.join(allocation.nodes)} failed")
+        return (), Cause(CauseKind.NODE_FAILURE, f"one of {', '.join(allocation.nodes)} failed")
     why = f": {reasons[failed[0]]}" if reasons.get(failed[0]) else ""
-    return failed, Cause("node_failure", f"node {', '.join(failed)} failed{why}", failed[0])
+    return failed, Cause(CauseKind.NODE_FAILURE, f"node {', '.join(failed)} failed{why}", failed[0])
 
 
 def _last_sign(folder: RunFolder, attempt: int, allocation: Allocation) -> float:

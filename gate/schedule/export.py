@@ -21,13 +21,13 @@ from gate.config.schedule import (
     assumed_cluster,
     cron_line,
     is_shipped,
-    planned_legs,
-    schedule_named,
+    plan_legs,
+    require_schedule,
 )
 from gate.config.site import Cluster, Site
 from gate.core.durations import slurm_time
-from gate.core.errors import refusal
-from gate.plan.validate import check_schedule, refuse_errors
+from gate.core.errors import input_error
+from gate.plan.validate import check_schedule, raise_errors
 from gate.store.home import Home
 
 # The job inherits PATH, so what the nodes run is among these.
@@ -63,8 +63,8 @@ def entries_for(
     partition: str | None,
     report_only: bool,
 ) -> list[Entry]:
-    chosen = [schedule_named(site, name) for name in names] or _in_use(site, cluster_name)
-    refuse_errors([finding for name in chosen for finding in check_schedule(site, name)])
+    chosen = [require_schedule(site, name) for name in names] or _in_use(site, cluster_name)
+    raise_errors([finding for name in chosen for finding in check_schedule(site, name)])
     return [
         _entry(site, home, name, _cluster(site, name, cluster_name), partition, report_only)
         for name in dict.fromkeys(chosen)
@@ -75,7 +75,7 @@ def _in_use(site: Site, cluster_name: str | None) -> list[str]:
     """The shipped schedules need GPUs, so a site on the CPU means its own."""
     timed = [name for name, schedule in site.schedules.items() if schedule.cron]
     if not timed:
-        raise refusal("schedule", "no schedule has a `cron` line", 'add one, like "0 1 * * 6"')
+        raise input_error("schedule", "no schedule has a `cron` line", 'add one, like "0 1 * * 6"')
     on_cpu = assumed_cluster(site, cluster_name).on_cpu
     return [name for name in timed if not (on_cpu and is_shipped(site, name))] or timed
 
@@ -91,8 +91,8 @@ def _entry(
 ) -> Entry:
     cron = site.schedules[name].cron
     if not cron:
-        raise refusal("schedule", f"`{name}` has no `cron` line", 'add one, like "0 1 * * 6"')
-    legs = planned_legs(site, name, cluster)
+        raise input_error("schedule", f"`{name}` has no `cron` line", 'add one, like "0 1 * * 6"')
+    legs = plan_legs(site, name, cluster)
     arguments = ["schedule", "run", name, "--cluster", cluster.name]
     arguments += ["--report-only"] if report_only else []
     secrets = [*cluster.secrets, *(n.url_env for n in site.notifications if n.url_env)]
@@ -165,7 +165,9 @@ def cron(entries: Sequence[Entry]) -> str:
         command = _without(r"\\", "cron", _shell_line(entry)).replace("%", r"\%")
         if len(command) > _LONGEST_CRON_COMMAND:
             cause = f"the command has {len(command)} characters, more than cron takes"
-            raise refusal("export", cause, "shorten PATH, or the paths of GATE_HOME and gate.yaml")
+            raise input_error(
+                "export", cause, "shorten PATH, or the paths of GATE_HOME and gate.yaml"
+            )
         lines.append(f"{entry.cron} {command}")
     return "\n".join([*lines, ""])
 
@@ -219,7 +221,7 @@ def _shell_line(entry: Entry) -> str:
 def _without(pattern: str, target: str, text: str) -> str:
     if found := re.search(pattern, text):
         cause = f"a path holds {found[0]!r}, which {target} cannot carry"
-        raise refusal("export", cause, "rename the folder")
+        raise input_error("export", cause, "rename the folder")
     return text
 
 

@@ -19,17 +19,18 @@ from gate.config.schedule import (
     assumed_cluster,
     cron_line,
     next_start,
-    planned_legs,
-    schedule_named,
+    plan_legs,
+    require_schedule,
 )
 from gate.config.site import Cluster, Site
-from gate.core.errors import GateError, InputError, refusal, storage_fault
-from gate.core.records import Cause, Progress, Result, overall
+from gate.core.enums import CauseKind, Verdict, overall
+from gate.core.errors import GateError, InputError, as_gate_error, input_error
+from gate.core.records import Cause, Progress, Result
 from gate.core.rundir import RunFolder, file_name
-from gate.plan.request import HeldCandidate, Request
-from gate.plan.select_builds import hold, site_candidate
-from gate.report.summary import News
-from gate.run.api import Audience, run
+from gate.plan.request import PinnedCandidate, Request
+from gate.plan.select_builds import pin_candidate, site_candidate
+from gate.report.summary import Summary
+from gate.run.api import Callbacks, run
 from gate.run.manage import read_status
 from gate.run.new_run import record_error
 from gate.run.supervisor import attach_run
@@ -41,10 +42,10 @@ from gate.verdict.metrics import sentence
 
 
 @dataclass
-class Outcome:
+class ScheduleResult:
     schedule: str
     cluster: str
-    verdict: str = "error"
+    verdict: Verdict = Verdict.ERROR
     cause: Cause | None = None  # what stopped the schedule itself
     summary: str = ""
     legs: list[Result] = field(default_factory=list)
@@ -56,7 +57,7 @@ class Outcome:
 
     def conclude(self) -> None:
         verdicts = [leg.verdict for leg in self.legs]
-        self.verdict = overall([*verdicts, "error"] if self.cause else verdicts)
+        self.verdict = overall([*verdicts, Verdict.ERROR] if self.cause else verdicts)
         groups: dict[str, list[str]] = defaultdict(list)
         for leg in sorted(self.legs, key=lambda leg: leg.verdict != self.verdict):
             groups[leg.verdict].append(leg.workload)
@@ -66,8 +67,8 @@ class Outcome:
         self.summary = " ".join(sentence(part) for part in parts if part)
 
 
-def news_of_schedule(outcome: Outcome) -> News:
-    return News(
+def summarise_schedule(outcome: ScheduleResult) -> Summary:
+    return Summary(
         f"{outcome.schedule} on {outcome.cluster}",
         outcome.verdict,
         outcome.summary,
@@ -79,9 +80,9 @@ def news_of_schedule(outcome: Outcome) -> News:
     )
 
 
-def news_of_refusal(name: str, error: InputError) -> News:
+def summarise_input_error(name: str, error: InputError) -> Summary:
     cause = f"The schedule did not start: {in_one_line(error)}."
-    return News(name, "error", cause, is_schedule=True)
+    return Summary(name, Verdict.ERROR, cause, is_schedule=True)
 
 
 def in_one_line(error: InputError) -> str:
@@ -103,23 +104,23 @@ def run_schedule(
     name: str,
     cluster_name: str | None,
     candidate: tuple[str, ...],
-    audience: Audience,
-) -> Outcome:
+    callbacks: Callbacks,
+) -> ScheduleResult:
     """Raises InputError where gate.yaml, the name or the cluster is wrong."""
     if site.document.findings:
         raise InputError(*site.document.findings)
-    schedule = site.schedules[schedule_named(site, name)]
+    schedule = site.schedules[require_schedule(site, name)]
     cluster = site.cluster(cluster_name or schedule.cluster)
-    legs = planned_legs(site, name, cluster)
+    legs = plan_legs(site, name, cluster)
     if not legs:
-        raise refusal("schedule", f"`{name}` has no legs", "add `legs: [{workload: NAME}]`")
-    outcome = Outcome(name, cluster.name)
+        raise input_error("schedule", f"`{name}` has no legs", "add `legs: [{workload: NAME}]`")
+    outcome = ScheduleResult(name, cluster.name)
     given, base = (candidate, Path.cwd()) if candidate else (schedule.candidate, site.root)
     try:
         with _stop_signal() as stopped, alone(home, name, cluster.name):
-            _Night(site, home, cluster, audience, outcome, given, base).go(legs, stopped)
+            _Night(site, home, cluster, callbacks, outcome, given, base).go(legs, stopped)
     except KeyboardInterrupt:
-        outcome.cause = Cause("cancelled", "the schedule was stopped by a signal")
+        outcome.cause = Cause(CauseKind.CANCELLED, "the schedule was stopped by a signal")
     except _FAULTS as error:
         fault = _as_fault(error)
         outcome.cause = Cause(fault.kind, str(fault))
@@ -133,11 +134,11 @@ class _Night:
     site: Site
     home: Home
     cluster: Cluster
-    audience: Audience
-    outcome: Outcome
+    callbacks: Callbacks
+    outcome: ScheduleResult
     given: tuple[str, ...]
     base: Path  # where the paths in `given` start
-    held: dict[tuple[str, ...], HeldCandidate | GateError] = field(default_factory=dict)
+    held: dict[tuple[str, ...], PinnedCandidate | GateError] = field(default_factory=dict)
 
     def go(self, legs: list[PlannedLeg], stopped: threading.Event) -> None:
         self._close_earlier_legs()
@@ -156,7 +157,7 @@ class _Night:
             raise KeyboardInterrupt
 
     def _say(self, line: str) -> None:
-        self.audience.progress(Progress("comparing", finished=(line,)))
+        self.callbacks.progress(Progress("comparing", finished=(line,)))
 
     def _close_earlier_legs(self) -> None:
         for folder in left_behind(self.home, self.outcome.schedule, self.cluster.name):
@@ -176,7 +177,7 @@ class _Night:
         for specs in dict.fromkeys(filter(None, map(self._specs, legs))):
             base = self.base if specs is self.given else self.site.root
             try:
-                self.held[specs] = hold(self.site, self.home, self.cluster, specs, base)
+                self.held[specs] = pin_candidate(self.site, self.home, self.cluster, specs, base)
             except _FAULTS as error:
                 self.held[specs] = _as_fault(error)
 
@@ -194,7 +195,7 @@ class _Night:
 
     def _result(self, leg: PlannedLeg) -> Result:
         try:
-            return run(self.site, self.home, self._request(leg), self.audience)
+            return run(self.site, self.home, self._request(leg), self.callbacks)
         except _FAULTS as error:
             workload, schedule = file_name(leg.name), self.outcome.schedule
             return record_error(self.home, workload, self.cluster, _as_fault(error), schedule)
@@ -202,7 +203,7 @@ class _Night:
     def _request(self, leg: PlannedLeg) -> Request:
         if leg.findings or leg.workload is None:
             raise InputError(*leg.findings)
-        held = self.held.get(self._specs(leg), HeldCandidate((), ()))
+        held = self.held.get(self._specs(leg), PinnedCandidate((), ()))
         if isinstance(held, GateError):
             raise held
         return Request(
@@ -217,7 +218,7 @@ class _Night:
     def _learn_digest(self, leg: PlannedLeg, result: Result) -> None:
         """Where no registry could be asked, the first leg's nodes pin the image for the rest."""
         held = self.held.get(self._specs(leg))
-        if isinstance(held, HeldCandidate) and held.image and result.candidate:
+        if isinstance(held, PinnedCandidate) and held.image and result.candidate:
             image = replace(held.image, digest=held.image.digest or result.candidate.digest)
             self.held[held.specs] = replace(held, image=image)
 
@@ -238,8 +239,8 @@ class _Night:
 
 def _as_fault(error: InputError | GateError | OSError) -> GateError:
     if isinstance(error, InputError):
-        return GateError("invalid", f"the input is wrong: {in_one_line(error)}")
-    return storage_fault(error) if isinstance(error, OSError) else error
+        return GateError(CauseKind.INVALID, f"the input is wrong: {in_one_line(error)}")
+    return as_gate_error(error) if isinstance(error, OSError) else error
 
 
 @contextmanager
@@ -279,7 +280,7 @@ def alone(home: Home, name: str, cluster: str) -> Iterator[None]:
     try:
         lock.lock(_WAIT)
     except TimeOutError as error:
-        raise GateError("overlap", f"`{name}` is running already{_holder(lock)}") from error
+        raise GateError(CauseKind.OVERLAP, f"`{name}` is running already{_holder(lock)}") from error
     threading.Thread(target=_keep_alive, args=(lock, done), daemon=True).start()
     try:
         yield
@@ -322,7 +323,7 @@ def left_behind(home: Home, name: str, cluster: str) -> list[RunFolder]:
                 f"job {now.job_id} of an earlier `{name}` is still {now.state}; "
                 f"`gate attach {now.run}` follows it, and `gate cancel {now.run}` ends it"
             )
-            raise GateError("overlap", cause)
+            raise GateError(CauseKind.OVERLAP, cause)
         if now.state in ("finished", "lost"):
             ended.append(folder)
     return ended
@@ -356,7 +357,7 @@ class ListedSchedule:
     legs: list[ListedLeg]
 
 
-def listed_schedules(site: Site) -> list[ListedSchedule]:
+def describe_schedules(site: Site) -> list[ListedSchedule]:
     return [_listed(site, name) for name in site.schedules]
 
 
@@ -365,7 +366,7 @@ def _listed(site: Site, name: str) -> ListedSchedule:
     with suppress(ValueError):
         upcoming = f"{next_start(cron_line(schedule.cron or '')):%Y-%m-%d %H:%M}"
     cluster = assumed_cluster(site, schedule.cluster)
-    legs = [_leg(leg) for leg in planned_legs(site, name, cluster)]
+    legs = [_leg(leg) for leg in plan_legs(site, name, cluster)]
     return ListedSchedule(name, schedule.cron, upcoming, schedule.cluster or cluster.name, legs)
 
 

@@ -16,11 +16,12 @@ from pathlib import Path
 from gate.builds.images import find_image
 from gate.config.site import Cluster, Site
 from gate.config.workload import find_workload, load_workload
-from gate.core.durations import spoken
-from gate.core.errors import GateError, refusal
-from gate.core.files import discard
+from gate.core.durations import format_duration
+from gate.core.enums import CauseKind
+from gate.core.errors import GateError, input_error
+from gate.core.files import remove_folder, write_bytes
 from gate.core.plan import Image
-from gate.core.rundir import load, save, write_bytes
+from gate.core.rundir import load, save
 from gate.job.doctor import (
     FAILED,
     OK,
@@ -75,7 +76,7 @@ def diagnose(
     tell: Callable[[str], None],
 ) -> Diagnosis:
     if nodes < 1:
-        raise refusal("option", f"--nodes must be 1 or more, not {nodes}")
+        raise input_error("option", f"--nodes must be 1 or more, not {nodes}")
     folder = home.path / f"doctor-{secrets.token_hex(4)}"
     visit = _Visit(cluster, nodes, _order(site, home, cluster, image, folder), folder, tell)
     checks = list(host_checks(cluster, home))
@@ -87,7 +88,7 @@ def diagnose(
     except GateError as error:
         checks.append(Check("slurm", FAILED, str(error)))
     finally:
-        discard(folder)
+        remove_folder(folder)
     checks = [_advised(check, cluster) for check in (*checks, *_left_out(visit.order, checks))]
     return Diagnosis(cluster.name, all(check.status != FAILED for check in checks), checks)
 
@@ -152,18 +153,20 @@ def _wait(visit: _Visit, slurm: Slurm, job_id: str) -> tuple[str, ...]:
         with suppress(CouldNotAsk):
             job = slurm.job(visit.order.job, job_id)
             answered = time.monotonic()
-            if job and job.cause_kind not in (None, "crash"):
-                raise GateError("cluster", f"job {job_id} ended as {job.state}")
+            if job and job.cause_kind not in (None, CauseKind.CRASH):
+                raise GateError(CauseKind.CLUSTER, f"job {job_id} ended as {job.state}")
             nodes = job.nodes if job and job.nodes else nodes
             if job is None or job.phase == "ended":
                 return nodes
             visit.tell(f"job {job_id} is {job.state.lower()} {job.reason}".rstrip())
             overdue = job.phase == "queued" and answered - submitted > cluster.queue_budget
             if job.hopeless or overdue:
-                raise GateError("queue", f"job {job_id} does not start; Slurm says: {job.reason}")
+                raise GateError(
+                    CauseKind.QUEUE, f"job {job_id} does not start; Slurm says: {job.reason}"
+                )
         if time.monotonic() - answered > cluster.controller_timeout:
-            silence = spoken(cluster.controller_timeout)
-            raise GateError("cluster", f"Slurm has not answered for {silence}")
+            silence = format_duration(cluster.controller_timeout)
+            raise GateError(CauseKind.CLUSTER, f"Slurm has not answered for {silence}")
         time.sleep(LOCAL.ask if cluster.embedded else REMOTE.ask / 5)
 
 
@@ -224,7 +227,7 @@ def _home(home: Home) -> str:
 
 def _git() -> str:
     if not shutil.which("git"):
-        raise GateError("source", "git is not on PATH")
+        raise GateError(CauseKind.SOURCE, "git is not on PATH")
     return "git is there to fetch the launch scripts"
 
 
@@ -239,12 +242,14 @@ def slurm_checks(cluster: Cluster, slurm: Slurm) -> Iterator[Check]:
 def _partitions(wanted: Sequence[str], slurm: Slurm) -> str:
     known = {partition.name: partition for partition in slurm.partitions()}
     if missing := [name for name in wanted if name not in known]:
-        raise GateError("cluster", f"no partition is {missing[0]}; Slurm has {', '.join(known)}")
+        raise GateError(
+            CauseKind.CLUSTER, f"no partition is {missing[0]}; Slurm has {', '.join(known)}"
+        )
     if not any(known[name].up for name in wanted):
-        raise GateError("cluster", f"{', '.join(wanted)}: not up")
+        raise GateError(CauseKind.CLUSTER, f"{', '.join(wanted)}: not up")
     limits = {name: known[name].max_seconds for name in wanted}
     return ", ".join(
-        name if limit == float("inf") else f"{name} (jobs of up to {spoken(limit)})"
+        name if limit == float("inf") else f"{name} (jobs of up to {format_duration(limit)})"
         for name, limit in limits.items()
     )
 
@@ -254,7 +259,9 @@ def _account(cluster: Cluster, slurm: Slurm) -> str:
     if not accounts:
         return "Slurm lists no accounts, so the job will show whether it accepts this one"
     if cluster.account and cluster.account.lower() not in accounts:
-        raise GateError("cluster", f"{cluster.account} is not among yours: {', '.join(accounts)}")
+        raise GateError(
+            CauseKind.CLUSTER, f"{cluster.account} is not among yours: {', '.join(accounts)}"
+        )
     listed = (f"{name} (QOS {', '.join(qos) or 'unlisted'})" for name, qos in accounts.items())
     return f"yours: {', '.join(listed)}"
 

@@ -16,9 +16,10 @@ import yaml
 
 from gate.config.site import FABRICS, GPUS
 from gate.containers.launch import RUNTIMES
-from gate.core.errors import GateError, refusal
+from gate.core.enums import CauseKind
+from gate.core.errors import GateError, input_error
+from gate.core.files import write_bytes
 from gate.core.plan import SlurmAccess
-from gate.core.rundir import write_bytes
 from gate.job.preflight import port_states
 from gate.slurm.client import connect
 from gate.slurm.types import Account, Node, Partition
@@ -60,11 +61,11 @@ def initialise(file: Path, home: Home, name: str | None, force: bool) -> Written
     name = _SHIPPED if name is None else name
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name):
         fix = "use letters, digits, dots, hyphens and underscores"
-        raise refusal("cluster", f"`{name}` cannot be a cluster's name", fix)
+        raise input_error("cluster", f"`{name}` cannot be a cluster's name", fix)
     if os.path.lexists(file) and not force:
-        raise refusal("init", f"{file} exists", "add --force to replace it")
+        raise input_error("init", f"{file} exists", "add --force to replace it")
     if file.is_dir() or not file.parent.is_dir():
-        raise refusal("init", f"{file} is not a file in an existing folder", "correct --config")
+        raise input_error("init", f"{file} is not a file in an existing folder", "correct --config")
     embedded = Setting("embedded", True, "A private Slurm on this machine, for scaled-down runs.")
     settings = [embedded] if name == _LOCAL else _surveyed(name, home)
     write_bytes(file.resolve(), site_text(name, settings).encode())
@@ -233,11 +234,13 @@ def located(access: SlurmAccess) -> SlurmAccess:
         return access
     client = shutil.which("sinfo")
     if not client:
-        raise GateError("cluster", "this host has no Slurm: sinfo is not on PATH")
+        raise GateError(CauseKind.CLUSTER, "this host has no Slurm: sinfo is not on PATH")
     places = [*map(Path, _USUAL_PLACES), Path(client).resolve().parents[1] / "etc"]
     found = [place / "slurm.conf" for place in places if (place / "slurm.conf").is_file()]
     if not found:
         where = ", ".join(map(str, dict.fromkeys(places)))
         unset = "SLURM_CONF and SLURM_CONF_SERVER are not set"
-        raise GateError("cluster", f"this host has no Slurm: {unset}, and {where} lack slurm.conf")
+        raise GateError(
+            CauseKind.CLUSTER, f"this host has no Slurm: {unset}, and {where} lack slurm.conf"
+        )
     return replace(access, conf=str(found[0]))

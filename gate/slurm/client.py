@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from gate.core.durations import spoken
-from gate.core.errors import GateError, refusal
+from gate.core.durations import format_duration
+from gate.core.enums import CauseKind
+from gate.core.errors import GateError, input_error
 from gate.core.plan import SlurmAccess
 from gate.slurm import local
 from gate.slurm.commands import Backend, Clients, Refused, client_environment
@@ -25,9 +26,9 @@ from gate.slurm.types import (
     Job,
     Node,
     Partition,
-    Patience,
     Slurm,
-    expand,
+    Timeouts,
+    expand_hostlist,
     listed,
     read_job,
 )
@@ -37,11 +38,11 @@ BACKENDS = {"cli": "gate.slurm.commands", "pyslurm": "gate.slurm.pyslurm_backend
 
 @contextmanager
 def connect(
-    access: SlurmAccess, home: Path, start: bool = True, patience: Patience | None = None
+    access: SlurmAccess, home: Path, start: bool = True, patience: Timeouts | None = None
 ) -> Iterator[Slurm]:
     """The local cluster of `home` lives while this is open; `start=False` only joins one."""
     backend = _backend(access.backend)
-    patience = patience or Patience()
+    patience = patience or Timeouts()
     if not access.local:
         yield _controller(backend, {**access.env, **_site_conf(access)}, patience)
         return
@@ -55,7 +56,7 @@ def connect(
 
 def _backend(name: str) -> Backend:
     if name not in BACKENDS:
-        raise refusal("slurm-backend", f"no back end {name!r}", f"use {' or '.join(BACKENDS)}")
+        raise input_error("slurm-backend", f"no back end {name!r}", f"use {' or '.join(BACKENDS)}")
     backend: Backend = import_module(BACKENDS[name]).BACKEND
     return backend
 
@@ -66,12 +67,12 @@ def _site_conf(access: SlurmAccess) -> dict[str, str]:
         return {}
     if not os.access(conf, os.R_OK):
         # Slurm's clients would wait a minute for it to appear.
-        raise GateError("cluster", f"cannot read Slurm's configuration, {conf}")
+        raise GateError(CauseKind.CLUSTER, f"cannot read Slurm's configuration, {conf}")
     return {"SLURM_CONF": str(Path(conf).absolute())}
 
 
 def _controller(
-    backend: Backend, env: Mapping[str, str], patience: Patience, notices: Sequence[str] = ()
+    backend: Backend, env: Mapping[str, str], patience: Timeouts, notices: Sequence[str] = ()
 ) -> Controller:
     clients = Clients({**client_environment(os.environ), **env}, patience.call)
     backend.check(clients)
@@ -88,7 +89,7 @@ _TOO_MANY_QUEUED = re.compile(r"(Max|Grp)SubmitJob")
 class Controller:
     backend: Backend
     clients: Clients
-    patience: Patience
+    patience: Timeouts
     env: Mapping[str, str]
     notices: Sequence[str] = ()
 
@@ -131,8 +132,9 @@ class Controller:
                 return self._keep_first(name, self._accepted(name) or self._send(script, env))
             except CouldNotAsk as error:
                 if time.monotonic() >= deadline:
-                    message = f"could not submit {name} in {spoken(self.patience.retry)}: {error}"
-                    raise GateError("cluster", message) from None
+                    tried_for = format_duration(self.patience.retry)
+                    message = f"could not submit {name} in {tried_for}: {error}"
+                    raise GateError(CauseKind.CLUSTER, message) from None
 
     def _send(self, script: Path, env: Mapping[str, str]) -> str:
         try:
@@ -140,7 +142,7 @@ class Controller:
         except Refused as error:
             if _TOO_MANY_QUEUED.search(str(error)):
                 raise
-            raise GateError("rejected", str(error)) from None
+            raise GateError(CauseKind.REJECTED, str(error)) from None
 
     def _accepted(self, name: str) -> str | None:
         """The request may have arrived though its answer did not."""
@@ -163,11 +165,11 @@ class Controller:
             if job.hopeless or shortage:
                 self._cancel(job_id)
                 words = "; ".join(filter(None, (job.reason, shortage)))
-                raise GateError("rejected", f"Slurm can never start this job: {words}")
+                raise GateError(CauseKind.REJECTED, f"Slurm can never start this job: {words}")
 
     def _shortage(self, script: Path, job: Job) -> str:
         asked = read_directives(script.read_text(errors="replace"))
-        excluded = set(expand(asked.get("exclude", "")))
+        excluded = set(expand_hostlist(asked.get("exclude", "")))
         nodes = self.nodes()
         sizes = [
             sum(partition in node.partitions and node.name not in excluded for node in nodes)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gate.core.durations import parse_duration
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
+from gate.core.processes import NoAnswer, run_command
 from gate.slurm.types import CouldNotAsk, Job, Node, Partition, read_job, read_node
 
 # Between the fields of a row. Names, reasons and features may hold any printable character.
@@ -38,19 +39,12 @@ class Clients:
     def run(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> str:
         """Its standard output. `env` stands in for the clients' whole environment."""
         name = Path(command[0]).name
+        program = self._find(command[0])
+        env = {**self.env, "SLURM_TIME_FORMAT": "%s"} if env is None else env
         try:
-            done = subprocess.run(
-                [self._find(command[0]), *command[1:]],
-                env={**self.env, "SLURM_TIME_FORMAT": "%s"} if env is None else env,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=self.timeout,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise CouldNotAsk(f"{name} gave no answer in {self.timeout:g} s") from None
+            done = run_command([program, *command[1:]], self.timeout, env=env)
+        except NoAnswer as error:
+            raise CouldNotAsk(str(error)) from None
         words = "; ".join(done.stderr.splitlines()) or f"{name} exited with {done.returncode}"
         # A client that timed out may print no rows and still exit 0.
         unanswered = _NO_ANSWER.search(done.stderr) and (done.returncode or not done.stdout.strip())
@@ -71,7 +65,7 @@ class Clients:
         path = shutil.which(program, path=self.env.get("PATH"))
         if path is None:
             raise GateError(
-                "cluster",
+                CauseKind.CLUSTER,
                 f"{program} is not on PATH: run the gate on a host that can submit to Slurm, "
                 "or try it with `--cluster local`",
             )

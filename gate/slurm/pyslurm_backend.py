@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gate.core.durations import parse_duration, slurm_time
-from gate.core.errors import refusal
+from gate.core.errors import input_error
 from gate.slurm import pyslurm_calls
 from gate.slurm.commands import Backend, Clients
 from gate.slurm.script import read_directives
@@ -42,13 +42,13 @@ def _check(clients: Clients) -> None:
         installed = metadata.version("pyslurm")
     except metadata.PackageNotFoundError:
         fix = f"pip install 'slurm-gate[pyslurm]', {_OR_CLI}"
-        raise refusal("pyslurm", "pyslurm is not installed", fix) from None
+        raise input_error("pyslurm", "pyslurm is not installed", fix) from None
     # A library of the wrong release cannot even ask the controller for its version.
     if shutil.which("sinfo", path=clients.env.get("PATH")):
         wanted = _release(clients.run(["sinfo", "--version"]))
         if wanted != _release(installed):
             cause = f"pyslurm {installed} does not match the cluster's Slurm {wanted}"
-            raise refusal("pyslurm", cause, f"install pyslurm {wanted}, {_OR_CLI}")
+            raise input_error("pyslurm", cause, f"install pyslurm {wanted}, {_OR_CLI}")
 
 
 def _release(version: str) -> str:

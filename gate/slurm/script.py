@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from gate.core.errors import refusal
+from gate.core.errors import input_error
 from gate.core.plan import JobRequest
 
 LOG_NAME = "slurm.log"
@@ -55,7 +55,7 @@ def _directive(option: str, value: str | int) -> str:
         return _DIRECTIVE + option
     text = str(value)
     if re.search(r"[\n\r\0]", text):
-        raise refusal(
+        raise input_error(
             "job-script",
             f"Slurm's --{option} cannot hold a line break or a NUL: {text!r}",
             "take that character out",
@@ -68,6 +68,6 @@ def _directive(option: str, value: str | int) -> str:
 
 def _shell_words(command: Sequence[str]) -> str:
     if any("\0" in word for word in command):
-        raise refusal("job-script", f"a command cannot hold a NUL: {list(command)!r}")
+        raise input_error("job-script", f"a command cannot hold a NUL: {list(command)!r}")
     # sbatch refuses a script with a DOS line break, so an empty quote parts the two characters.
     return shlex.join(command).replace("\r\n", "\r''\n")

@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import Literal, Protocol
 
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 
 
@@ -16,11 +17,11 @@ class CouldNotAsk(GateError):
     """Slurm did not answer, which says nothing about the job."""
 
     def __init__(self, message: str) -> None:
-        super().__init__("cluster", message)
+        super().__init__(CauseKind.CLUSTER, message)
 
 
 @dataclass(frozen=True)
-class Patience:
+class Timeouts:
     """In seconds."""
 
     call: float = 60  # for one answer
@@ -64,7 +65,7 @@ class Slurm(Protocol):
 Phase = Literal["queued", "running", "ended", "unknown"]
 
 # State: its phase, and the kind of cause where it ended badly.
-STATES: dict[str, tuple[Phase, str | None]] = {
+STATES: dict[str, tuple[Phase, CauseKind | None]] = {
     "PENDING": ("queued", None),
     "CONFIGURING": ("queued", None),
     "POWER_UP_NODE": ("queued", None),
@@ -83,17 +84,17 @@ STATES: dict[str, tuple[Phase, str | None]] = {
     "COMPLETING": ("running", None),
     "STAGE_OUT": ("running", None),
     "COMPLETED": ("ended", None),
-    "CANCELLED": ("ended", "cancelled"),
-    "REVOKED": ("ended", "cancelled"),
-    "TIMEOUT": ("ended", "time_limit"),
-    "DEADLINE": ("ended", "time_limit"),
-    "NODE_FAIL": ("ended", "node_failure"),
-    "BOOT_FAIL": ("ended", "node_failure"),
-    "LAUNCH_FAILED": ("ended", "node_failure"),
-    "PREEMPTED": ("ended", "preempted"),
-    "OUT_OF_MEMORY": ("ended", "out_of_memory"),
-    "FAILED": ("ended", "crash"),
-    "RECONFIG_FAIL": ("ended", "crash"),
+    "CANCELLED": ("ended", CauseKind.CANCELLED),
+    "REVOKED": ("ended", CauseKind.CANCELLED),
+    "TIMEOUT": ("ended", CauseKind.TIME_LIMIT),
+    "DEADLINE": ("ended", CauseKind.TIME_LIMIT),
+    "NODE_FAIL": ("ended", CauseKind.NODE_FAILURE),
+    "BOOT_FAIL": ("ended", CauseKind.NODE_FAILURE),
+    "LAUNCH_FAILED": ("ended", CauseKind.NODE_FAILURE),
+    "PREEMPTED": ("ended", CauseKind.PREEMPTED),
+    "OUT_OF_MEMORY": ("ended", CauseKind.OUT_OF_MEMORY),
+    "FAILED": ("ended", CauseKind.CRASH),
+    "RECONFIG_FAIL": ("ended", CauseKind.CRASH),
 }
 
 # Reasons about the request itself, which no other job's end can change.
@@ -122,7 +123,7 @@ class Job:
         return STATES[self.state][0] if self.state in STATES else "unknown"
 
     @property
-    def cause_kind(self) -> str | None:
+    def cause_kind(self) -> CauseKind | None:
         return STATES[self.state][1] if self.state in STATES else None
 
     @property
@@ -147,7 +148,7 @@ def read_job(
         name=name,
         state=state,
         reason="" if reason == "None" else reason,
-        nodes=expand(hostlist),
+        nodes=expand_hostlist(hostlist),
         partitions=tuple(filter(None, partitions.split(","))),
         expected_start=float(start) if start_is_known else None,
     )
@@ -220,7 +221,7 @@ _BRACKETS = re.compile(r"\[([^\]]*)\]")
 _NO_NODES = ("None assigned", "(null)", "n/a")
 
 
-def expand(hostlist: str) -> tuple[str, ...]:
+def expand_hostlist(hostlist: str) -> tuple[str, ...]:
     if hostlist in _NO_NODES:
         return ()
     return tuple(name for host in _HOST.findall(hostlist) for name in _names(host))

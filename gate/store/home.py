@@ -13,7 +13,8 @@ from pathlib import Path
 
 from platformdirs import user_state_path
 
-from gate.core.errors import GateError, refusal
+from gate.core.enums import Verdict
+from gate.core.errors import GateError, input_error
 from gate.core.records import Result, VariantResult
 from gate.core.rundir import RunFolder, load, load_if_present, save
 from gate.verdict.samples import learn_noise
@@ -69,9 +70,13 @@ class Home:
         if len(found) == 1:
             return self.folder(found[0])
         if found:
-            raise refusal("run", f"{len(found)} runs match `{reference}`", f"name one: {found[-1]}")
+            raise input_error(
+                "run", f"{len(found)} runs match `{reference}`", f"name one: {found[-1]}"
+            )
         cause = f"no run matches `{reference}`" if ids else "there are no runs yet"
-        raise refusal("run", f"{cause} in {self.runs}", "`gate status` lists them; check GATE_HOME")
+        raise input_error(
+            "run", f"{cause} in {self.runs}", "`gate status` lists them; check GATE_HOME"
+        )
 
 
 def gate_home() -> Home:
@@ -128,7 +133,7 @@ _RUNS_SEARCHED = 200
 _RUNS_USED = 40
 
 
-def known_noise(
+def learn_noise_from_runs(
     home: Home, workload: str, fingerprint: str, prior: float | None
 ) -> dict[str, float]:
     """By variant, for those with history enough."""
@@ -150,7 +155,7 @@ def _learnt(runs: list[tuple[Result, VariantResult]], prior: float | None) -> fl
         for result, variant in runs
         if variant.baseline.scores
         and variant.candidate.scores
-        and (result.same_build or result.schedule or variant.verdict == "pass")
+        and (result.same_build or result.schedule or variant.verdict == Verdict.PASS)
     ]
     return learn_noise(groups, prior, ratios=ratios)
 
@@ -178,11 +183,11 @@ def accepted_file(root: Path, workload: str, cluster: str) -> Path:
     return _accepted_folder(root) / cluster / f"{workload}.json"
 
 
-def accepted_baseline(root: Path, workload: str, cluster: str) -> Accepted | None:
+def load_accepted(root: Path, workload: str, cluster: str) -> Accepted | None:
     return load_if_present(accepted_file(root, workload, cluster), Accepted)
 
 
-def accepted_baselines(root: Path) -> list[Accepted]:
+def load_all_accepted(root: Path) -> list[Accepted]:
     return [load(file, Accepted) for file in sorted(_accepted_folder(root).glob("*/*.json"))]
 
 

@@ -13,9 +13,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from gate.core.enums import EXIT_CODES, CauseKind, Side, Verdict, overall
 from gate.core.errors import GateError
-from gate.core.records import BASELINE, CANDIDATE, EXIT_CODES, overall
-from gate.core.rundir import FORMAT, RunFolder, file_name, write_bytes
+from gate.core.files import write_bytes
+from gate.core.rundir import FORMAT, RunFolder, file_name
 from gate.store.home import SET_ASIDE_FILE, Home, set_aside_reason
 
 _LAST_SECOND = 253402300800  # of the year 9999, beyond which no date can be printed
@@ -79,7 +80,7 @@ class PastRun:
     bisect: bool = False
 
 
-def past_runs(home: Home, workload: str | None, warnings: list[str]) -> list[PastRun]:
+def load_past_runs(home: Home, workload: str | None, warnings: list[str]) -> list[PastRun]:
     """The runs that have ended. One that cannot be read is named in `warnings`."""
     runs, root = [], str(home.runs)
     for run in home.run_ids(workload):
@@ -101,7 +102,7 @@ def past_runs(home: Home, workload: str | None, warnings: list[str]) -> list[Pas
 
 def _run(run: str, data: dict[str, Any], set_aside: str | None) -> PastRun:
     if data["format"] > FORMAT:
-        raise GateError("storage", f"it has format {data['format']}: upgrade the gate")
+        raise GateError(CauseKind.STORAGE, f"it has format {data['format']}: upgrade the gate")
     created, nodes = float(data.get("created", 0)), tuple(map(str, data["nodes"]))
     if not 0 <= created < _LAST_SECOND:
         raise ValueError(f"{created} is not a time")
@@ -216,7 +217,7 @@ def store_measurements(home: Home, measurements: Sequence[Measurement]) -> Path:
     return file
 
 
-def stored_measurements(home: Home, warnings: list[str]) -> dict[str, Measurement]:
+def load_measurements(home: Home, warnings: list[str]) -> dict[str, Measurement]:
     """By key. A file that cannot be read is named in `warnings`."""
     found: dict[str, Measurement] = {}
     for file in sorted(imports_folder(home).glob("*.json")):
@@ -233,13 +234,12 @@ def stored_measurements(home: Home, warnings: list[str]) -> dict[str, Measuremen
 
 # Imported measurements, put together as runs.
 
-UNJUDGED = "unjudged"
 _TOLERANCE, _SERVING_TOLERANCE = 0.03, 0.05  # the old gate's, for lines that give no verdict
 
 
-def imported_runs(home: Home, workload: str | None, warnings: list[str]) -> list[PastRun]:
+def load_imported_runs(home: Home, workload: str | None, warnings: list[str]) -> list[PastRun]:
     groups = defaultdict(list)
-    for line in stored_measurements(home, warnings).values():
+    for line in load_measurements(home, warnings).values():
         if workload in (None, line.workload):
             groups[line.run].append(line)
     runs = {run.run: run for run in map(_imported_run, groups.values())}
@@ -258,14 +258,14 @@ def _imported_run(lines: list[Measurement]) -> PastRun:
     variants = [
         _imported_variant([line for line in lines if line.variant == name]) for name in names
     ]
-    judged = [variant.verdict for variant in variants if variant.verdict != UNJUDGED]
+    judged = [variant.verdict for variant in variants if variant.verdict != Verdict.UNJUDGED]
     ratios = ", ".join(f"{v.name} {v.ratio - 1:+.1%}" for v in variants if v.ratio)
     return PastRun(
         run=f"imported-{stamp}-{file_name(first.workload)}-{first.run[:6]}",
         workload=first.workload,
         cluster=first.cluster,
         created=first.created,
-        verdict=overall(judged) if judged else UNJUDGED,
+        verdict=overall(map(Verdict, judged)) if judged else Verdict.UNJUDGED,
         summary=f"Imported: {ratios}." if ratios else "Imported, with no ratio.",
         fingerprint=f"imported-{first.node_count}n-{first.gpus}gpu",
         nodes=tuple(first.nodes),
@@ -278,7 +278,7 @@ def _imported_run(lines: list[Measurement]) -> PastRun:
 
 
 def _baseline(lines: list[Measurement]) -> PastBuild | None:
-    own = next((line for line in lines if line.side == BASELINE), None)
+    own = next((line for line in lines if line.side == Side.BASELINE), None)
     told = next((line for line in lines if line.baseline_md5), None)
     if told:
         return _imported_build(told.baseline_label, told.baseline_md5, told.base_image)
@@ -286,7 +286,7 @@ def _baseline(lines: list[Measurement]) -> PastBuild | None:
 
 
 def _candidate(lines: list[Measurement]) -> PastBuild | None:
-    own = next((line for line in lines if line.side == CANDIDATE), None)
+    own = next((line for line in lines if line.side == Side.CANDIDATE), None)
     return _imported_build(own.label, own.md5, own.image) if own else None
 
 
@@ -296,8 +296,8 @@ def _imported_build(label: str, md5: str, image: str) -> PastBuild:
 
 
 def _imported_variant(lines: list[Measurement]) -> PastVariant:
-    baseline = _imported_figures([line for line in lines if line.side == BASELINE])
-    candidate = _imported_figures([line for line in lines if line.side == CANDIDATE])
+    baseline = _imported_figures([line for line in lines if line.side == Side.BASELINE])
+    candidate = _imported_figures([line for line in lines if line.side == Side.CANDIDATE])
     ratio = next((line.ratio for line in lines if line.ratio), None)
     if ratio is None and baseline.speed and candidate.speed:
         ratio = candidate.speed / baseline.speed
@@ -315,11 +315,11 @@ def _imported_figures(lines: list[Measurement]) -> Figures:
 
 def _verdict(lines: list[Measurement], ratio: float | None) -> str:
     for line in lines:
-        if line.side == CANDIDATE and line.verdict in EXIT_CODES:
+        if line.side == Side.CANDIDATE and line.verdict in EXIT_CODES:
             return line.verdict
     if any(line.failed for line in lines):
-        return "error"
+        return Verdict.ERROR
     if ratio is None:
-        return UNJUDGED
+        return Verdict.UNJUDGED
     tolerance = _SERVING_TOLERANCE if "sglang" in lines[0].workload else _TOLERANCE
-    return "regression" if ratio < 1 - tolerance else "pass"
+    return Verdict.REGRESSION if ratio < 1 - tolerance else Verdict.PASS

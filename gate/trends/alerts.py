@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from statistics import fmean, median
 from typing import NamedTuple, TypeVar
 
+from gate.core.enums import Verdict
 from gate.store.past_runs import PastRun
 from gate.trends.drift import Change, find_alerts
 
@@ -36,7 +37,7 @@ def alerts_in(runs: list[PastRun], accepted: dict[str, float]) -> tuple[list[Ale
     """Those that stand, and those of series that ended. `accepted` holds times by run."""
     standing: list[Alert] = []
     past: list[Alert] = []
-    for group in grouped(runs, lambda run: (run.workload, run.cluster)).values():
+    for group in group_by(runs, lambda run: (run.workload, run.cluster)).values():
         everything = nightly_series(group)
         moves = [accepted[run.run] for run in group if run.run in accepted]
         for series in everything:
@@ -66,9 +67,9 @@ def _alerts(series: list[PastRun]) -> Iterator[Alert]:
         (variant.name, variant.ratio, run)
         for run in series
         for variant in run.variants
-        if variant.ratio and variant.ratio > 0 and variant.verdict != "error"
+        if variant.ratio and variant.ratio > 0 and variant.verdict != Verdict.ERROR
     )
-    for name, nights in grouped(measured, lambda night: night[0]).items():
+    for name, nights in group_by(measured, lambda night: night[0]).items():
         for change in find_alerts([ratio for _, ratio, _ in nights]):
             yield _alert(change, name, nights[change.index][2])
 
@@ -102,7 +103,7 @@ T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
 
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -130,12 +131,12 @@ def track(run: PastRun) -> str:
 def nightly_series(runs: Iterable[PastRun]) -> list[list[PastRun]]:
     """Each has one workload, cluster, fingerprint, baseline and track, and is oldest first."""
     usable = (run for run in runs if _has_a_ratio(run) and not (run.bisect or run.set_aside))
-    alike = grouped(usable, lambda run: (run.workload, run.cluster, run.fingerprint))
+    alike = group_by(usable, lambda run: (run.workload, run.cluster, run.fingerprint))
     return [
         series
         for group in alike.values()
         for nights in _tracks(group)
-        for series in grouped(nights, comparable).values()
+        for series in group_by(nights, comparable).values()
     ]
 
 
@@ -145,7 +146,7 @@ def _has_a_ratio(run: PastRun) -> bool:
 
 def _tracks(runs: list[PastRun]) -> list[list[PastRun]]:
     """Without a schedule, a day belongs to the longest track that ran on it; the rest is trials."""
-    tracks = grouped(runs, track).values()
+    tracks = group_by(runs, track).values()
     known = [nights for nights in tracks if nights[0].schedule or nights[0].imported]
     others = [_one_a_day(t) for t in tracks if not (t[0].schedule or t[0].imported)]
     taken = {run.created // _DAY for nights in known for run in nights}
@@ -159,7 +160,7 @@ def _one_a_day(runs: list[PastRun]) -> list[PastRun]:
     """The one nearest the usual hour: an afternoon of repeats is one piece of evidence."""
     hours = Counter(hour % 24 for hour in sorted({run.created // _HOUR for run in runs}))
     usual = (hours.most_common(1)[0][0] + 0.5) * _HOUR
-    days = grouped(runs, lambda run: round((run.created - usual) / _DAY))
+    days = group_by(runs, lambda run: round((run.created - usual) / _DAY))
     return [
         min(same_day, key=lambda run: abs(run.created - usual - day * _DAY))
         for day, same_day in days.items()
@@ -193,10 +194,10 @@ class _Reading(NamedTuple):
 
 def slow_nodes(runs: list[PastRun]) -> list[SlowNode]:
     usable = (run for run in runs if run.nodes and has_known_baseline(run) and not run.set_aside)
-    groups = grouped(usable, comparable).values()
+    groups = group_by(usable, comparable).values()
     readings = [reading for group in groups for reading in _readings(group[-NEWEST_OF_A_BUILD:])]
     readings.sort(key=lambda reading: reading.run.created)
-    clusters = grouped(readings, lambda reading: reading.run.cluster).values()
+    clusters = group_by(readings, lambda reading: reading.run.cluster).values()
     return [node for cluster in clusters for node in _blamed(cluster[-NEWEST_OF_A_CLUSTER:])]
 
 
@@ -206,7 +207,7 @@ def _readings(runs: list[PastRun]) -> Iterator[_Reading]:
         {v.name: speed for v in run.variants if (speed := v.baseline.speed) and speed > 0}
         for run in runs
     ]
-    variants = grouped((pair for own in speeds for pair in own.items()), lambda pair: pair[0])
+    variants = group_by((pair for own in speeds for pair in own.items()), lambda pair: pair[0])
     usual = {
         name: sorted(pairs)[len(pairs) * 3 // 4][1]
         for name, pairs in variants.items()
@@ -232,7 +233,7 @@ def _evidence(suspect: SlowNode) -> tuple[float, int]:
 
 def _suspects(readings: list[_Reading]) -> Iterator[SlowNode]:
     places = ((node, index) for index, each in enumerate(readings) for node in each.run.nodes)
-    for node, own in sorted(grouped(places, lambda place: place[0]).items()):
+    for node, own in sorted(group_by(places, lambda place: place[0]).items()):
         newest = [index for _, index in own[-NEWEST_OF_A_NODE:]]
         slow = [index for index in newest if readings[index].speed < SLOW]
         if len(slow) < max(LEAST_SLOW_RUNS, 0.7 * len(newest)):

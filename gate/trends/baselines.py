@@ -5,25 +5,26 @@ from __future__ import annotations
 import getpass
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from gate.builds.libraries import KEPT_FILE
 from gate.config.site import Site
 from gate.config.workload import workload_files
 from gate.containers import references
-from gate.core.errors import InputError, refusal
-from gate.core.files import draft_in, publish
+from gate.core.enums import Verdict
+from gate.core.errors import InputError, input_error, storage_errors
+from gate.core.files import link_tree, make_once
 from gate.core.plan import UNNAMED
 from gate.core.records import BuildSummary, Result
-from gate.plan.planner import scenario_of
+from gate.plan.planner import load_scenario
 from gate.plan.request import Request
-from gate.run.new_run import link_tree, storage
 from gate.store.home import (
     Accepted,
     Home,
-    accepted_baseline,
-    accepted_baselines,
     accepted_file,
+    load_accepted,
+    load_all_accepted,
     mark_accepted,
     set_aside_reason,
     store_accepted,
@@ -35,14 +36,14 @@ KEPT_LIBRARY = "lib:sha256:"
 def accept(site: Site, home: Home, result: Result, reason: str) -> Path:
     """Makes the run's candidate the baseline, whatever the verdict. Returns the file to commit."""
     if not reason.strip():
-        raise refusal("baseline", "accepting a build needs a reason", 'add --reason "..."')
+        raise input_error("baseline", "accepting a build needs a reason", 'add --reason "..."')
     return _store(site, home, result, reason.strip(), getpass.getuser())
 
 
 def accept_if_improved(site: Site, home: Home, result: Result) -> Path | None:
     """Only for a scheduled run that beat the baseline in force, with no variant worse."""
     verdicts = {variant.verdict for variant in result.variants}
-    improved = "improved" in verdicts and verdicts <= {"pass", "improved"}
+    improved = Verdict.IMPROVED in verdicts and verdicts <= {Verdict.PASS, Verdict.IMPROVED}
     if not (improved and result.schedule) or result.same_build or result.bisection:
         return None
     if set_aside_reason(home.folder(result.run)) or not _faced_the_baseline(site, result):
@@ -52,14 +53,14 @@ def accept_if_improved(site: Site, home: Home, result: Result) -> Path | None:
     gains = ", ".join(
         f"{variant.name} {variant.ratio - 1:+.1%}" if variant.ratio else variant.name
         for variant in result.variants
-        if variant.verdict == "improved"
+        if variant.verdict == Verdict.IMPROVED
     )
     return _store(site, home, result, f"Improved: {gains}.", f"schedule {result.schedule}")
 
 
 def _faced_the_baseline(site: Site, result: Result) -> bool:
     """Not so where another build was accepted while the run lasted, or this one already."""
-    current = accepted_baseline(site.root, result.workload, result.cluster)
+    current = load_accepted(site.root, result.workload, result.cluster)
     if result.baseline is None:
         return False
     if current is None:
@@ -69,7 +70,7 @@ def _faced_the_baseline(site: Site, result: Result) -> bool:
 
 def _ran_every_variant(site: Site, result: Result) -> bool:
     try:
-        scenario = scenario_of(site, Request(result.workload, result.cluster))
+        scenario = load_scenario(site, Request(result.workload, result.cluster))
     except InputError:
         # Its leg named it by path, and a leg cannot choose among the variants.
         return True
@@ -84,7 +85,7 @@ def _store(site: Site, home: Home, result: Result, reason: str, by: str) -> Path
     accepted = Accepted(
         result.workload, result.cluster, build, candidate.label, result.run, reason, today, by
     )
-    with storage():
+    with storage_errors():
         for spec in build:
             if spec.startswith(KEPT_LIBRARY):
                 _keep_library(home, result.run, spec.removeprefix(KEPT_LIBRARY))
@@ -96,11 +97,11 @@ def _store(site: Site, home: Home, result: Result, reason: str, by: str) -> Path
 def _measured_candidate(result: Result) -> BuildSummary:
     if result.bisection:
         cause = f"{result.run} is a bisect, which has no one candidate"
-        raise refusal("baseline", cause, "run the build with `gate run`, and accept that run")
+        raise input_error("baseline", cause, "run the build with `gate run`, and accept that run")
     measured = any(variant.candidate.launches for variant in result.variants)
     if not (measured and result.candidate and result.candidate.pinned):
         cause = f"{result.run} measured no candidate. {result.summary}".strip()
-        raise refusal("baseline", cause, "accept a run in which the build ran")
+        raise input_error("baseline", cause, "accept a run in which the build ran")
     return result.candidate
 
 
@@ -122,20 +123,18 @@ def _keep_library(home: Home, run: str, name: str) -> None:
     kept, own = home.libraries / name, home.folder(run).libraries / name
     if not kept.is_dir() and not own.is_dir():
         cause = f"the library of {run} was pruned"
-        raise refusal("baseline", cause, "run that build again, and accept the new run")
+        raise input_error("baseline", cause, "run that build again, and accept the new run")
     home.pins.mkdir(parents=True, exist_ok=True)
     (home.pins / name).touch()
     if not kept.is_dir():
-        with draft_in(home.libraries) as draft:
-            link_tree(own, draft / name)
-            publish(draft / name, kept)
+        make_once(kept, partial(link_tree, own))
 
 
 # Which build each workload is measured against, and why.
 
 
 @dataclass(frozen=True)
-class InForce:
+class CurrentBaseline:
     workload: str
     cluster: str
     label: str = "stock"
@@ -149,24 +148,26 @@ class InForce:
     missing: tuple[str, ...] = ()
 
 
-def in_force(site: Site, home: Home, workload: str | None, cluster: str | None) -> list[InForce]:
+def current_baselines(
+    site: Site, home: Home, workload: str | None, cluster: str | None
+) -> list[CurrentBaseline]:
     """Stock is listed for the cluster named, or else for the site's own."""
     found = {
         (each.workload, each.cluster): _described(site, home, each)
-        for each in accepted_baselines(site.root)
+        for each in load_all_accepted(site.root)
         if workload in (None, each.workload) and cluster in (None, each.cluster)
     }
     own = [name for name, each in site.clusters.items() if each.configured]
     for name in [workload] if workload else workload_files(site.root):
         for place in [cluster] if cluster else own or [site.default_cluster or "local"]:
-            found.setdefault((name, place), InForce(name, place))
+            found.setdefault((name, place), CurrentBaseline(name, place))
     return [found[key] for key in sorted(found)]
 
 
-def _described(site: Site, home: Home, accepted: Accepted) -> InForce:
+def _described(site: Site, home: Home, accepted: Accepted) -> CurrentBaseline:
     states = {spec: _exists(site, home, spec) for spec in accepted.build}
     missing = tuple(spec for spec, state in states.items() if state is False)
-    return InForce(
+    return CurrentBaseline(
         **vars(accepted),
         file=str(accepted_file(site.root, accepted.workload, accepted.cluster)),
         exists=False if missing else None if None in states.values() else True,

@@ -14,7 +14,7 @@ from gate.core.records import ComparedTest, Expectation, Result
 from gate.core.rundir import load_if_present
 from gate.store.home import Home
 from gate.store.past_runs import PastRun
-from gate.trends.alerts import grouped
+from gate.trends.alerts import group_by
 from gate.verdict.suites import NOT_ENABLED, PASSING, expectation_for
 
 
@@ -62,14 +62,14 @@ class _Source:
     expectations: Sequence[Expectation]
 
 
-def coverage(
+def measure_coverage(
     home: Home, runs: Iterable[PastRun], clusters: Sequence[str], warnings: list[str]
 ) -> list[SuiteCoverage]:
     """`runs` are oldest first. `clusters`, if any, choose the columns and their order."""
     sources = []
     usable = (run for run in runs if _compared_tests(run))
-    for suite, own in sorted(grouped(usable, lambda run: run.workload).items()):
-        by_cluster = grouped(own, lambda run: run.cluster)
+    for suite, own in sorted(group_by(usable, lambda run: run.workload).items()):
+        by_cluster = group_by(own, lambda run: run.cluster)
         chosen = dict.fromkeys(clusters or sorted(by_cluster))
         found = (_newest(home, by_cluster.get(cluster, []), warnings) for cluster in chosen)
         sources.append((suite, [source for source in found if source]))

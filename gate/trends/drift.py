@@ -9,7 +9,7 @@ from itertools import accumulate, groupby, pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from gate.verdict.samples import FLOOR, learn_noise, positive
+from gate.verdict.samples import FLOOR, learn_noise, require_positive
 
 EVERYDAY_NOISE = 0.008
 NOISE_NIGHTS = 4  # the known noise weighs as much as this many nights of the history's own
@@ -82,7 +82,7 @@ def find_alerts(ratios: Sequence[float], noise: float | None = None) -> list[Cha
     """Losses and gains that last, oldest first. `noise` is the CV between launches, if known."""
     if len(ratios) < LEAST_NIGHTS:
         return []
-    logs = [math.log(ratio) for ratio in positive(ratios, "ratio")]
+    logs = [math.log(ratio) for ratio in require_positive(ratios, "ratio")]
     scatter = _scatter(ratios, logs, noise or EVERYDAY_NOISE)
     series = _Series([0.0] * BASELINE_NIGHTS + _without_spikes(logs, scatter))
     edges = [0, *_cuts(series, scatter), series.length]

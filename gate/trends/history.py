@@ -9,23 +9,23 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import TextIO
 
-from gate.config.loader import nearest
+from gate.config.loader import suggest
 from gate.config.site import Site
 from gate.config.workload import find_workload, load_workload, workload_files
-from gate.core.errors import InputError, refusal
-from gate.core.records import BASELINE, CANDIDATE
+from gate.core.enums import Side
+from gate.core.errors import InputError, input_error
 from gate.store.home import Home, acceptance_times, mark_set_aside, workload_of
 from gate.store.past_runs import (
     Figures,
     PastBuild,
     PastRun,
     PastVariant,
-    imported_runs,
+    load_imported_runs,
+    load_measurements,
+    load_past_runs,
     marks_folder,
-    past_runs,
-    stored_measurements,
 )
-from gate.trends.alerts import Alert, SlowNode, alerts_in, grouped, iso_time, slow_nodes
+from gate.trends.alerts import Alert, SlowNode, alerts_in, group_by, iso_time, slow_nodes
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def load_runs(
     home: Home, workload: str | None, cluster: str | None, warnings: list[str]
 ) -> list[PastRun]:
     """Oldest first. What cannot be read is named in `warnings`."""
-    runs = imported_runs(home, workload, warnings) + past_runs(home, workload, warnings)
+    runs = load_imported_runs(home, workload, warnings) + load_past_runs(home, workload, warnings)
     return sorted((run for run in runs if cluster in (None, run.cluster)), key=lambda r: r.created)
 
 
@@ -68,7 +68,7 @@ def load_history(home: Home, workload: str | None = None, cluster: str | None = 
 def _fingerprint_changes(runs: list[PastRun]) -> Iterator[FingerprintChange]:
     """Only a fingerprint's first run is news: two scales may take turns for years."""
     known = (run for run in runs if run.fingerprint)
-    for group in grouped(known, lambda run: (run.workload, run.cluster)).values():
+    for group in group_by(known, lambda run: (run.workload, run.cluster)).values():
         seen = {group[0].fingerprint}
         for before, run in pairwise(group):
             if run.fingerprint not in seen:
@@ -92,32 +92,32 @@ def workload_name(site: Site, home: Home, reference: str) -> str:
     """From a name or a file's path. A workload that has runs needs no file."""
     known = set(map(workload_of, home.run_ids()))
     if reference not in known:
-        known |= {line.workload for line in stored_measurements(home, []).values()}
+        known |= {line.workload for line in load_measurements(home, []).values()}
     if reference in known:
         return reference
     try:
         file = find_workload(reference, site.root)
     except InputError:
-        fix = nearest(reference, {*known, *workload_files(site.root)})
-        raise refusal("workload", f"no workload is called `{reference}`", fix) from None
+        fix = suggest(reference, {*known, *workload_files(site.root)})
+        raise input_error("workload", f"no workload is called `{reference}`", fix) from None
     return load_workload(file, site.root, trust_shipped=True).name
 
 
 def check_cluster(site: Site, name: str | None, others: Collection[str]) -> None:
     known = {*site.clusters, *others}
     if name is not None and name not in known:
-        raise refusal("cluster", f"no cluster is called `{name}`", nearest(name, known))
+        raise input_error("cluster", f"no cluster is called `{name}`", suggest(name, known))
 
 
 def set_aside(home: Home, reference: str, reason: str | None) -> str:
     """None takes it back. Returns the run's id."""
     if reason is not None and not reason.strip():
-        raise refusal("option", "setting a run aside needs a reason", 'add --reason "..."')
+        raise input_error("option", "setting a run aside needs a reason", 'add --reason "..."')
     if reference.startswith("imported-"):
-        found = [run.run for run in imported_runs(home, None, []) if reference in run.run]
+        found = [run.run for run in load_imported_runs(home, None, []) if reference in run.run]
         if len(found) != 1:
             cause = f"{len(found)} imported runs match `{reference}`"
-            raise refusal("run", cause, "`gate history` lists them")
+            raise input_error("run", cause, "`gate history` lists them")
         folder = marks_folder(home, found[0])
         folder.path.mkdir(parents=True, exist_ok=True)
     else:
@@ -141,7 +141,11 @@ COLUMNS = {  # with their types in pandas
     "created": "datetime64[ns, UTC]",
     **dict.fromkeys(("run_verdict", "variant", "verdict"), _TEXT),
     **dict.fromkeys(("ratio", "ratio_low", "ratio_high", "tolerance"), _NUMBER),
-    **{f"{side}_{name}": kind for side in (BASELINE, CANDIDATE) for name, kind in _SIDE.items()},
+    **{
+        f"{side}_{name}": kind
+        for side in (Side.BASELINE, Side.CANDIDATE)
+        for name, kind in _SIDE.items()
+    },
     **dict.fromkeys(("fingerprint", "schedule", "nodes"), _TEXT),
     "node_hours": _NUMBER,
     **dict.fromkeys(("cause", "summary", "set_aside"), _TEXT),

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from gate.core.errors import Finding, InputError, refusal
+from gate.core.enums import Side
+from gate.core.errors import Finding, InputError, input_error
 from gate.core.plan import UNNAMED
-from gate.core.records import BASELINE, CANDIDATE
-from gate.slurm.types import expand
+from gate.slurm.types import expand_hostlist
 from gate.store.home import Home
-from gate.store.past_runs import Measurement, key_of, store_measurements, stored_measurements
-from gate.trends.alerts import grouped
-from gate.trends.rows import Problems, Row, read_rows, seconds_of
+from gate.store.past_runs import Measurement, key_of, load_measurements, store_measurements
+from gate.trends.alerts import group_by
+from gate.trends.rows import Problems, Row, parse_time, read_rows
 
 UNKNOWN_CLUSTER = "unknown"
 
@@ -44,7 +44,7 @@ class Imported:
 def import_files(home: Home, files: Sequence[Path], choices: Choices) -> list[Imported]:
     """Every file is read before any is stored, so that a wrong one changes nothing."""
     read = [(file, *_read(file, choices)) for file in files]
-    known = set(stored_measurements(home, []))
+    known = set(load_measurements(home, []))
     outcomes = []
     for file, lines, findings in read:
         new = [line for line in lines if line.key not in known]
@@ -93,7 +93,7 @@ def _name(file: Path, lines: list[Measurement], choices: Choices) -> None:
     workloads = sorted({line.workload for line in lines})
     if choices.workload and len(workloads) > 1:
         cause = f"--workload gives one name, and {file} holds {', '.join(workloads)}"
-        raise refusal("import", cause, "leave --workload out, or split the file")
+        raise input_error("import", cause, "leave --workload out, or split the file")
     clusters = {line.cluster for line in lines} - {""}
     usual = choices.cluster or (min(clusters) if len(clusters) == 1 else UNKNOWN_CLUSTER)
     for line in lines:
@@ -162,7 +162,7 @@ def perf_row(row: Row, created: float) -> Metric:
         cluster="",
         created=created,
         variant=variant,
-        side=CANDIDATE,
+        side=Side.CANDIDATE,
         failed=failed,
         node_count=nodes,
         gpus=gpus,
@@ -210,9 +210,9 @@ _LONGEST_RUN = 12 * 3600
 
 def history_line(row: Row) -> Measurement:
     """Its `run` is shared by runs that used one id, until `join_runs` tells them apart."""
-    created, workload = seconds_of(row.required("timestamp")), row.required("workload")
-    side, status = row.text("phase").lower() or CANDIDATE, row.required("status").lower()
-    if side not in (BASELINE, CANDIDATE):
+    created, workload = parse_time(row.required("timestamp")), row.required("workload")
+    side, status = row.text("phase").lower() or Side.CANDIDATE, row.required("status").lower()
+    if side not in (Side.BASELINE, Side.CANDIDATE):
         raise ValueError(f"`phase` is {side!r}, not baseline or candidate")
     if status not in ("pass", "fail"):
         raise ValueError(f"`status` is {status!r}, not pass or fail")
@@ -232,14 +232,14 @@ def history_line(row: Row) -> Measurement:
         failed=status == "fail",
         node_count=int(scale[1]),
         gpus=int(scale[2] or 0),
-        nodes=expand(row.text("nodelist")),
+        nodes=expand_hostlist(row.text("nodelist")),
         tokens_per_s_per_gpu=tokens,
         tflops_per_gpu=row.number("tflops_per_gpu"),
         value=None if tokens else row.number("metric_value"),
         verdict=row.text("verdict").lower(),
         ratio=row.number("ratio") or row.number("ratio_avg"),
         # `commit` is the candidate's, on the baseline's line too.
-        label=row.text("rccl_version") or (row.text("commit") if side == CANDIDATE else ""),
+        label=row.text("rccl_version") or (row.text("commit") if side == Side.CANDIDATE else ""),
         md5=row.text("rccl_md5").lower(),
         image=row.text("image"),
         baseline_label=row.text("baseline_rccl_version"),
@@ -251,7 +251,7 @@ def history_line(row: Row) -> Measurement:
 def join_history_lines(lines: list[Measurement]) -> list[Measurement]:
     """A re-run in CI keeps its id, and every run by hand has the id `local`."""
     unique = sorted({line.key: line for line in lines}.values(), key=lambda line: line.created)
-    for same_id in grouped(unique, lambda line: line.run).values():
+    for same_id in group_by(unique, lambda line: line.run).values():
         first, seen = same_id[0], set[tuple[str, str]]()
         for line in same_id:
             if (line.variant, line.side) in seen or line.created - first.created > _LONGEST_RUN:

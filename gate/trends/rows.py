@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from gate.core.errors import refusal
+from gate.core.errors import input_error
 
 _BLANK = {"", "nan", "null", "none", "n/a", "na", "#n/a", "-"}
 _GROUPED = r"[1-9]\d{{0,2}}([{groups}\s']\d{{3}})+([{mark}]\d+)?"
@@ -23,7 +23,7 @@ def column_name(heading: str) -> str:
     return heading.strip().lower().replace(" ", "_")
 
 
-def seconds_of(text: str) -> float:
+def parse_time(text: str) -> float:
     """A time with no zone is in UTC."""
     try:
         moment = datetime.fromisoformat(text.replace("/", "-").removesuffix(" UTC"))
@@ -94,12 +94,12 @@ def read_rows(file: Path, problems: Problems) -> list[Row]:
     try:
         content = file.read_bytes()
     except OSError as error:
-        raise refusal("import", f"cannot read {file}: {error.strerror}", _FORMATS) from error
+        raise input_error("import", f"cannot read {file}: {error.strerror}", _FORMATS) from error
     text = io.StringIO(content.decode(json.detect_encoding(content), "replace"), None).read()
     rows = _document(text, problems) or _table(text, problems) or _json_lines(text, problems)
     if not rows:
         cause = f"line {problems[0][0]}: {problems[0][1]}" if problems else "it has no rows"
-        raise refusal("import", f"{file} holds no results ({cause})", _FORMATS)
+        raise input_error("import", f"{file} holds no results ({cause})", _FORMATS)
     return rows
 
 

@@ -5,21 +5,22 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gate.core.plan import DEFAULT_STEPS, Launcher, Plan
+from gate.core.enums import CauseKind
+from gate.core.plan import DEFAULT_STEPS, LaunchSettings, Plan
 from gate.core.records import Allocation, Cause, Launch, Reading
 from gate.core.rundir import RunFolder
 from gate.logs.base import plain_text
 from gate.logs.formats import FORMATS
-from gate.logs.reader import merge
+from gate.logs.reader import merge_readings
 from gate.verdict.metrics import measured, scored_names, step_costs
 from gate.verdict.proofs import Case, prove
 from gate.verdict.suites import read_tests
 
 _WORDS = {
-    "crash": "crashed",
-    "out_of_memory": "ran out of memory",
-    "collective_timeout": "timed out in a collective",
-    "nan_loss": "gave a loss that is not finite",
+    CauseKind.CRASH: "crashed",
+    CauseKind.OUT_OF_MEMORY: "ran out of memory",
+    CauseKind.COLLECTIVE_TIMEOUT: "timed out in a collective",
+    CauseKind.NAN_LOSS: "gave a loss that is not finite",
 }
 
 
@@ -27,13 +28,13 @@ def has_steps(log_format: str) -> bool:
     return log_format in FORMATS and FORMATS[log_format].has_steps
 
 
-def last_step(launcher: Launcher, reading: Reading) -> int | None:
+def last_step(launcher: LaunchSettings, reading: Reading) -> int | None:
     if launcher.steps is None:
         return reading.final_step
     return FORMATS[launcher.log_format].first_step + launcher.steps - 1
 
 
-def assess(
+def check_launch(
     plan: Plan,
     folder: RunFolder,
     allocation: Allocation,
@@ -45,7 +46,7 @@ def assess(
     recipe = next(recipe for recipe in plan.recipes if recipe.name == launch.recipe)
     alike = (x for x in before if (x.attempt, x.recipe) == (launch.attempt, launch.recipe))
     earlier = next((other for other in alike if other.counts), None)
-    reading = merge(readings.values())
+    reading = merge_readings(readings.values())
     launch = replace(launch, steps=reading.steps, points=reading.points, proofs=(), failure=None)
     if plan.launcher.log_format == "junit":
         launch, shortfall = _with_tests(folder, launch)
@@ -73,7 +74,7 @@ def _with_tests(folder: RunFolder, launch: Launch) -> tuple[Launch, str | None]:
 
 
 def _missing_steps(
-    launcher: Launcher, launch: Launch, reading: Reading, earlier: Launch | None
+    launcher: LaunchSettings, launch: Launch, reading: Reading, earlier: Launch | None
 ) -> str | None:
     if not reading.steps:
         return f"printed no step in the {launcher.log_format} format"
@@ -126,25 +127,31 @@ def _failure(
     crashed = next((node for node, status in launch.exits.items() if status), None)
     stated = merged.failure
     # What a launch prints while it is being killed is no cause.
-    if launch.stopped and not (launch.stopped.kind == "hang" and _precedes_hangs(merged)):
+    if launch.stopped and not (launch.stopped.kind == CauseKind.HANG and _precedes_hangs(merged)):
         return launch.stopped
     if stated:
         telling = [node for node, reading in readings.items() if reading.failure == stated]
         node = crashed if crashed in telling else next(iter(telling), crashed)
         # The job lives on, so a time limit or a node failure in the log is the workload's own.
-        kind = stated.kind if stated.kind in _WORDS else "crash"
+        kind = stated.kind if stated.kind in _WORDS else CauseKind.CRASH
         return Cause(
             kind, " and ".join(filter(None, (_WORDS[kind], shortfall))), node, stated.lines
         )
     if crashed:
         return Cause(
-            "crash", f"exited with status {launch.exits[crashed]} and {shortfall}", crashed
+            CauseKind.CRASH, f"exited with status {launch.exits[crashed]} and {shortfall}", crashed
         )
-    return Cause("stopped_early" if merged.steps or merged.points else "no_results", shortfall)
+    return Cause(
+        CauseKind.STOPPED_EARLY if merged.steps or merged.points else CauseKind.NO_RESULTS,
+        shortfall,
+    )
 
 
 def _precedes_hangs(reading: Reading) -> bool:
-    return reading.failure is not None and reading.failure.kind in ("out_of_memory", "nan_loss")
+    return reading.failure is not None and reading.failure.kind in (
+        CauseKind.OUT_OF_MEMORY,
+        CauseKind.NAN_LOSS,
+    )
 
 
 def _with_lines(cause: Cause, folder: RunFolder, launch: Launch, nodes: Sequence[str]) -> Cause:
@@ -168,7 +175,7 @@ def _with_proofs(launch: Launch) -> Launch:
     # Sockets can be the build's fault, but only if the launch did run that build.
     proof = min(failed, key=lambda proof: proof.name == "transport")
     if (proof.name, proof.status) == ("transport", "contradicted"):
-        return replace(launch, failure=Cause("sockets", "fell back to sockets", proof.node))
+        return replace(launch, failure=Cause(CauseKind.SOCKETS, "fell back to sockets", proof.node))
     status = proof.status.replace("_", " ")
     message = f"failed the proof `{proof.name}` ({status}): {proof.message}"
-    return replace(launch, failure=Cause("proof", message, proof.node))
+    return replace(launch, failure=Cause(CauseKind.PROOF, message, proof.node))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import median
 
-from gate.core.durations import spoken
+from gate.core.durations import format_duration
 from gate.core.plan import UNNAMED, Plan, Variant
 from gate.core.records import Launch, Point, Score, Step, VariantResult
 from gate.verdict.samples import Sample, classify_steps, from_steps, from_values
@@ -123,7 +123,7 @@ def plural(count: int, noun: str, nouns: str = "") -> str:
     return f"{count} {noun if count == 1 else nouns or noun + 's'}"
 
 
-def figure(value: float | None) -> str:
+def format_figure(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
@@ -136,7 +136,7 @@ def launch_title(plan: Plan, launch: Launch) -> str:
 
 
 def launch_line(plan: Plan, launch: Launch) -> str:
-    took = f", in {spoken(launch.ended - launch.started)}" if launch.ended else ""
+    took = f", in {format_duration(launch.ended - launch.started)}" if launch.ended else ""
     return f"{launch_title(plan, launch)}: {_outcome(launch)}{took}"
 
 
@@ -152,11 +152,11 @@ def _outcome(launch: Launch) -> str:
         return plural(len(launch.points), "figure")
     score = step_score([launch.steps])
     if score.tokens_per_s_per_gpu:
-        return f"{figure(score.tokens_per_s_per_gpu)} tok/s/GPU"
-    return f"{figure(score.step_seconds)} s a step"
+        return f"{format_figure(score.tokens_per_s_per_gpu)} tok/s/GPU"
+    return f"{format_figure(score.step_seconds)} s a step"
 
 
-def change(variant: VariantResult) -> str:
+def format_change(variant: VariantResult) -> str:
     """The change with its 90% interval."""
     if variant.ratio is None or variant.interval is None:
         return "-"

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Callable
 
 from gate.core.plan import Plan, Recipe
-from gate.core.records import Allocation, Launch, Loaded, Proof
+from gate.core.records import Allocation, Launch, PreparedBuild, Proof
 from gate.core.rundir import RunFolder
 from gate.logs.base import matching_lines
 from gate.logs.dedup import NOTE
@@ -58,11 +58,11 @@ def _worst(proofs: Sequence[Proof]) -> Proof:
 
 
 def _library(case: Case) -> Proof:
-    loaded = case.allocation.loaded.get(str(case.launch.build), Loaded())
+    loaded = case.allocation.loaded.get(str(case.launch.build), PreparedBuild())
     return _worst([_library_on(node, case, loaded) for node in case.allocation.nodes])
 
 
-def _library_on(node: str, case: Case, loaded: Loaded) -> Proof:
+def _library_on(node: str, case: Case, loaded: PreparedBuild) -> Proof:
     def proof(status: str, message: str) -> Proof:
         return Proof("library", status, message, node)
 
@@ -82,7 +82,7 @@ def _library_on(node: str, case: Case, loaded: Loaded) -> Proof:
     return proof("proved", f"RCCL {expected} ({hashes[0][0][:12]}) on every node")
 
 
-def _names_another_build(banner: re.Match[str], loaded: Loaded) -> bool:
+def _names_another_build(banner: re.Match[str], loaded: PreparedBuild) -> bool:
     """Ranks that share an output splice their lines, so the commit may be cut off or run on."""
     version, commit = banner.groups()
     own_commit = (loaded.commit or "").rpartition(":")[2].rstrip("+")

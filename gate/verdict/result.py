@@ -4,33 +4,33 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from gate.core.enums import CauseKind, Fault, Verdict, overall
 from gate.core.plan import Build, Recipe
 from gate.core.records import (
     Allocation,
     Bisection,
     BuildSummary,
     Cause,
-    Loaded,
+    PreparedBuild,
     Probe,
     Result,
     VariantResult,
-    overall,
 )
 from gate.verdict.metrics import sentence
-from gate.verdict.variants import Ledger, with_cause
+from gate.verdict.variants import RunState, with_cause
 
 SAME_BUILD = "A/A: both sides have the same library, image and variables."
 
 
-def conclude(ledger: Ledger) -> Result:
-    plan = ledger.plan
-    last = _deciding_allocation(ledger)
-    candidate = _shown_candidate(ledger)
-    variants = [_cut_short(result, last.cause) for result in ledger.results(candidate)]
+def conclude(state: RunState) -> Result:
+    plan = state.plan
+    last = _deciding_allocation(state)
+    candidate = _shown_candidate(state)
+    variants = [_cut_short(result, last.cause) for result in state.results(candidate)]
     verdict = overall(variant.verdict for variant in variants)
     deciding = next(variant for variant in variants if variant.verdict == verdict)
     named = len(variants) > 1 and (deciding.cause is None or deciding.cause != last.cause)
-    same_build = not plan.bisect and _same_build(ledger, last)
+    same_build = not plan.bisect and _same_build(state, last)
     result = Result(
         run=plan.run,
         workload=plan.workload,
@@ -47,53 +47,53 @@ def conclude(ledger: Ledger) -> Result:
         schedule=plan.schedule,
         scaled_down=plan.scaled_down,
         same_build=same_build,
-        baseline=_described(plan.builds[0], _loaded(ledger, 0)),
-        candidate=_described(plan.builds[candidate], _loaded(ledger, candidate)),
-        attempts=len(ledger.allocations),
-        node_hours=round(sum(map(_node_hours, ledger.allocations)), 4),
+        baseline=_described(plan.builds[0], _loaded(state, 0)),
+        candidate=_described(plan.builds[candidate], _loaded(state, candidate)),
+        attempts=len(state.allocations),
+        node_hours=round(sum(map(_node_hours, state.allocations)), 4),
         notes=(*plan.notes, *[SAME_BUILD] * same_build),
-        warnings=_warnings(ledger, last, variants),
+        warnings=_warnings(state, last, variants),
         waivers=plan.rules.waivers,
     )
-    return _bisected(result, ledger, last.cause) if plan.bisect else result
+    return _bisected(result, state, last.cause) if plan.bisect else result
 
 
-def _deciding_allocation(ledger: Ledger) -> Allocation:
+def _deciding_allocation(state: RunState) -> Allocation:
     """The last, unless Slurm refused it: with a faulty node left out, too few may remain."""
-    *earlier, last = ledger.allocations or [Allocation(0)]
-    return earlier[-1] if earlier and last.cause and last.cause.kind == "rejected" else last
+    *earlier, last = state.allocations or [Allocation(0)]
+    return earlier[-1] if earlier and last.cause and last.cause.kind == CauseKind.REJECTED else last
 
 
-def _shown_candidate(ledger: Ledger) -> int:
-    if not ledger.plan.bisect:
+def _shown_candidate(state: RunState) -> int:
+    if not state.plan.bisect:
         return 1
-    statuses = [probe.status for probe in search(ledger)[0].probes]
+    statuses = [probe.status for probe in search(state)[0].probes]
     return statuses.index("bad") if "bad" in statuses else len(statuses) - 1
 
 
 def _cut_short(result: VariantResult, cause: Cause | None) -> VariantResult:
     """What was settled stands. What was measured when time ran out stays inconclusive."""
-    if result.verdict != "inconclusive" or cause is None:
+    if result.verdict != Verdict.INCONCLUSIVE or cause is None:
         return result
-    if cause.kind == "time_limit" and result.more_pairs is not None:
+    if cause.kind == CauseKind.TIME_LIMIT and result.more_pairs is not None:
         return result
-    return with_cause(result, "error", cause)
+    return with_cause(result, Verdict.ERROR, cause)
 
 
 def _summary(variants: list[VariantResult], deciding: VariantResult, named: bool) -> str:
-    if len(variants) > 1 and deciding.verdict in ("pass", "improved"):
-        what = "improved" if deciding.verdict == "improved" else "pass"
+    if len(variants) > 1 and deciding.verdict.is_green:
+        what = Verdict.IMPROVED if deciding.verdict == Verdict.IMPROVED else Verdict.PASS
         return f"All {len(variants)} variants {what}."
     return f"{deciding.name}: {deciding.summary}" if named else deciding.summary
 
 
-def _loaded(ledger: Ledger, build: int) -> Loaded:
-    prepared = (allocation.loaded.get(str(build)) for allocation in reversed(ledger.allocations))
-    return next((loaded for loaded in prepared if loaded), Loaded())
+def _loaded(state: RunState, build: int) -> PreparedBuild:
+    prepared = (allocation.loaded.get(str(build)) for allocation in reversed(state.allocations))
+    return next((loaded for loaded in prepared if loaded), PreparedBuild())
 
 
-def _same_build(ledger: Ledger, last: Allocation) -> bool:
-    baseline, candidate = ledger.plan.builds
+def _same_build(state: RunState, last: Allocation) -> bool:
+    baseline, candidate = state.plan.builds
     if baseline.identity == candidate.identity:
         return True
     # Two names can still mean one image, and a library can be the image's own.
@@ -102,7 +102,7 @@ def _same_build(ledger: Ledger, last: Allocation) -> bool:
     return old is not None and old == new and one_library and baseline.env == candidate.env
 
 
-def _described(build: Build, loaded: Loaded) -> BuildSummary:
+def _described(build: Build, loaded: PreparedBuild) -> BuildSummary:
     if build.image and not build.image.digest:
         build = replace(build, image=replace(build.image, digest=loaded.digest))
     hashes = [digest for on_node in loaded.hashes.values() for digest in on_node]
@@ -125,11 +125,11 @@ def _node_hours(allocation: Allocation) -> float:
     return len(allocation.nodes) * (allocation.ended - allocation.started) / 3600
 
 
-def _warnings(ledger: Ledger, last: Allocation, variants: list[VariantResult]) -> tuple[str, ...]:
-    warnings = list(ledger.plan.warnings)
-    for allocation in ledger.allocations:
+def _warnings(state: RunState, last: Allocation, variants: list[VariantResult]) -> tuple[str, ...]:
+    warnings = list(state.plan.warnings)
+    for allocation in state.allocations:
         warnings += allocation.warnings
-        out_of_time = allocation.cause is not None and allocation.cause.kind == "time_limit"
+        out_of_time = allocation.cause is not None and allocation.cause.kind == CauseKind.TIME_LIMIT
         if allocation.cause and (out_of_time or allocation is not last):
             warnings.append(f"attempt {allocation.attempt}: {allocation.cause.message}")
     for variant in variants:
@@ -138,66 +138,72 @@ def _warnings(ledger: Ledger, last: Allocation, variants: list[VariantResult]) -
     return tuple(dict.fromkeys(warnings))
 
 
-def _bisected(result: Result, ledger: Ledger, cause: Cause | None) -> Result:
-    bisection, _ = search(ledger)
+def _bisected(result: Result, state: RunState, cause: Cause | None) -> Result:
+    bisection, _ = search(state)
     statuses = {probe.status for probe in bisection.probes}
     suspects = ", ".join(bisection.suspects)
     if not bisection.complete:
-        verdict = "inconclusive" if cause is None or cause.kind == "time_limit" else "error"
+        verdict = (
+            Verdict.INCONCLUSIVE
+            if cause is None or cause.kind == CauseKind.TIME_LIMIT
+            else Verdict.ERROR
+        )
         reason = sentence(cause.message) if cause else "The search is not finished."
         summary = f"{reason} Left: {suspects}. Give the same command again to take it up."
     elif bisection.first_bad:
-        verdict, summary = "regression", f"The first bad build is {bisection.first_bad}."
+        verdict, summary = Verdict.REGRESSION, f"The first bad build is {bisection.first_bad}."
     elif "bad" in statuses:
-        verdict = "regression"
+        verdict = Verdict.REGRESSION
         summary = f"The first bad build is one of {suspects}; skipped builds hide which."
     elif suspects:
-        verdict, summary = "inconclusive", f"No build is bad, but {suspects} could not be judged."
+        verdict, summary = (
+            Verdict.INCONCLUSIVE,
+            f"No build is bad, but {suspects} could not be judged.",
+        )
     else:
-        verdict, summary = "pass", "The last build is not slower than the first."
-    cause = cause if verdict == "error" else None
+        verdict, summary = Verdict.PASS, "The last build is not slower than the first."
+    cause = cause if verdict == Verdict.ERROR else None
     return replace(result, verdict=verdict, cause=cause, summary=summary, bisection=bisection)
 
 
 # The search for the first bad build. Build 0 is the good one that the others are held against.
 
 
-def recipes_for(ledger: Ledger, build: int) -> list[Recipe]:
+def recipes_for(state: RunState, build: int) -> list[Recipe]:
     """Once the last build has shown which variant regressed, the others need only that one."""
-    plan = ledger.plan
+    plan = state.plan
     for later in range(len(plan.builds) - 1, build - 1, -1):
         for recipe in plan.recipes:
-            if any(map(_is_bad, ledger.results_of(later, recipe))):
+            if any(map(_is_bad, state.results_of(later, recipe))):
                 return [recipe]
     return list(plan.recipes)
 
 
 def _is_bad(result: VariantResult) -> bool:
     """A build that does not run says nothing about when the slowdown came in."""
-    wrong_answers = ("test_failure", "loss_diverged")
-    return result.verdict == "regression" and (
-        not result.cause or result.cause.kind in wrong_answers
+    return result.verdict == Verdict.REGRESSION and (
+        not result.cause or result.cause.kind.fault is Fault.RESULTS
     )
 
 
-def probe(ledger: Ledger, build: int) -> Probe:
-    label = ledger.plan.builds[build].label
-    recipes = recipes_for(ledger, build)
-    results = [result for recipe in recipes for result in ledger.results_of(build, recipe)]
+def probe(state: RunState, build: int) -> Probe:
+    label = state.plan.builds[build].label
+    recipes = recipes_for(state, build)
+    results = [result for recipe in recipes for result in state.results_of(build, recipe)]
     bad = [result for result in results if _is_bad(result)]
-    unclear = [result for result in results if result.verdict not in ("pass", "improved")]
-    if not bad and any(ledger.wants_more(build, recipe) for recipe in recipes):
+    unclear = [result for result in results if not result.verdict.is_green]
+    if not bad and any(state.wants_more(build, recipe) for recipe in recipes):
         return Probe(label, "untested")
     telling = (bad or unclear or results)[0]
     status = "bad" if bad else "skipped" if unclear else "good"
     return Probe(label, status, telling.ratio, telling.summary)
 
 
-def search(ledger: Ledger) -> tuple[Bisection, int | None]:
+def search(state: RunState) -> tuple[Bisection, int | None]:
     """Where it stands, and the build to try next."""
-    builds = ledger.plan.builds
+    builds = state.plan.builds
     probes = [Probe(builds[0].label, "good", summary="The others are held against it.")]
-    probes += [probe(ledger, build) for build in range(1, len(builds))]
+    probes += [probe(state, build) for build in range(1, len(builds))]
     bad = next((at for at, found in enumerate(probes) if found.status == "bad"), len(probes))
     good = max(at for at, found in enumerate(probes[:bad]) if found.status == "good")
     untested = [at for at in range(good + 1, bad) if probes[at].status == "untested"]

@@ -26,7 +26,7 @@ class Sample:
 
 def from_steps(seconds: Iterable[float], warmup: int | None = None) -> Sample:
     """From a launch's step times, warm-up included."""
-    times = positive(seconds, "step time")
+    times = require_positive(seconds, "step time")
     kinds = classify_steps(times, warmup)
     steady = [time for time, kind in zip(times, kinds) if kind == "steady"]
     stalls = [time for time, kind in zip(times, kinds) if kind == "stall"]
@@ -43,7 +43,7 @@ def from_steps(seconds: Iterable[float], warmup: int | None = None) -> Sample:
 
 def from_values(values: Iterable[float], higher_is_better: bool = True) -> Sample:
     """From a metric with no steps: one value for each pass."""
-    typical = median(positive(values, "value"))
+    typical = median(require_positive(values, "value"))
     return Sample(typical if higher_is_better else 1 / typical, typical)
 
 
@@ -52,7 +52,7 @@ def classify_steps(seconds: Iterable[float], warmup: int | None = None) -> list[
 
     The warm-up lasts `warmup` steps, and on while the steps have not come down to the usual time.
     """
-    logs = [math.log(time) for time in positive(seconds, "step time")]
+    logs = [math.log(time) for time in require_positive(seconds, "step time")]
     if warmup is None:
         warmup = min(WARMUP_STEPS, (len(logs) + 1) // 2)
     if warmup < 0:
@@ -74,7 +74,7 @@ def classify_steps(seconds: Iterable[float], warmup: int | None = None) -> list[
     return [kind(index, value) for index, value in enumerate(logs)]
 
 
-def positive(values: Iterable[float], name: str) -> list[float]:
+def require_positive(values: Iterable[float], name: str) -> list[float]:
     """The values as floats, or a ValueError that names the first unusable one."""
     try:
         numbers = [float(value) for value in values]
@@ -150,7 +150,7 @@ def learn_noise(
 
 
 def _gaps(values: Sequence[float], name: str) -> list[float]:
-    numbers = positive(values, name) if len(values) else []
+    numbers = require_positive(values, name) if len(values) else []
     return [abs(math.log(after / before)) for before, after in zip(numbers, numbers[1:])]
 
 

@@ -9,6 +9,7 @@ from itertools import product
 from statistics import fmean, median, median_low
 from typing import NamedTuple
 
+from gate.core.enums import Verdict
 from gate.verdict.samples import Sample, from_steps
 
 DOUBT = 0.005  # "surely" slower or faster: strict, because the question is asked after each pair
@@ -56,7 +57,7 @@ def judge(
         low -= evidence.suspected_stall_cost
     ratio, low, high = (round(math.exp(gain), 6) for gain in (evidence.best, low, evidence.high))
     sentence = _sentence(ratio, low, high, reason, more_pairs)
-    return Comparison(verdict, ratio, (low, high), sentence, more_pairs)
+    return Comparison(verdict.value, ratio, (low, high), sentence, more_pairs)
 
 
 class _Evidence:
@@ -91,27 +92,27 @@ class _Evidence:
         return estimate(old, new, self.noise, self.floor).chance_below(0)
 
 
-def _decide(seen: _Evidence, tolerance: float) -> tuple[str, str, int | None]:
+def _decide(seen: _Evidence, tolerance: float) -> tuple[Verdict, str, int | None]:
     """The verdict, its reason, and the pairs that are still needed."""
     limit, allowed = math.log1p(-tolerance), f"the {100 * tolerance:g}% tolerance"
     missing = seen.launches_for_red() - len(seen.new)
     if seen.best < limit and missing > 0:
-        return "inconclusive", "slow launches could explain that", missing
+        return Verdict.INCONCLUSIVE, "slow launches could explain that", missing
     if seen.best < limit and seen.surely_slower():
         because = " as it keeps stalling" if seen.stalling else ""
-        return "regression", f"which is beyond {allowed}{because}", None
+        return Verdict.REGRESSION, f"which is beyond {allowed}{because}", None
     if seen.low < limit:
         reason = f"the noise hides whether it is within {allowed}"
-        return "inconclusive", reason, _more_pairs(seen, limit)
+        return Verdict.INCONCLUSIVE, reason, _more_pairs(seen, limit)
     if seen.best - seen.suspected_stall_cost < limit:
-        return "inconclusive", STALLS_UNSURE, 1
+        return Verdict.INCONCLUSIVE, STALLS_UNSURE, 1
     if seen.noise is None and seen.pairs < 2:
-        return "inconclusive", "the noise between launches is not known yet", 1
+        return Verdict.INCONCLUSIVE, "the noise between launches is not known yet", 1
     if len(seen.old) < 2 and seen.best > max(seen.gain.standard_error, tolerance / 3):
-        return "inconclusive", "a slow baseline launch could be hiding a loss", 1
+        return Verdict.INCONCLUSIVE, "a slow baseline launch could be hiding a loss", 1
     if seen.best > math.log1p(tolerance) and seen.surely_faster():
-        return "improved", f"which is a gain beyond {allowed}", None
-    return "pass", f"which rules out a loss beyond {allowed}", None
+        return Verdict.IMPROVED, f"which is a gain beyond {allowed}", None
+    return Verdict.PASS, f"which rules out a loss beyond {allowed}", None
 
 
 def _samples(launches: Iterable[Iterable[float]], side: str) -> list[Sample]:

@@ -10,12 +10,13 @@ from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
 
+from gate.core.enums import CauseKind, Verdict
 from gate.core.records import (
+    CaseOutcome,
     Cause,
     ComparedTest,
     Expectation,
     Launch,
-    Outcome,
     Score,
     VariantResult,
 )
@@ -44,7 +45,7 @@ def judge_suite(
         baseline=Score(launches=len(baseline)),
         candidate=Score(launches=len(candidate)),
         summary=summary,
-        more_pairs=1 if verdict == "inconclusive" else None,
+        more_pairs=1 if verdict == Verdict.INCONCLUSIVE else None,
         cause=cause,
         warnings=tuple(_stale(expectations, tests, today)),
         tests=tests,
@@ -115,7 +116,7 @@ def _excused(test: ComparedTest) -> bool:
     return expected is not None and (test.change != "gone" or expected.status in NOT_ENABLED)
 
 
-def _verdict(tests: Sequence[ComparedTest], repeated: bool) -> tuple[str, str, Cause | None]:
+def _verdict(tests: Sequence[ComparedTest], repeated: bool) -> tuple[Verdict, str, Cause | None]:
     unexpected = [test for test in tests if not _excused(test)]
     failing = [test for test in unexpected if test.change == "newly_failing"]
     gone = [test for test in unexpected if test.change == "gone"]
@@ -123,16 +124,26 @@ def _verdict(tests: Sequence[ComparedTest], repeated: bool) -> tuple[str, str, C
         what = "newly failing" if failing else "gone with the candidate"
         message = f"{what}: {_listed(failing or gone)}"
         if not repeated:
-            return "inconclusive", f"Seen once, {message}; 1 more pair should settle it.", None
+            return (
+                Verdict.INCONCLUSIVE,
+                f"Seen once, {message}; 1 more pair should settle it.",
+                None,
+            )
         lines = tuple(f"{test.name}: {test.message}" for test in failing[:_NAMED])
-        cause = Cause("test_failure" if failing else "tests_gone", message, lines=lines)
-        return "regression" if failing else "error", f"Again and again, {message}.", cause
+        cause = Cause(
+            CauseKind.TEST_FAILURE if failing else CauseKind.TESTS_GONE, message, lines=lines
+        )
+        return (
+            Verdict.REGRESSION if failing else Verdict.ERROR,
+            f"Again and again, {message}.",
+            cause,
+        )
     counts = Counter(test.change for test in tests)
     if counts.keys().isdisjoint((*PASSING, "flaky")):
-        return "error", "No test passes.", Cause("no_results", "no test passes")
+        return Verdict.ERROR, "No test passes.", Cause(CauseKind.NO_RESULTS, "no test passes")
     tally = ", ".join(f"{n} {change.replace('_', ' ')}" for change, n in counts.most_common())
     lead = "No unexpected failure" if counts["newly_failing"] else "No new failure"
-    return "pass", f"{lead}: {tally}.", None
+    return Verdict.PASS, f"{lead}: {tally}.", None
 
 
 def _listed(tests: Sequence[ComparedTest]) -> str:
@@ -164,9 +175,9 @@ _SEVERITY = ("skipped", "passed", "failed")
 _NOT_RUN = ("notrun", "disabled")
 
 
-def read_tests(folder: Path) -> dict[str, Outcome]:
+def read_tests(folder: Path) -> dict[str, CaseOutcome]:
     """A test that several ranks report fails if it fails on any. Raises ValueError on bad XML."""
-    tests: dict[str, Outcome] = {}
+    tests: dict[str, CaseOutcome] = {}
     for file in sorted(filter(Path.is_file, folder.rglob("*.xml"))):
         try:
             root = ElementTree.parse(file).getroot()
@@ -177,21 +188,25 @@ def read_tests(folder: Path) -> dict[str, Outcome]:
     return tests
 
 
-def _cases(root: ElementTree.Element) -> Iterator[tuple[str, Outcome]]:
+def _cases(root: ElementTree.Element) -> Iterator[tuple[str, CaseOutcome]]:
     for suite in root.iter():
         for case in suite.iterfind("{*}testcase"):
             parts = (case.get("classname", suite.get("name")), case.get("name"))
             yield "::".join(dict.fromkeys(filter(None, parts))), _outcome(case)
 
 
-def _severity(outcome: Outcome) -> int:
+def _severity(outcome: CaseOutcome) -> int:
     return _SEVERITY.index(outcome.status)
 
 
-def _outcome(case: ElementTree.Element) -> Outcome:
+def _outcome(case: ElementTree.Element) -> CaseOutcome:
     for tag, status in (("failure", "failed"), ("error", "failed"), ("skipped", "skipped")):
         element = case.find("{*}" + tag)
         if element is not None:
             message = (element.get("message") or element.text or "").strip()
-            return Outcome(status, message.partition("\n")[0][:300])
-    return Outcome("skipped", "disabled") if case.get("status") in _NOT_RUN else Outcome("passed")
+            return CaseOutcome(status, message.partition("\n")[0][:300])
+    return (
+        CaseOutcome("skipped", "disabled")
+        if case.get("status") in _NOT_RUN
+        else CaseOutcome("passed")
+    )

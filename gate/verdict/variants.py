@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
+from gate.core.enums import CauseKind, Fault, Side, Verdict
 from gate.core.plan import Plan, Recipe, Rules, Variant
-from gate.core.records import BASELINE, CANDIDATE, Allocation, Cause, Launch, Score, VariantResult
+from gate.core.records import Allocation, Cause, Launch, Score, VariantResult
 from gate.core.rundir import RunFolder
 from gate.verdict.launch_check import has_steps
 from gate.verdict.metrics import (
@@ -38,7 +39,10 @@ def judge_recipe(
     criteria: Criteria, recipe: Recipe, launches: Sequence[Launch]
 ) -> list[VariantResult]:
     """`inconclusive` where more launches are needed, also where there are none yet."""
-    baseline, candidate = counted(launches, BASELINE), counted(launches, CANDIDATE)
+    baseline, candidate = (
+        valid_launches(launches, Side.BASELINE),
+        valid_launches(launches, Side.CANDIDATE),
+    )
     results = [
         _judge_variant(criteria, recipe, variant, baseline, candidate)
         for variant in _scored(criteria, recipe, baseline + candidate)
@@ -49,17 +53,19 @@ def judge_recipe(
     return [replace(r, warnings=(*flaky(launches), *r.warnings)) for r in results]
 
 
-def with_cause(result: VariantResult, verdict: str, cause: Cause) -> VariantResult:
+def with_cause(result: VariantResult, verdict: Verdict, cause: Cause) -> VariantResult:
     summary = sentence(cause.message)
     return replace(result, verdict=verdict, cause=cause, summary=summary, more_pairs=None)
 
 
 def is_open(results: Sequence[VariantResult]) -> bool:
-    return any(result.verdict == "inconclusive" for result in results)
+    return any(result.verdict == Verdict.INCONCLUSIVE for result in results)
 
 
-def pairs(launches: Sequence[Launch]) -> int:
-    return min(len(counted(launches, BASELINE)), len(counted(launches, CANDIDATE)))
+def count_pairs(launches: Sequence[Launch]) -> int:
+    return min(
+        len(valid_launches(launches, Side.BASELINE)), len(valid_launches(launches, Side.CANDIDATE))
+    )
 
 
 def _scored(criteria: Criteria, recipe: Recipe, launches: Sequence[Launch]) -> list[Variant]:
@@ -76,7 +82,7 @@ def _judge_variant(
     baseline: Sequence[Launch],
     candidate: Sequence[Launch],
 ) -> VariantResult:
-    result = VariantResult(variant.name, "inconclusive", summary="No pair was measured.")
+    result = VariantResult(variant.name, Verdict.INCONCLUSIVE, summary="No pair was measured.")
     if criteria.log_format == "junit":
         if not baseline or not candidate:
             return result
@@ -97,7 +103,7 @@ def _judge_variant(
     )
     result = replace(
         result,
-        verdict=comparison.verdict,
+        verdict=Verdict(comparison.verdict),
         ratio=comparison.ratio,
         interval=comparison.interval,
         summary=comparison.sentence,
@@ -151,12 +157,12 @@ def _with_loss(
     step, size = breaches[-1]
     message = f"the candidate's loss leaves the baseline's by {size:.1%} at step {step}"
     if tolerance and len(breaches) > 1:
-        cause = Cause("loss_diverged", f"{message}, beyond `loss_tolerance` in two pairs")
-        return with_cause(result, "regression", cause)
+        cause = Cause(CauseKind.LOSS_DIVERGED, f"{message}, beyond `loss_tolerance` in two pairs")
+        return with_cause(result, Verdict.REGRESSION, cause)
     result = replace(result, warnings=(*result.warnings, message))
     if tolerance and len(gaps) == 1:
         summary = sentence(f"{message}; 1 more pair should settle it")
-        return replace(result, verdict="inconclusive", summary=summary, more_pairs=1)
+        return replace(result, verdict=Verdict.INCONCLUSIVE, summary=summary, more_pairs=1)
     return result
 
 
@@ -166,57 +172,54 @@ def _losses(launch: Launch) -> dict[int, float]:
 
 # Who is to blame when launches fail, and which side goes next.
 
-# Failures that a build can cause. The others are the cluster's, or a proof's.
-BUILD_FAULTS = (
-    *("crash", "out_of_memory", "hang", "collective_timeout", "nan_loss"),
-    *("stopped_early", "no_results", "sockets"),
-)
 # A launch is recorded as stopped by this until its step runs on every node.
-UNSTARTED = Cause("cluster", "Slurm did not start the step")
+UNSTARTED = Cause(CauseKind.CLUSTER, "Slurm did not start the step")
 
 
-def counted(launches: Sequence[Launch], side: str) -> list[Launch]:
+def valid_launches(launches: Sequence[Launch], side: Side) -> list[Launch]:
     return [launch for launch in launches if launch.side == side and launch.counts]
 
 
-def next_side(launches: Sequence[Launch]) -> str:
+def next_side(launches: Sequence[Launch]) -> Side:
     """AB, BA, AB and so on.
 
     The baseline follows every failure, so that two failures of the candidate always have a working
     baseline between them: a fault of the cluster that lasts would have hit that too.
     """
     if not launches or not launches[-1].counts:
-        return BASELINE
-    lead = len(counted(launches, BASELINE)) - len(counted(launches, CANDIDATE))
+        return Side.BASELINE
+    lead = len(valid_launches(launches, Side.BASELINE)) - len(
+        valid_launches(launches, Side.CANDIDATE)
+    )
     if lead:
-        return CANDIDATE if lead > 0 else BASELINE
+        return Side.CANDIDATE if lead > 0 else Side.BASELINE
     return launches[-1].side
 
 
-def _faults(launches: Sequence[Launch], side: str) -> list[Cause]:
+def _faults(launches: Sequence[Launch], side: Side) -> list[Cause]:
     failures = (launch.failure for launch in launches if launch.side == side)
-    return [failure for failure in failures if failure and failure.kind in BUILD_FAULTS]
+    return [failure for failure in failures if failure and failure.kind.fault is Fault.BUILD]
 
 
-def blame(launches: Sequence[Launch]) -> tuple[str, Cause] | None:
+def blame(launches: Sequence[Launch]) -> tuple[Verdict, Cause] | None:
     """A verdict and its cause, where the failures so far settle one."""
     for launch in launches:
-        if launch.failure and launch.failure.kind == "proof":
-            return "error", _worded(f"the {launch.side}", launch.failure)
-    baseline, candidate = _faults(launches, BASELINE), _faults(launches, CANDIDATE)
+        if launch.failure and launch.failure.kind == CauseKind.PROOF:
+            return Verdict.ERROR, _worded(f"the {launch.side}", launch.failure)
+    baseline, candidate = _faults(launches, Side.BASELINE), _faults(launches, Side.CANDIDATE)
     if baseline and candidate:
-        return "error", _worded("both sides fail; the baseline", baseline[-1])
-    if baseline and (len(baseline) > 1 or baseline[0].kind == "sockets"):
-        return "error", _worded("the baseline", baseline[-1])
+        return Verdict.ERROR, _worded("both sides fail; the baseline", baseline[-1])
+    if baseline and (len(baseline) > 1 or baseline[0].kind == CauseKind.SOCKETS):
+        return Verdict.ERROR, _worded("the baseline", baseline[-1])
     if len(candidate) > 1:
-        return "regression", _worded(
+        return Verdict.REGRESSION, _worded(
             "the candidate failed twice where the baseline runs; it", candidate[-1]
         )
     return None
 
 
 def flaky(launches: Sequence[Launch]) -> Iterator[str]:
-    for side in (BASELINE, CANDIDATE):
+    for side in (Side.BASELINE, Side.CANDIDATE):
         for fault in _faults(launches, side):
             yield _worded(f"flaky: once, the {side}", fault).message
 
@@ -230,7 +233,7 @@ def _worded(subject: str, cause: Cause) -> Cause:
 
 
 @dataclass
-class Ledger:
+class RunState:
     plan: Plan
     allocations: list[Allocation]
     launches: list[Launch]
@@ -254,35 +257,41 @@ class Ledger:
         return [r for recipe in self.plan.recipes for r in self.results_of(candidate, recipe)]
 
     def wants_more(self, candidate: int, recipe: Recipe) -> bool:
-        capped = pairs(self.launches_of(candidate, recipe)) >= self.plan.rules.max_pairs
+        capped = count_pairs(self.launches_of(candidate, recipe)) >= self.plan.rules.max_pairs
         return not capped and is_open(self.results_of(candidate, recipe))
 
-    def _abandoned(self, candidate: int) -> tuple[str, Cause] | None:
+    def _abandoned(self, candidate: int) -> tuple[Verdict, Cause] | None:
         causes = (allocation.abandoned.get(str(candidate)) for allocation in self.allocations)
-        return next((("error", cause) for cause in causes if cause), None)
+        return next(((Verdict.ERROR, cause) for cause in causes if cause), None)
 
-    def _breaks_nodes(self, candidate: int) -> tuple[str, Cause] | None:
+    def _breaks_nodes(self, candidate: int) -> tuple[Verdict, Cause] | None:
         broken = [a.cause for a in self.allocations if a.cause and self._broke_under(a, candidate)]
         if len(broken) < 2:
             return None
         nodes = ", then ".join(str(cause.node) for cause in broken)
         message = f"in two allocations a node broke after the candidate's launch: {nodes}"
-        return "regression", Cause("node_failure", message, broken[-1].node, (broken[-1].message,))
+        return Verdict.REGRESSION, Cause(
+            CauseKind.NODE_FAILURE, message, broken[-1].node, (broken[-1].message,)
+        )
 
     def _broke_under(self, allocation: Allocation, candidate: int) -> bool:
-        if not allocation.cause or allocation.cause.kind != "node_failure":
+        if not allocation.cause or allocation.cause.kind != CauseKind.NODE_FAILURE:
             return False
         own = [launch for launch in self.launches if launch.attempt == allocation.attempt]
-        if not counted(own, BASELINE) or own[-1].stopped == UNSTARTED:
+        if not valid_launches(own, Side.BASELINE) or own[-1].stopped == UNSTARTED:
             return False
-        return (own[-1].side, own[-1].candidate) == (CANDIDATE, candidate) and not own[-1].counts
+        return (own[-1].side, own[-1].candidate) == (Side.CANDIDATE, candidate) and not own[
+            -1
+        ].counts
 
 
 def _paired(launches: list[Launch]) -> list[Launch]:
     """Until its baseline has followed, a slow launch may be that of a node about to fail."""
-    unpaired = counted(launches, CANDIDATE)[len(counted(launches, BASELINE)) :]
+    unpaired = valid_launches(launches, Side.CANDIDATE)[
+        len(valid_launches(launches, Side.BASELINE)) :
+    ]
     return [launch for launch in launches if launch not in unpaired]
 
 
-def read_ledger(folder: RunFolder) -> Ledger:
-    return Ledger(folder.plan(), folder.allocations(), folder.launches())
+def load_run_state(folder: RunFolder) -> RunState:
+    return RunState(folder.plan(), folder.allocations(), folder.launches())

@@ -1,6 +1,6 @@
 import pytest
 
-from gate.config.site import load_site, sound_site
+from gate.config.site import load_site, load_valid_site
 from gate.core.errors import InputError
 
 
@@ -8,7 +8,7 @@ from gate.core.errors import InputError
 def site(tmp_path):
     def loaded(text):
         (tmp_path / "gate.yaml").write_text(text)
-        return sound_site(tmp_path / "gate.yaml")
+        return load_valid_site(tmp_path / "gate.yaml")
 
     return loaded
 

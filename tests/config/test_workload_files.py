@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from gate.config.loader import schema_text
-from gate.config.workload import find_workload, load_workload, shipped, workload_files
+from gate.config.workload import find_workload, load_workload, shipped_path, workload_files
 from gate.core.durations import parse_duration, slurm_time
 from gate.core.errors import InputError
 
@@ -195,6 +195,6 @@ def test_the_schemas_are_valid(kind):
 
 def test_an_editor_finds_no_fault_in_the_shipped_files(tmp_path):
     files = [("workload", file) for file in workload_files(tmp_path).values()]
-    for kind, file in [*files, ("site", shipped("site.yaml"))]:
+    for kind, file in [*files, ("site", shipped_path("site.yaml"))]:
         validator = Draft202012Validator(json.loads(schema_text(kind)))
         assert [e.message for e in validator.iter_errors(yaml.safe_load(file.read_text()))] == []

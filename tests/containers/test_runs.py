@@ -11,7 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from gate.containers.launch import RUNTIMES, command_line, prepare, probe, remove, sweep
+from gate.containers.launch import (
+    RUNTIMES,
+    command_line,
+    prepare_container,
+    probe_runtime,
+    remove_container,
+    remove_dead_containers,
+)
 from gate.containers.runtime import ContainerRun, User
 from gate.core.errors import GateError
 from gate.core.plan import Container, Mount, NodeSite
@@ -33,14 +40,14 @@ def plan(image, tmp_path):
 
 @contextmanager
 def started(site, run, **options):
-    env = os.environ | prepare(site, run)
+    env = os.environ | prepare_container(site, run)
     command = command_line(site, run)
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True, **options) as child:
         try:
             yield child
         finally:
             if child.poll() is None:
-                remove(site, run.name)
+                remove_container(site, run.name)
 
 
 def finished(site, run):
@@ -113,7 +120,7 @@ def test_every_privilege_is_accepted_and_limits_hold(site, plan):
 def test_a_missing_source_is_named_and_not_made(site, plan, tmp_path):
     run = plan("true", container=Container(mounts=(Mount(str(tmp_path / "absent"), "/data"),)))
     with pytest.raises(GateError, match="absent, to be mounted at /data, is missing"):
-        prepare(site, run)
+        prepare_container(site, run)
     assert not (tmp_path / "absent").exists()
 
 
@@ -166,7 +173,7 @@ def test_what_the_command_left_running_ends_with_it(site, plan, host_pids):
     run = plan("setsid sleep 600 & echo done", container=Container(host_pids=host_pids))
     # The output ends only when no process holds it any more.
     assert finished(site, run) == ("done\n", 0)
-    assert sweep(site, lambda job: False) == []
+    assert remove_dead_containers(site, lambda job: False) == []
 
 
 @pytest.mark.parametrize("shell", ["dash", "bash"])
@@ -214,11 +221,11 @@ def test_sweep_removes_only_containers_of_dead_jobs(site, plan):
     live, dead = (plan("echo up; sleep 600", job=job) for job in ("live job", "dead job"))
     with started(site, live) as kept, started(site, dead) as swept:
         assert kept.stdout.readline() == swept.stdout.readline() == "up\n"
-        assert sweep(site, lambda job: job == "live job") == [dead.name]
+        assert remove_dead_containers(site, lambda job: job == "live job") == [dead.name]
         assert swept.wait(timeout=60) != 0
         assert kept.poll() is None
-    remove(site, dead.name)
-    assert sweep(site, lambda job: False) == []
+    remove_container(site, dead.name)
+    assert remove_dead_containers(site, lambda job: False) == []
 
 
 def test_sweep_leaves_other_peoples_containers(site, image):
@@ -228,17 +235,17 @@ def test_sweep_leaves_other_peoples_containers(site, image):
     labels = ["--label", "gate.job=dead", "--env", f"GATE_USER={os.getuid() + 1}"]
     for options in ([], labels):
         subprocess.run([*create, *options, image], check=True, capture_output=True)
-    assert sweep(site, lambda job: False) == []
+    assert remove_dead_containers(site, lambda job: False) == []
 
 
 def test_probe(site):
-    probe(site)
+    probe_runtime(site)
     with pytest.raises(GateError, match="cannot start /absent/runtime"):
-        probe(replace(site, runtime_command=("/absent/runtime",)))
+        probe_runtime(replace(site, runtime_command=("/absent/runtime",)))
 
 
 def test_probe_says_that_dockers_daemon_is_down(tmp_path, monkeypatch):
     images.require("docker")
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/s")
     with pytest.raises(GateError, match="docker does not work"):
-        probe(NodeSite(runtime="docker"))
+        probe_runtime(NodeSite(runtime="docker"))

@@ -10,10 +10,10 @@ import pytest
 
 from gate.builds.libraries import install_tools
 from gate.builds.resolve import resolve_build
-from gate.containers.launch import errand
-from gate.containers.library_swap import Staged, stage
+from gate.containers.launch import run_in_image
+from gate.containers.library_swap import StagedBuild, stage_build
 from gate.core.errors import GateError
-from gate.core.files import draft_in, sha256
+from gate.core.files import hash_file, temporary_folder
 from gate.core.plan import ImageRecipe
 from gate.core.rundir import decode, encode
 from tests.support import images
@@ -35,14 +35,14 @@ def staged(tmp_path):
     install_tools(tmp_path / "tools")
 
     def staged(site, build, leader=True, variables=()):
-        return stage(site, build, tmp_path / "node", tmp_path / "tools", leader, variables)
+        return stage_build(site, build, tmp_path / "node", tmp_path / "tools", leader, variables)
 
     return staged
 
 
 def output(site, ready, script):
-    with draft_in(Path(site.scratch)) as folder:
-        return errand(site, ready.image, ["sh", "-c", script], folder, ready.mounts)
+    with temporary_folder(Path(site.scratch)) as folder:
+        return run_in_image(site, ready.image, ["sh", "-c", script], folder, ready.mounts)
 
 
 def pinned(build, ready):
@@ -59,7 +59,7 @@ def test_a_stock_image_is_pinned_and_described(site, image, tree, resolve, stage
     variables = ["NCCL_DEBUG", "RCCL_NOTHING", "NCCL_TESTS_SPLIT", "TORCH_NCCL_X"]
     ready = staged(site, build, variables=variables)
     copies = (images.ROCM_COPY, images.SDK_COPY)
-    assert ready.hashes == tuple(sha256(tree / path[1:]) for path in copies)
+    assert ready.hashes == tuple(hash_file(tree / path[1:]) for path in copies)
     assert (ready.version, ready.commit) == (images.STOCK_VERSION, images.STOCK_COMMIT)
     assert ready.mounts == ()
     assert [warning.split()[0] for warning in ready.warnings] == [
@@ -93,7 +93,7 @@ def test_a_library_replaces_every_copy(site, image, tmp_path, resolve, staged):
     assert seen.count("RCCL version : 2.30.4-HEAD:e711c9e") == 2
     assert all(digest in seen for digest in ready.hashes)
     assert seen.endswith("blascandidate" * 2)
-    assert decode(Staged, encode(ready)) == ready
+    assert decode(StagedBuild, encode(ready)) == ready
 
 
 def test_nodes_on_one_machine_agree(site, image, tmp_path, resolve, staged):

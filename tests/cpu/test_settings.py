@@ -2,7 +2,7 @@ import pytest
 
 from gate.core.errors import InputError
 from gate.core.overrides import parse_overrides
-from gate.cpu.limits import unsupported
+from gate.cpu.limits import find_unsupported
 from gate.cpu.settings import maxtext_settings, megatron_settings
 
 
@@ -22,7 +22,7 @@ def parsed(line):
     ],
 )
 def test_a_missing_feature_is_named(line, feature):
-    [message] = unsupported(parsed(line))
+    [message] = find_unsupported(parsed(line))
     assert feature in message
     with pytest.raises(InputError, match=feature):
         megatron_settings(parsed(line), world_size=4)
@@ -30,7 +30,7 @@ def test_a_missing_feature_is_named(line, feature):
 
 def test_features_that_are_off_are_supported():
     line = "--pipeline_model_parallel_size 4 --tensor_model_parallel_size 1 --fp8 None --bf16"
-    assert unsupported(parsed(line)) == []
+    assert find_unsupported(parsed(line)) == []
 
 
 @pytest.mark.parametrize(

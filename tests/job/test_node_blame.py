@@ -2,11 +2,12 @@
 
 import pytest
 
-from gate.core.records import BASELINE, CANDIDATE, Allocation, Cause, Launch, Step
+from gate.core.enums import Side
+from gate.core.records import Allocation, Cause, Launch, Step
 from gate.job import nodes
 from gate.job.nodes import resolved_addresses
 from gate.verdict.result import conclude
-from gate.verdict.variants import UNSTARTED, Ledger
+from gate.verdict.variants import UNSTARTED, RunState
 from tests.support.faults.plans import plan_with
 
 
@@ -28,11 +29,11 @@ def test_a_name_fails_to_resolve_only_if_slurm_answered(monkeypatch, sinfo, know
 @pytest.mark.parametrize(("stopped", "verdict"), [(None, "regression"), (UNSTARTED, "error")])
 def test_a_candidate_that_never_started_broke_no_node(stopped, verdict):
     steps = tuple(Step(number, 1.0) for number in range(1, 13))
-    ledger = Ledger(plan_with(), [], [])
+    state = RunState(plan_with(), [], [])
     for attempt, node in ((1, "n2"), (2, "n3")):
-        ledger.allocations.append(Allocation(attempt, cause=Cause("node_failure", "failed", node)))
-        ledger.launches += [
-            Launch(attempt, 1, "BF16", BASELINE, 1, started=0, ended=1, steps=steps),
-            Launch(attempt, 2, "BF16", CANDIDATE, 1, started=1, stopped=stopped),
+        state.allocations.append(Allocation(attempt, cause=Cause("node_failure", "failed", node)))
+        state.launches += [
+            Launch(attempt, 1, "BF16", Side.BASELINE, 1, started=0, ended=1, steps=steps),
+            Launch(attempt, 2, "BF16", Side.CANDIDATE, 1, started=1, stopped=stopped),
         ]
-    assert conclude(ledger).verdict == verdict
+    assert conclude(state).verdict == verdict

@@ -7,7 +7,7 @@ from statistics import median
 
 import pytest
 
-from gate.logs.dedup import FoldedLog
+from gate.logs.dedup import DedupedLog
 from gate.logs.reader import read_logs
 
 LOGS = Path(os.environ.get("GATE_CORPUS", "")) / "logs"
@@ -71,7 +71,7 @@ def test_cause_in_the_err_file_alone():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_folding_keeps_the_reading(name, tmp_path):
-    log = FoldedLog(tmp_path / "node.log", cap_bytes=1 << 30)
+    log = DedupedLog(tmp_path / "node.log", cap_bytes=1 << 30)
     log.write((LOGS / name).read_bytes())
     log.close()
     assert read_logs([tmp_path / "node.log"]) == read_logs([LOGS / name])

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gate.logs.dedup import FoldedLog
+from gate.logs.dedup import DedupedLog
 from tests.logs.samples import OOM, TRACEBACK, kind, read, row, summary, table, training
 
 WARNING = "[rank{0}]:[W822 10:00:{0:02}.5 comm.cpp:4] Warning: retrying ... still slow\n"
 
 
 def fold(path, text, cap=1 << 30, chunk_bytes=4096):
-    log, data = FoldedLog(path, cap), text.encode()
+    log, data = DedupedLog(path, cap), text.encode()
     for start in range(0, len(data), chunk_bytes):
         log.write(data[start : start + chunk_bytes])
     log.close()
@@ -72,7 +72,7 @@ def test_cap_keeps_head_tail_and_steps_and_counts_the_rest(tmp_path, chunk_bytes
 
 
 def test_log_is_readable_while_live(tmp_path):
-    log = FoldedLog(tmp_path / "log", 2000)
+    log = DedupedLog(tmp_path / "log", 2000)
     for line in distinct_lines(1000):
         log.write(line.encode())
         assert (tmp_path / "log").read_text().endswith(line)
@@ -80,7 +80,7 @@ def test_log_is_readable_while_live(tmp_path):
 
 
 def test_full_disk_is_reported():
-    log = FoldedLog(Path("/dev/full"), 2000)
+    log = DedupedLog(Path("/dev/full"), 2000)
     for action in (lambda: log.write(b"line\n"), log.close):
         with pytest.raises(OSError, match="No space") as caught:
             action()

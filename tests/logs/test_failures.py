@@ -1,6 +1,6 @@
 import pytest
 
-from gate.logs.reader import merge
+from gate.logs.reader import merge_readings
 from tests.logs.samples import (
     EXIT_1,
     OOM,
@@ -97,19 +97,22 @@ def test_second_run_in_one_log_can_fail():
 
 def test_silent_node_fails_only_a_launch_that_stopped_short():
     silent = read(TRACEBACK + OOM)
-    assert kind(merge([silent, read(training(4, 5))])) is None
-    assert kind(merge([silent, read(training(3) + WATCHDOG)])) == "out_of_memory"
-    assert kind(merge([silent, read(table(row(8)))])) is None
+    assert kind(merge_readings([silent, read(training(4, 5))])) is None
+    assert kind(merge_readings([silent, read(training(3) + WATCHDOG)])) == "out_of_memory"
+    assert kind(merge_readings([silent, read(table(row(8)))])) is None
 
 
 def test_node_that_printed_steps_and_stopped_short_counts():
-    assert kind(merge([read(training(4, 5)), read(training(1) + OOM)])) == "out_of_memory"
+    assert kind(merge_readings([read(training(4, 5)), read(training(1) + OOM)])) == "out_of_memory"
 
 
 def test_wrong_results_survive_a_merge():
-    assert kind(merge([read(training(5)), read(megatron(5, nan=1))])) == "nan_loss"
-    assert kind(merge([read(""), read(table(row(8, wrong=1)))])) == "crash"
+    assert kind(merge_readings([read(training(5)), read(megatron(5, nan=1))])) == "nan_loss"
+    assert kind(merge_readings([read(""), read(table(row(8, wrong=1)))])) == "crash"
 
 
 def test_one_part_can_say_where_another_ends():
-    assert kind(merge([read("Config param steps: 2\n"), read(maxtext(1) + TRACEBACK)])) is None
+    assert (
+        kind(merge_readings([read("Config param steps: 2\n"), read(maxtext(1) + TRACEBACK)]))
+        is None
+    )

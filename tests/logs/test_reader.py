@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gate.core.errors import InputError
 from gate.core.records import Reading
 from gate.logs.dedup import Sieve, role_of
-from gate.logs.reader import LogReader, matching_lines, merge, read_logs
+from gate.logs.reader import LogReader, matching_lines, merge_readings, read_logs
 from tests.logs import samples
 from tests.logs.samples import maxtext, megatron, read, row, summary, table, torchtitan, training
 
@@ -98,11 +98,16 @@ def test_refusals_name_the_cause(tmp_path):
 
 
 def test_nothing_recognised():
-    assert read("hello 1.00 2.00 3\n") == read(training(1), "serving") == merge([]) == Reading()
+    assert (
+        read("hello 1.00 2.00 3\n")
+        == read(training(1), "serving")
+        == merge_readings([])
+        == Reading()
+    )
 
 
 def test_merge_gives_each_step_once_and_in_order():
-    merged = merge([read(training(3, 1)), read(megatron(2) + megatron(3))])
+    merged = merge_readings([read(training(3, 1)), read(megatron(2) + megatron(3))])
     assert [step.step for step in merged.steps] == [1, 2, 3]
 
 

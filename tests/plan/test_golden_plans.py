@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from gate.cli.display import print_preview
-from gate.config.site import sound_site
-from gate.config.workload import shipped
+from gate.config.site import load_valid_site
+from gate.config.workload import shipped_path
 from gate.plan.request import Request
 from gate.run.preview import preview
 from gate.store.home import Home
@@ -29,8 +29,10 @@ def test_the_plan_is_as_reviewed(workload, tmp_path, monkeypatch, capsys):
     for name, ids in (("getuid", 1000), ("getgid", 1000), ("getgroups", [44, 109])):
         monkeypatch.setattr(os, name, lambda ids=ids: ids)
     request = Request(workload, "mi355x")
-    print_preview(preview(sound_site(), Home(Path("/shared/gate")), request, offline=True))
-    shown = capsys.readouterr().out.replace(str(Path(shipped("workloads")).resolve()), "workloads")
+    print_preview(preview(load_valid_site(), Home(Path("/shared/gate")), request, offline=True))
+    shown = capsys.readouterr().out.replace(
+        str(Path(shipped_path("workloads")).resolve()), "workloads"
+    )
     file = GOLDEN / f"{workload}.txt"
     if os.environ.get("GATE_RENEW_GOLDEN"):
         file.write_text(shown)

@@ -1,6 +1,6 @@
 import pytest
 
-from gate.config.schedule import cron_line, planned_legs
+from gate.config.schedule import cron_line, plan_legs
 from gate.config.site import load_site
 from gate.plan.validate import check_notifications, check_schedules
 
@@ -57,7 +57,7 @@ def test_a_tag_gives_a_leg_for_each_workload_with_a_budget_that_fits(space):
     space.workload("one", tags=["quick"])
     space.workload("two", tags=["quick"], time_limit="00:30:00")
     site = site_with(space, "schedules: {mine: {legs: [{tag: quick}]}}")
-    legs = planned_legs(site, "mine", site.clusters["mi355x"])
+    legs = plan_legs(site, "mine", site.clusters["mi355x"])
     assert [(leg.name, leg.budget / 60) for leg in legs] == [("one", 310), ("two", 330)]
 
 

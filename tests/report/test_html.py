@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gate.core.plan import Build, Rules
-from gate.core.records import Allocation, Cause, Expectation, Launch, Outcome, Point, Proof
+from gate.core.records import Allocation, CaseOutcome, Cause, Expectation, Launch, Point, Proof
 from gate.report.charts import value_axis
 from gate.report.html import write_report
 from gate.report.links import run_file, workload_file
@@ -48,7 +48,7 @@ def with_tests(home, cluster, status):
     plan = plan_of(
         "suite", 29, log_format="junit", cluster=cluster, rules=Rules(expectations=expected)
     )
-    tests = {"ops::sum": Outcome(status, MARKUP), "ops::copy": Outcome("passed")}
+    tests = {"ops::sum": CaseOutcome(status, MARKUP), "ops::copy": CaseOutcome("passed")}
     return store(home, plan, [replace(x, steps=(), tests=tests) for x in launches_of(plan)])
 
 

@@ -16,8 +16,8 @@ from markdown_it import MarkdownIt
 from gate.config.site import Notification
 from gate.core.records import Cause, ComparedTest, Result, Score, VariantResult
 from gate.core.rundir import RunFolder
-from gate.report.notify import Outlets, tell
-from gate.report.summary import News, chat_text, junit, markdown, news_of, printable
+from gate.report.notify import Destinations, publish
+from gate.report.summary import Summary, chat_text, junit, markdown, printable, summarise_run
 from tests.support.inboxes import Mailbox, inbox
 
 ODD = "a|b *c* `d` [e](f) <b>g</b> <!channel> <at>h</at> @all"
@@ -55,8 +55,8 @@ def only_loopback(monkeypatch):
 @pytest.fixture
 def send(tmp_path):
     def send(*urls, result=RESULT, when=()):
-        outlets = Outlets(notifications=tuple(Notification(url, when=when) for url in urls))
-        return list(tell(news_of(result), outlets, [RunFolder(tmp_path)]))
+        outlets = Destinations(notifications=tuple(Notification(url, when=when) for url in urls))
+        return list(publish(summarise_run(result), outlets, [RunFolder(tmp_path)]))
 
     return send
 
@@ -66,7 +66,7 @@ def parsed(text):
 
 
 def test_the_summary_has_every_fact_and_keeps_log_lines_in_their_fence():
-    tokens = parsed(markdown(news_of(RESULT)))
+    tokens = parsed(markdown(summarise_run(RESULT)))
     shown = " ".join(child.content for token in tokens for child in token.children or ())
     assert all(fact in shown for fact in ("REGRESSION: llama on mi355x", *FACTS))
     (fence,) = (token for token in tokens if token.type == "fence")
@@ -78,7 +78,7 @@ def test_the_summary_has_every_fact_and_keeps_log_lines_in_their_fence():
 def test_any_name_stays_text_in_markdown(name):
     def shape(text):
         result = replace(RESULT, summary=text, notes=(text,), variants=(replace(SLOW, name=text),))
-        return parsed(markdown(news_of(result)))
+        return parsed(markdown(summarise_run(result)))
 
     name = f"{name}x"
     tokens = shape(name)
@@ -92,26 +92,28 @@ def test_any_name_stays_text_in_markdown(name):
 def test_junit_is_valid_whatever_the_logs_hold(text):
     variant = VariantResult(text, "regression", summary=text, cause=Cause("x", text, None, (text,)))
     result = replace(RESULT, workload=text, variants=(variant,), warnings=(text,))
-    assert ElementTree.fromstring(junit(news_of(result))).get("failures") == "1"
+    assert ElementTree.fromstring(junit(summarise_run(result))).get("failures") == "1"
 
 
 def test_junit_counts_variants_tests_runs_without_a_verdict_and_skipped_legs():
     tests = (ComparedTest("a", "newly_failing"), ComparedTest("b", "passing"))
     suite = replace(RESULT, variants=(VariantResult("tests", "regression", tests=tests),))
     passed = replace(RESULT, verdict="error", variants=(replace(SLOW, verdict="pass"),))
-    news = News("weekly", "regression", "", (suite, passed), True, skipped=("later",))
+    news = Summary("weekly", "regression", "", (suite, passed), True, skipped=("later",))
     root = ElementTree.fromstring(junit(news))
     counts = [root.get(count) for count in ("tests", "failures", "errors", "skipped")]
     assert counts == ["6", "2", "1", "1"]
-    assert ElementTree.fromstring(junit(News("weekly", "error", "Running."))).get("errors") == "1"
+    assert (
+        ElementTree.fromstring(junit(Summary("weekly", "error", "Running."))).get("errors") == "1"
+    )
 
 
 def test_files_are_written_and_the_step_summary_is_added_to(tmp_path, monkeypatch):
     step = tmp_path / "step.md"
     step.write_text("earlier\n")
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(step))
-    outlets = Outlets(tmp_path / "new" / "summary.md", junit=step / "impossible.xml")
-    (warning,) = tell(news_of(RESULT), outlets, [])
+    outlets = Destinations(tmp_path / "new" / "summary.md", junit=step / "impossible.xml")
+    (warning,) = publish(summarise_run(RESULT), outlets, [])
     assert "impossible.xml is not written" in warning
     assert step.read_text() == "earlier\n" + outlets.summary.read_text()
 
@@ -166,7 +168,7 @@ def test_mail_has_a_table_and_escaped_log_lines(send):
 
 
 def test_a_long_chat_message_is_cut_and_says_so():
-    text = chat_text(news_of(replace(RESULT, warnings=("x" * 100,) * 1000)))
+    text = chat_text(summarise_run(replace(RESULT, warnings=("x" * 100,) * 1000)))
     assert len(text) < 13_000
     assert text.startswith(RESULT.summary)
     assert "left out" in text

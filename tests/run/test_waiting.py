@@ -5,8 +5,9 @@ from contextlib import nullcontext
 
 import pytest
 
+from gate.core.enums import Side
 from gate.core.errors import GateError
-from gate.core.records import BASELINE, CANDIDATE, Allocation, Launch, Step
+from gate.core.records import Allocation, Launch, Step
 from gate.core.rundir import RunFolder, save
 from gate.job.loop import run_attempt
 from gate.run import supervisor, waiting
@@ -63,7 +64,7 @@ class Site:
 
     def record_a_pass(self):
         steps = tuple(Step(number, 1.0) for number in range(1, 13))
-        for number, side in enumerate((BASELINE, CANDIDATE), 1):
+        for number, side in enumerate((Side.BASELINE, Side.CANDIDATE), 1):
             launch = Launch(1, number, "BF16", side, 1, started=0, ended=1, steps=steps)
             self.folder.launch(launch).mkdir()
             save(self.folder.launch_file(launch), launch)

@@ -10,7 +10,7 @@ import pytest
 from gate.config.site import load_site
 from gate.core.errors import GateError
 from gate.core.records import BuildSummary, Result
-from gate.run.api import Audience, prepare_run
+from gate.run.api import Callbacks, prepare_run
 from gate.schedule import runner
 from gate.schedule.runner import alone, lock_for, run_schedule
 from tests.support.images import make_library
@@ -55,7 +55,7 @@ def planned_only(space, monkeypatch, after_leg=lambda: None, digest=None):
     """Runs the schedule with legs that are planned and not submitted."""
     plans = []
 
-    def leg(site, home, request, audience):
+    def leg(site, home, request, callbacks):
         plans.append(prepare_run(site, home, request).plan())
         after_leg()
         candidate = BuildSummary("", "", digest=digest)
@@ -63,7 +63,7 @@ def planned_only(space, monkeypatch, after_leg=lambda: None, digest=None):
 
     monkeypatch.setattr(runner, "run", leg)
     site = load_site(space.root / "gate.yaml")
-    return run_schedule(site, space.home, "mine", None, (), Audience()), plans
+    return run_schedule(site, space.home, "mine", None, (), Callbacks()), plans
 
 
 def test_a_build_that_lands_between_legs_changes_nothing(space, monkeypatch):

@@ -6,7 +6,7 @@ import os
 import pytest
 import yaml
 
-from gate.config.site import sound_site
+from gate.config.site import load_valid_site
 from gate.core.errors import GateError
 from gate.core.plan import SlurmAccess
 from gate.setup import init
@@ -31,7 +31,7 @@ def test_it_describes_a_real_slurm_that_the_doctor_then_reaches(space):
     with connect(SlurmAccess(local=True), space.home.path) as slurm:
         done = space.gate("init", "--cluster", "lab", "--json", **slurm.env)
         assert done.status == 0, done.text
-        cluster = sound_site(space.root / "gate.yaml").cluster(None)
+        cluster = load_valid_site(space.root / "gate.yaml").cluster(None)
         assert (cluster.name, cluster.partitions, cluster.gres) == ("lab", ("gpu",), True)
         assert (cluster.gpus_per_node, cluster.slurm_conf) == (8, slurm.env["SLURM_CONF"])
         text = (space.root / "gate.yaml").read_text()
@@ -50,7 +50,7 @@ def test_it_never_overwrites_unless_forced(space):
     done = space.gate("init", "--cluster", "local")
     assert (done.status, file.read_text(), "--force" in done.stderr) == (2, "# mine\n", True)
     assert space.gate("init", "--cluster", "local", "--force").status == 0
-    assert sound_site(file).cluster(None).embedded
+    assert load_valid_site(file).cluster(None).embedded
 
 
 def test_with_no_slurm_it_says_so_and_writes_nothing(space):

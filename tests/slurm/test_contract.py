@@ -13,7 +13,7 @@ import pytest
 from gate.core.errors import GateError, InputError
 from gate.core.plan import SlurmAccess
 from gate.slurm.client import BACKENDS, connect
-from gate.slurm.types import CouldNotAsk, Node, Partition, Patience
+from gate.slurm.types import CouldNotAsk, Node, Partition, Timeouts
 from tests.slurm.cluster import (
     eventually,
     folder_of,
@@ -199,7 +199,7 @@ def test_a_failed_node_ends_the_job_and_the_next_one_waits_for_it(slurm, tmp_pat
 def test_a_silent_controller_is_not_an_absent_job(slurm, access, home, tmp_path):
     site = replace(access, local=False, conf=slurm.env["SLURM_CONF"])
     controller = pids(folder_of(slurm))["slurmctld"]
-    with connect(site, home, patience=Patience(call=0.5, retry=0, pause=0)) as hasty:
+    with connect(site, home, patience=Timeouts(call=0.5, retry=0, pause=0)) as hasty:
         os.kill(controller, signal.SIGSTOP)
         try:
             with pytest.raises(CouldNotAsk):

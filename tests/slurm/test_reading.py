@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gate.slurm.types import expand, read_job, read_node
+from gate.slurm.types import expand_hostlist, read_job, read_node
 
 
 def job(state, reason="None", partitions="gpu", start="N/A"):
@@ -20,14 +20,14 @@ def job(state, reason="None", partitions="gpu", start="N/A"):
     ],
 )
 def test_host_lists(hostlist, names):
-    assert expand(hostlist) == tuple(names.split())
+    assert expand_hostlist(hostlist) == tuple(names.split())
 
 
 @settings(derandomize=True, deadline=None)
 @given(st.integers(0, 1200), st.integers(0, 30), st.integers(1, 5))
 def test_a_range_keeps_its_zeros(first, more, width):
     names = tuple(f"n{number:0{width}}" for number in range(first, first + more + 1))
-    assert expand(f"n[{names[0][1:]}-{names[-1][1:]}],x") == (*names, "x")
+    assert expand_hostlist(f"n[{names[0][1:]}-{names[-1][1:]}],x") == (*names, "x")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from gate.core.errors import GateError, InputError
 from gate.core.plan import SlurmAccess
 from gate.slurm.client import connect
 from gate.slurm.commands import SEPARATOR
-from gate.slurm.types import Account, CouldNotAsk, Patience
+from gate.slurm.types import Account, CouldNotAsk, Timeouts
 from tests.slurm.cluster import submit
 
 TIMED_OUT = "Socket timed out on send/recv operation"
@@ -49,7 +49,7 @@ class Site:
 
     def open(self, backend="cli", **patience):
         conf, env = str(self.folder / "slurm.conf"), {"PATH": str(self.folder)}
-        patience = Patience(**{"call": 30, "retry": 30, "pause": 0, **patience})
+        patience = Timeouts(**{"call": 30, "retry": 30, "pause": 0, **patience})
         with connect(SlurmAccess(False, backend, conf, env), self.folder, True, patience) as slurm:
             return slurm
 

@@ -3,7 +3,8 @@
 import random
 from dataclasses import replace
 
-from gate.core.records import BuildSummary, Result, Score, VariantResult, overall
+from gate.core.enums import overall
+from gate.core.records import BuildSummary, Result, Score, VariantResult
 from gate.core.rundir import save
 from gate.store.home import new_run_id
 

@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from gate.config.site import sound_site
+from gate.config.site import load_valid_site
 from gate.core.errors import InputError
 from gate.core.records import Bisection, BuildSummary, VariantResult
-from gate.store.home import accepted_baseline
-from gate.trends.baselines import accept, accept_if_improved, in_force
+from gate.store.home import load_accepted
+from gate.trends.baselines import accept, accept_if_improved, current_baselines
 from gate.trends.history import load_history
 from tests.support.past import build, night, ratios, variant
 
@@ -18,11 +18,11 @@ GAIN = variant("BF16", 1.05, "improved")
 @pytest.fixture
 def site(space):
     space.workload(variants={"BF16": {}, "FP8": {}})
-    return sound_site(space.site())
+    return load_valid_site(space.site())
 
 
 def accepted(site):
-    return accepted_baseline(site.root, "scripted", "local")
+    return load_accepted(site.root, "scripted", "local")
 
 
 def test_a_loss_stays_red_until_it_is_accepted(space):
@@ -62,9 +62,9 @@ def test_a_library_is_kept_and_missed_when_it_is_gone(space, site):
     (own / "librccl.so").write_text("code")
     accept(site, home, result, "why")
     assert (home.pins / HASH).exists()
-    assert in_force(site, home, "scripted", None)[0].exists is True
+    assert current_baselines(site, home, "scripted", None)[0].exists is True
     shutil.rmtree(home.libraries)
-    assert in_force(site, home, "scripted", None)[0].missing == (f"lib:sha256:{HASH}",)
+    assert current_baselines(site, home, "scripted", None)[0].missing == (f"lib:sha256:{HASH}",)
 
 
 @pytest.mark.parametrize(

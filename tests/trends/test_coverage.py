@@ -3,7 +3,7 @@
 import pytest
 
 from gate.core.plan import Rules
-from gate.core.records import Expectation, Launch, Outcome
+from gate.core.records import CaseOutcome, Expectation, Launch
 from gate.store.home import mark_set_aside
 from scripts.simulated_runs import launches_of, plan_of, store
 
@@ -12,7 +12,7 @@ def suite_run(space, cluster, statuses, *expectations, night=0):
     plan = plan_of(
         "suite", night, log_format="junit", cluster=cluster, rules=Rules(expectations=expectations)
     )
-    tests = {name: Outcome(status) for name, status in statuses.items()}
+    tests = {name: CaseOutcome(status) for name, status in statuses.items()}
     sides = enumerate(("baseline", "candidate"), 1)
     launches = [Launch(1, n, "default", side, 1, 0, 1, tests=tests) for n, side in sides]
     return store(space.home, plan, launches if tests else [])

@@ -5,22 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from gate.core.records import (
-    BASELINE,
-    CANDIDATE,
-    Allocation,
-    Cause,
-    Failure,
-    Launch,
-    Point,
-    Reading,
-    Step,
-)
+from gate.core.enums import Side
+from gate.core.records import Allocation, Cause, Failure, Launch, Point, Reading, Step
 from gate.core.rundir import RunFolder
-from gate.verdict.launch_check import assess
+from gate.verdict.launch_check import check_launch
 from gate.verdict.metrics import step_sample
 from gate.verdict.result import conclude
-from gate.verdict.variants import Ledger
+from gate.verdict.variants import RunState
 from tests.support.faults.plans import plan_with
 
 
@@ -28,7 +19,7 @@ def steps(count=12, seconds=1.0):
     return tuple(Step(number, seconds, work=128) for number in range(1, count + 1))
 
 
-def launch(side=BASELINE, number=1, **seen):
+def launch(side=Side.BASELINE, number=1, **seen):
     return Launch(1, number, "BF16", side, 1, started=0, ended=1, **seen)
 
 
@@ -37,7 +28,7 @@ def failure(tmp_path):
     def found(launcher, readings, exits, before=()):
         plan, allocation = plan_with(launcher=launcher), Allocation(1, nodes=tuple(readings))
         seen = launch(exits=exits)
-        return assess(plan, RunFolder(tmp_path), allocation, seen, readings, before).failure
+        return check_launch(plan, RunFolder(tmp_path), allocation, seen, readings, before).failure
 
     return found
 
@@ -86,7 +77,7 @@ def test_a_scored_point_below_one_must_be_there_too(failure):
     [({"steps": steps()}, "regression"), ({"failure": Cause("node_failure", "cut")}, "error")],
 )
 def test_slow_launches_are_no_regression_until_the_baseline_has_followed(last, verdict):
-    slow = [launch(CANDIDATE, number, steps=steps(seconds=1.5)) for number in (2, 3)]
+    slow = [launch(Side.CANDIDATE, number, steps=steps(seconds=1.5)) for number in (2, 3)]
     launches = [launch(steps=steps()), *slow, launch(number=4, **last)]
     allocation = Allocation(1, cause=Cause("node_failure", "node n2 failed", "n2"))
-    assert conclude(Ledger(plan_with(), [allocation], launches)).verdict == verdict
+    assert conclude(RunState(plan_with(), [allocation], launches)).verdict == verdict

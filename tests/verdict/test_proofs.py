@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from gate.core.plan import Recipe, Rules
-from gate.core.records import Allocation, Launch, Loaded, Point, Step
+from gate.core.records import Allocation, Launch, Point, PreparedBuild, Step
 from gate.core.rundir import RunFolder
-from gate.logs.dedup import FoldedLog
+from gate.logs.dedup import DedupedLog
 from gate.verdict.proofs import Case, prove
 
 OURS, OTHER = "a" * 64, "b" * 64
@@ -29,11 +29,11 @@ def proof(tmp_path):
         folder, launch = RunFolder(tmp_path), Launch(1, 2, "BF16", "baseline", 1, 0, **work or {})
         folder.launch(launch).mkdir(parents=True, exist_ok=True)
         for node, text in zip(nodes, logs, strict=True):
-            log = FoldedLog(folder.log(launch, node), 64 << 20)
+            log = DedupedLog(folder.log(launch, node), 64 << 20)
             log.write(text if isinstance(text, bytes) else text.encode())
             log.close()
         hashes = dict.fromkeys(nodes, (OURS,))
-        loaded = {"0": Loaded(hashes=hashes, version="2.30.4", commit="HEAD:e711c9e")}
+        loaded = {"0": PreparedBuild(hashes=hashes, version="2.30.4", commit="HEAD:e711c9e")}
         plan = SimpleNamespace(rules=Rules(proofs=(name,), waivers=waivers or {}), gpus=16)
         recipe = Recipe("BF16", (), (), arguments=(planned or {},))
         earlier = before and Launch(1, 1, "BF16", "candidate", 1, 0, **before)

@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from gate.core.records import Expectation, Launch, Outcome
+from gate.core.records import CaseOutcome, Expectation, Launch
 from gate.verdict.suites import expectation_for, judge_suite, read_tests
 
 TODAY = date(2026, 6, 15)
@@ -13,8 +13,10 @@ STATUSES = {"p": "passed", "f": "failed", "s": "skipped"}
 
 def side(letters):
     """A launch for each letter, which is how `m::subject` ends; `-` leaves it out."""
-    steady = {"m::steady": Outcome("passed")}
-    subjects = ({"m::subject": Outcome(STATUSES[x], "why")} if x != "-" else {} for x in letters)
+    steady = {"m::steady": CaseOutcome("passed")}
+    subjects = (
+        {"m::subject": CaseOutcome(STATUSES[x], "why")} if x != "-" else {} for x in letters
+    )
     return [Launch(1, 1, "r", "", 1, 0, tests=steady | subject) for subject in subjects]
 
 
@@ -51,7 +53,7 @@ def test_each_kind_of_change(before, after, change, verdict):
 
 
 def test_a_suite_in_which_nothing_passes_is_an_error():
-    launches = [Launch(1, 1, "r", "", 1, 0, tests={"a": Outcome("skipped")})]
+    launches = [Launch(1, 1, "r", "", 1, 0, tests={"a": CaseOutcome("skipped")})]
     assert judge_suite("default", launches, launches, (), TODAY).verdict == "error"
 
 
@@ -133,7 +135,7 @@ def test_a_failure_on_any_rank_stands_with_its_first_line(tmp_path, encoding):
         xml = f'<testsuite><testcase name="t">{body}</testcase></testsuite>'
         (tmp_path / "rank.xml" / f"{rank}.xml").write_text(xml, encoding)
     (tmp_path / "topology.xml").write_text("<system/>")
-    assert read_tests(tmp_path) == {"t": Outcome("failed", "1 ≠ 2")}
+    assert read_tests(tmp_path) == {"t": CaseOutcome("failed", "1 ≠ 2")}
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 from typing import Optional
 
+from gate.core.enums import CauseKind
 from gate.core.records import Point
 from gate.logs.base import Format, Tally
 from gate.logs.failures import any_of
@@ -46,7 +47,7 @@ class _Tables:
             self.tally.recognised = True
             self.tally.complete = False
         elif _WRONG_VALUES.search(line):
-            self.tally.spoil("crash", line)
+            self.tally.spoil(CauseKind.CRASH, line)
         elif _FOOTER in line:
             self.tally.complete = True
             self.row = None
@@ -65,7 +66,7 @@ class _Tables:
         self.tally.complete = False
         self.tally.progress()
         if any(wrong.isdigit() and wrong != "0" for _, wrong in results):
-            self.tally.spoil("crash", line)
+            self.tally.spoil(CauseKind.CRASH, line)
         if size := int(row[1]):
             self._add_point((self.program, row[2], row[3] or "none"), size, float(results[0][0]))
 

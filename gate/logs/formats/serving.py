@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Optional
 
+from gate.core.enums import CauseKind
 from gate.core.records import Point
 from gate.logs.base import Format, Tally
 from gate.logs.failures import any_of
@@ -44,7 +45,7 @@ class _Sweep:
             self._start_attempt("isl{}_osl{}_con{}".format(*attempt.groups()))
         elif re.search(_GAVE_UP, line):
             self._discard_attempt()
-            self.tally.spoil("crash", line)
+            self.tally.spoil(CauseKind.CRASH, line)
         elif _HEADING in line or re.search(_CLIENT_STARTS, line):
             self.tally.recognised = True
             self.tally.complete = False
@@ -84,7 +85,7 @@ class _Sweep:
         if self.tally.complete:
             self.tally.progress()
         else:
-            self.tally.add_sign("crash", line)
+            self.tally.add_sign(CauseKind.CRASH, line)
 
     def _load_name(self) -> str:
         if concurrency := self.rows.get("concurrency"):

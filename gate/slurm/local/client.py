@@ -18,6 +18,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.slurm.local.places import CONF, SOCKET, Anchor
 from gate.slurm.local.processes import is_daemon, recorded_pid
@@ -70,10 +71,14 @@ def _acquire(anchor: Anchor, start: bool, path: str) -> Lease | None:
         if connection := _spawn_keeper(anchor, start, path):
             started = _greeted(connection)
             if start and not started:
-                raise GateError("cluster", f"the local cluster's keeper failed: see {anchor.log}")
+                raise GateError(
+                    CauseKind.CLUSTER, f"the local cluster's keeper failed: see {anchor.log}"
+                )
             return started
         time.sleep(0.02)  # A keeper is starting or stopping.
-    raise GateError("cluster", f"the local cluster's keeper does not answer: see {anchor.log}")
+    raise GateError(
+        CauseKind.CLUSTER, f"the local cluster's keeper does not answer: see {anchor.log}"
+    )
 
 
 def _join(folder: Path) -> Lease | None:
@@ -108,7 +113,7 @@ def _spawn_keeper(anchor: Anchor, start: bool, path: str) -> socket.socket | Non
     except BlockingIOError:
         return None
     except OSError as error:
-        raise GateError("storage", f"cannot start the local cluster: {error}") from error
+        raise GateError(CauseKind.STORAGE, f"cannot start the local cluster: {error}") from error
 
 
 def _loader_environment() -> dict[str, str]:
@@ -124,7 +129,7 @@ def _greeted(connection: socket.socket) -> Lease | None:
         return Lease(connection, greeting["conf"], greeting["notices"])
     connection.close()
     if "error" in greeting:
-        raise GateError("cluster", greeting["error"])
+        raise GateError(CauseKind.CLUSTER, greeting["error"])
     return None
 
 

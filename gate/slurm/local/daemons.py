@@ -12,12 +12,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
+from gate.core.processes import wait_until
 from gate.slurm.commands import BACKEND, Clients
 from gate.slurm.local import configuration, network
 from gate.slurm.local.configuration import NODES
 from gate.slurm.local.places import CONF
-from gate.slurm.local.processes import is_daemon, kill_all, recorded_pid, wait_until
+from gate.slurm.local.processes import is_daemon, kill_all, recorded_pid
 from gate.slurm.types import CouldNotAsk, Job
 
 _PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch", "srun", "squeue", "sinfo", "scancel")
@@ -38,7 +40,7 @@ class Daemons:
     def start(self, address: str, first_job_id: int) -> None:
         missing = [name for name in _PROGRAMS if not shutil.which(name, path=self._env["PATH"])]
         if missing:
-            raise GateError("cluster", f"{', '.join(missing)} not found: run `{_INSTALL}`")
+            raise GateError(CauseKind.CLUSTER, f"{', '.join(missing)} not found: run `{_INSTALL}`")
         self._ports = [network.reserve_port(address) for _ in range(1 + len(NODES))]
         ports = [reservation.getsockname()[1] for reservation in self._ports]
         configuration.write(self.folder, address, ports, first_job_id)
@@ -116,4 +118,4 @@ class Daemons:
         if not wait_until(lambda: dead() or ready(), _START_SECONDS) or dead():
             culprit = next(iter(dead()), daemon)
             said = (self.folder / f"{culprit}.out").read_text(errors="replace").splitlines()
-            raise GateError("cluster", "\n".join([f"{culprit} failed:", *said[-5:]]))
+            raise GateError(CauseKind.CLUSTER, "\n".join([f"{culprit} failed:", *said[-5:]]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import socket
 
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 
 LOOPBACK = "127.0.0.1"
@@ -27,7 +28,7 @@ def bind_address() -> str:
         socket.sethostname("localhost")
         return LOOPBACK
     if address is None:
-        raise GateError("cluster", f"Slurm needs the host name to resolve: {_hosts_fix()}")
+        raise GateError(CauseKind.CLUSTER, f"Slurm needs the host name to resolve: {_hosts_fix()}")
     return address
 
 

@@ -9,6 +9,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 
 CONF = "slurm.conf"
@@ -48,7 +49,9 @@ class Anchor:
     def new_folder(self) -> Path:
         root = next(filter(_can_run_scripts, _ROOTS), None)
         if root is None:
-            raise GateError("cluster", f"cannot write and run files in any of {', '.join(_ROOTS)}")
+            raise GateError(
+                CauseKind.CLUSTER, f"cannot write and run files in any of {', '.join(_ROOTS)}"
+            )
         folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=root))
         (folder / "anchor").symlink_to(self.path)
         (self.path / "folder").write_text(str(folder))

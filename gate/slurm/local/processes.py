@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import os
 import signal
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+
+from gate.core.processes import wait_until
 
 # How their names begin: Debian's end in "-wlm".
 _DAEMONS = ("munged", "slurmctld", "slurmd", "slurmstepd")
@@ -44,15 +44,6 @@ def kill_all(folder: Path) -> None:
         return not pids
 
     wait_until(none_left, 10)
-
-
-def wait_until(condition: Callable[[], object], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.01)
-    return True
 
 
 def _members(folder: Path) -> list[int]:

@@ -1,0 +1,89 @@
+"""The log of calls to Slurm, container runtimes and registries, with no secret in it.
+
+`gate -v` prints it on the submit host, and a job always writes it to its own log.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+
+log = logging.getLogger("gate")
+log.propagate = False
+
+TRACE_LINE = re.compile(r"\d\d:\d\d:\d\d\.\d{3} gate\[")  # how each of its lines starts
+_SHORTEST_SECRET = 6  # a shorter value would match figures
+_SECRET_WORD = r"(?i:token|secret|passw(?:or)?d|api[_-]?key|cred(?:ential)?s|webhook)(?![A-Za-z])"
+# A value in quotes, where `shlex.join` put them around the whole word, or else one word.
+_VALUE = r"(?:'[^']*'|[^\s'&]+)"
+_SECRET_PLACES = (
+    r"(://)[^/\s]+(?=@)",  # a URL's user and password
+    rf"('[\w=-]*{_SECRET_WORD}\w*=)[^']*",
+    rf"({_SECRET_WORD}\w*=|--[\w-]*{_SECRET_WORD} |\b(?:Bearer|Basic) ){_VALUE}",
+)
+_declared: set[str] = set()
+
+
+def secret_values(names: Iterable[str]) -> dict[str, bytes]:
+    """Return the values that these variables have in this process, by name."""
+    values = {name: os.environb.get(name.encode(), b"") for name in names}
+    return {name: value for name, value in values.items() if len(value) >= _SHORTEST_SECRET}
+
+
+def redact(data: bytes, secrets: Mapping[str, bytes]) -> bytes:
+    """Replace each secret's value with `<NAME>`."""
+    for name, value in secrets.items():
+        data = data.replace(value, f"<{name}>".encode())
+    return data
+
+
+def declare_secrets(names: Iterable[str]) -> None:
+    """Keep these variables' values out of the log, whatever the variables are called."""
+    _declared.update(names)
+
+
+def hide_secrets(text: str) -> str:
+    """Blank the declared secrets in a text, and whatever else looks like a credential."""
+    names = _declared | {name for name in os.environ if re.search(_SECRET_WORD, name)}
+    text = os.fsdecode(redact(os.fsencode(text), secret_values(names)))
+    for pattern in _SECRET_PLACES:
+        text = re.sub(pattern, r"\1<secret>", text)
+    return text
+
+
+def log_call(call: str, outcome: str, began: float) -> None:
+    """Log a call that has ended. `began` is its start by `time.monotonic`."""
+    log.info("%s -> %s in %.2f s", call, outcome, time.monotonic() - began)
+
+
+def print_trace(line: str) -> None:
+    """Print a line of the log to standard error, unless its disk is full."""
+    with suppress(OSError):
+        print(line, file=sys.stderr, flush=True)
+
+
+def start_tracing(process: str, write: Callable[[str], None] = print_trace) -> None:
+    """From now on pass each record to `write`, as one line that names this process."""
+    log.handlers = [_Handler(process, write)]
+    log.setLevel(logging.INFO)
+
+
+def is_tracing() -> bool:
+    return bool(log.handlers)
+
+
+class _Handler(logging.Handler):
+    def __init__(self, process: str, write: Callable[[str], None]) -> None:
+        super().__init__()
+        self._process, self._write = process, write
+
+    def emit(self, record: logging.LogRecord) -> None:
+        clock = time.strftime("%H:%M:%S", time.localtime(record.created))
+        text = hide_secrets(record.getMessage())
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+        self._write(f"{clock}.{int(record.msecs):03} gate[{self._process}] {text}")
