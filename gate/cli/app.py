@@ -59,20 +59,30 @@ def _before_any_command(
     version: Annotated[
         bool, typer.Option("--version", help="Print the version.", callback=_print_version)
     ] = False,
+    verbose: Annotated[
+        bool, typer.Option("-v", "--verbose", help="Print each Slurm, container and registry call.")
+    ] = False,
 ) -> None:
     shared.config = config
+    if verbose:
+        from gate.core.tracing import start_tracing
+
+        start_tracing("submit")
 
 
 def _add_commands(first_word: str) -> None:
-    """Only the named command's, since building them all takes Typer a tenth of a second."""
-    for name in [_MODULES[first_word]] if first_word in _MODULES else set(_MODULES.values()):
+    """Add only the named command's module, since building all takes Typer a tenth of a second."""
+    wanted = [_MODULES[first_word]] if first_word in _MODULES else set(_MODULES.values())
+    app.registered_groups.clear()  # `main` may be called again in one process
+    for name in wanted:
         app.add_typer(import_module(f"gate.cli.{name}").commands)
 
 
 def main() -> None:
+    """Run the command in `sys.argv`, and exit with its status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        status = _status()
+        status = _run_command()
         sys.stdout.flush()
     except OSError:
         # The output itself cannot be written. Python would exit 1, or 120 as it flushes again.
@@ -80,7 +90,8 @@ def main() -> None:
     sys.exit(status)
 
 
-def _status() -> int:
+def _run_command() -> int:
+    """Run the command, print any error, and return the exit status."""
     try:
         _add_commands("".join(sys.argv[1:2]))
         app(prog_name="gate")
@@ -99,7 +110,7 @@ def _status() -> int:
         _print_if_json({"findings": error.findings})
         return _WRONG_INPUT
     except (GateError, OSError) as error:
-        fault = as_gate_error(error) if isinstance(error, OSError) else error
+        fault = as_gate_error(error)
         print(f"error: {fault}", file=sys.stderr)
         _print_error(fault.kind, str(fault))
         return _NO_VERDICT

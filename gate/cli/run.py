@@ -1,4 +1,4 @@
-"""Commands that start or follow a run."""
+"""The commands that start, follow, inspect and tidy runs."""
 
 from __future__ import annotations
 
@@ -33,9 +33,11 @@ from gate.core.errors import InputError, input_error
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from gate.config.site import Notification
+    from gate.config.site import Notification, Site
+    from gate.core.plan import Plan
     from gate.core.records import Result
     from gate.core.rundir import RunFolder
+    from gate.plan.request import Request
 
 commands = Typer()
 
@@ -63,36 +65,27 @@ def run(
 ) -> None:
     """Judge a candidate against a baseline, on the same nodes."""
     from gate.cli.display import conclude_with
-    from gate.core.rundir import RunFolder
     from gate.plan.request import Request
-    from gate.report.notify import mute_run
     from gate.report.summary import summarise_run
-    from gate.run.api import prepare_repeat, prepare_run
     from gate.store.home import gate_home
 
     site, home = site_of(config, sound=repeat is not None), gate_home()
-    prepared: RunFolder | Result
+    request: Request | RunFolder
     if repeat and any((workload, cluster, baseline, candidate, variant, nodes)):
         raise input_error("option", "--from repeats a run as it was", "leave the other choices out")
     if detach and (summary or junit):
         fix = "give --summary and --junit to `gate attach`"
         raise input_error("option", "--detach leaves before there is anything to write", fix)
     if repeat:
-        prepared = prepare_repeat(home.find(repeat), home)
+        request = home.find(repeat)
     elif workload:
         builds = tuple(baseline or ()), tuple(candidate or ())
-        prepared = prepare_run(
-            site, home, Request(workload, cluster, *builds, tuple(variant or ()), nodes)
-        )
+        request = Request(workload, cluster, *builds, tuple(variant or ()), nodes)
     else:
         raise input_error("option", "no workload is named", "`gate list` shows them")
-    folder = prepared if isinstance(prepared, RunFolder) else home.folder(prepared.run)
-    if no_notify:
-        mute_run(folder)
-    result = _carried_out(prepared, detach, as_json)
-    tell_people(
-        summarise_run(result), [folder], summary, junit, () if no_notify else site.notifications
-    )
+    result = _run_or_detach(site, request, detach, as_json, mute=no_notify)
+    notifications = () if no_notify else site.notifications
+    tell_people(summarise_run(result), [home.folder(result.run)], summary, junit, notifications)
     raise conclude_with(result, as_json, report_only)
 
 
@@ -114,28 +107,40 @@ def bisect(
     """Find the first bad build. The same command takes up a search that was cut short."""
     from gate.cli.display import conclude_with
     from gate.plan.request import Request
-    from gate.run.bisect import prepare_bisect
-    from gate.store.home import gate_home
+    from gate.run.bisect import bisect_request
 
     request = Request(workload, cluster, tuple(baseline or ()), (), tuple(variant or ()), nodes)
-    prepared = prepare_bisect(site_of(config, sound=False), gate_home(), request, builds)
-    raise conclude_with(_carried_out(prepared, detach, as_json), as_json)
+    site = site_of(config, sound=False)
+    result = _run_or_detach(site, bisect_request(request, builds), detach, as_json)
+    raise conclude_with(result, as_json)
 
 
-def _carried_out(prepared: RunFolder | Result, detach: bool, as_json: bool) -> Result:
+def _run_or_detach(
+    site: Site, request: Request | RunFolder, detach: bool, as_json: bool, mute: bool = False
+) -> Result:
+    """Run with live progress and return the result. A detached run ends the command instead."""
     from gate.cli.display import live_display
     from gate.core.records import Result
-    from gate.run.api import carry_out
+    from gate.report.notify import mute_run
+    from gate.run import api
     from gate.store.home import gate_home
 
-    if isinstance(prepared, Result):
-        return prepared
-    with live_display() as callbacks:
-        result = carry_out(prepared, gate_home(), callbacks, detach)
-    if result:
-        return result
-    _print_detached(prepared, as_json)
-    raise Done(0)
+    home = gate_home()
+    with live_display() as display:
+
+        def planned(plan: Plan) -> None:
+            if mute:  # before it is submitted, since anyone may attach from then on
+                mute_run(home.folder(plan.run))
+            display.planned(plan)
+
+        callbacks = api.Callbacks(planned, display.progress)
+        ended = (api.start if detach else api.run)(site, home, request, callbacks)
+    if not isinstance(ended, Result):
+        _print_detached(ended, as_json)
+        raise Done(0)
+    if mute:
+        mute_run(home.folder(ended.run))
+    return ended
 
 
 def _print_detached(folder: RunFolder, as_json: bool) -> None:
@@ -173,7 +178,7 @@ def attach(
 
 
 def _notifications(config: Path | None) -> tuple[Notification, ...]:
-    """A run needs no gate.yaml once it is planned, so a broken one must not hide its verdict."""
+    """Return the site's notifications. A broken gate.yaml must not hide a run's verdict."""
     try:
         return site_of(config, sound=False).notifications
     except InputError as error:
@@ -196,9 +201,6 @@ def cancel(run: RunArgument, as_json: JsonOption = False, config: ConfigOption =
         print(f"{result.run} is cancelled.")
     else:
         print(f"{result.run} had ended already: {result.verdict}.")
-
-
-# Commands that look at runs, or tidy them.
 
 
 @commands.command()

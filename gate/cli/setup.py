@@ -1,4 +1,4 @@
-"""Setting a site up."""
+"""The commands that set a site up: `gate init` and `gate doctor`."""
 
 from __future__ import annotations
 
@@ -58,14 +58,17 @@ def doctor(
     from gate.store.home import gate_home
 
     site = site_of(config)
-    tell_once = cache(lambda activity: print(activity, file=sys.stderr))
-    diagnosis = diagnose(site, gate_home(), site.cluster(cluster), image, nodes, tell_once)
-    (print_json if json else _print_diagnosis)(diagnosis)
+    print_once = cache(lambda activity: print(activity, file=sys.stderr))
+    diagnosis = diagnose(site, gate_home(), site.cluster(cluster), image, nodes, print_once)
+    if json:
+        print_json(diagnosis)
+    else:
+        _print_diagnosis(diagnosis)
     raise Done(0 if diagnosis.ok else 3)
 
 
 def _print_diagnosis(diagnosis: Diagnosis) -> None:
-    """Nodes that found the same share a line."""
+    """Print a line for each check. Nodes that found the same share one."""
     places: dict[tuple[str, ...], list[str]] = {}
     for check in diagnosis.checks:
         finding = (check.status, check.name, check.message, check.fix)
@@ -76,6 +79,4 @@ def _print_diagnosis(diagnosis: Diagnosis) -> None:
         if fix:
             print(f"{'':<20} fix: {fix}")
     failed = dict.fromkeys(name for status, name, *_ in places if status == "failed")
-    print(
-        f"\n{diagnosis.cluster}: " + (f"mend {', '.join(failed)}" if failed else "no check fails")
-    )
+    print(f"\n{diagnosis.cluster}: " + (f"fix {', '.join(failed)}" if failed else "no check fails"))

@@ -1,8 +1,11 @@
-"""What is judged."""
+"""The plan: everything that a run needs, resolved once before it is submitted.
+
+The names of the fields are the keys of plan.json.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Optional
 
 from gate.core.records import Expectation
@@ -38,6 +41,8 @@ class Library:
 
 @dataclass(frozen=True)
 class Build:
+    """What is judged: an image, a library laid over it, and variables."""
+
     specs: tuple[str, ...]  # as given: ("stock",), ("lib:builds/monday", "env:K=V")
     pinned: tuple[str, ...]  # the specs that give exactly this build again
     env: dict[str, str] = field(default_factory=dict)
@@ -48,6 +53,12 @@ class Build:
     @property
     def label(self) -> str:
         return " ".join(self.specs)
+
+    def with_digest(self, digest: str | None) -> Build:
+        """Return the build with the digest that the nodes found, unless it had one already."""
+        if not self.image or self.image.digest:
+            return self
+        return replace(self, image=replace(self.image, digest=digest))
 
     @property
     def identity(self) -> str:
@@ -60,11 +71,10 @@ class Build:
         return " ".join(parts) or "stock"
 
 
-# What is asked of Slurm.
-
-
 @dataclass(frozen=True)
 class JobRequest:
+    """What is asked of Slurm."""
+
     nodes: int
     time_limit: str  # in Slurm's form
     time_min: Optional[str] = None
@@ -85,9 +95,6 @@ class SlurmAccess:
     backend: str = "cli"  # or "pyslurm"
     conf: Optional[str] = None  # SLURM_CONF
     env: dict[str, str] = field(default_factory=dict)
-
-
-# What a compute node needs to know of its site, and of the container that it starts.
 
 
 @dataclass(frozen=True)
@@ -115,6 +122,8 @@ class Container:
 
 @dataclass(frozen=True)
 class NodeSite:
+    """What a compute node needs to know of its site."""
+
     python: str = "python3"
     scratch: str = "/tmp"  # local to each node, and visible to the container runtime
     shared_cache: str = ""  # every node sees it: prepared images and image files
@@ -137,14 +146,14 @@ class NodeSite:
     mpi: str = "pmix"  # for `srun --mpi`
 
 
-# Everything that a run needs, resolved once before it is submitted.
-
 DEFAULT_STEPS = 12
 UNNAMED = "default"  # the variant of a workload that names none
 
 
 @dataclass(frozen=True)
 class Variant:
+    """One thing that is scored: a precision, a point of a sweep, a message size."""
+
     name: str
     tolerance: float
     point: Optional[str] = None  # in a log with no steps; None scores every point
@@ -186,7 +195,7 @@ class LaunchSettings:
 
 @dataclass(frozen=True)
 class Deadlines:
-    """In seconds."""
+    """When a launch counts as hung, in seconds."""
 
     startup: float
     stall_floor: float
@@ -199,6 +208,8 @@ class Deadlines:
 
 @dataclass(frozen=True)
 class Rules:
+    """What a launch must prove, and how the launches are judged."""
+
     max_pairs: int = 5
     noise: dict[str, float] = field(default_factory=dict)  # by variant
     default_noise: Optional[float] = None
@@ -210,7 +221,7 @@ class Rules:
 
 @dataclass(frozen=True)
 class Budget:
-    """In seconds; None is unlimited."""
+    """How long a run may take, in seconds; None is unlimited."""
 
     attempts: int
     least: float  # what a job needs to be worth starting
@@ -245,3 +256,6 @@ class Plan:
     @property
     def gpus(self) -> int:
         return self.job.nodes * self.launcher.gpus_per_node
+
+    def recipe_named(self, name: str) -> Recipe:
+        return next(recipe for recipe in self.recipes if recipe.name == name)

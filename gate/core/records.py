@@ -127,6 +127,14 @@ class Launch:
     def counts(self) -> bool:
         return self.ended is not None and self.failure is None
 
+    @property
+    def seconds(self) -> float:
+        """How long it took by the clock; 0 until it has ended."""
+        return self.ended - self.started if self.ended else 0
+
+    def failed_with(self, kind: CauseKind) -> bool:
+        return self.failure is not None and self.failure.kind == kind
+
 
 @dataclass(frozen=True)
 class PreparedBuild:

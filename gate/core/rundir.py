@@ -90,9 +90,14 @@ class RunFolder:
     def log(self, launch: Launch, node: str) -> Path:
         return self.launch(launch) / f"{node}.log"
 
-    def evidence(self, launch: Launch, node: str) -> Path:
-        """RCCL's own debug output, and the hashes of the libraries that were loaded."""
-        return self.launch(launch) / f"{node}.rccl.log"
+    def evidence(self, launch: Launch, node: str, collector: str) -> Path:
+        return self.launch(launch) / f"{node}.{collector}.log"
+
+    def evidence_by_node(self, launch: Launch, collector: str) -> dict[str, Path]:
+        """Return the files that a collector has gathered of a launch."""
+        suffix = f".{collector}.log"
+        files = sorted(self.launch(launch).glob(f"*{suffix}"))
+        return {file.name.removesuffix(suffix): file for file in files}
 
     def plan(self) -> Plan:
         return load(self.plan_file, Plan)

@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 log = logging.getLogger("gate")
 log.propagate = False
@@ -73,8 +74,28 @@ def start_tracing(process: str, write: Callable[[str], None] = print_trace) -> N
     log.setLevel(logging.INFO)
 
 
-def is_tracing() -> bool:
-    return bool(log.handlers)
+class TraceRelay:
+    """Under `gate -v`, prints the lines of this log that a job has added to its output file."""
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._offset = file, 0
+
+    def print_new_lines(self) -> None:
+        if not log.handlers:
+            return
+        with suppress(OSError), self._file.open("rb") as stream:
+            stream.seek(self._offset)
+            for line in stream:
+                if line.endswith(b"\n"):
+                    self._offset += len(line)
+                    if TRACE_LINE.match(text := line.decode(errors="replace")):
+                        print_trace(text.rstrip("\n"))
+
+
+def read_job_output(file: Path) -> list[str]:
+    """Return the lines of a job's output that are not this log's: Slurm's, and any traceback."""
+    lines = file.read_text(errors="replace").splitlines() if file.exists() else []
+    return [line for line in lines if not TRACE_LINE.match(line)]
 
 
 class _Handler(logging.Handler):

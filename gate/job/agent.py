@@ -1,4 +1,9 @@
-"""Takes one order and replies."""
+"""The agent: srun starts one for each task, and it carries out one order from the loop.
+
+For a launch it copies the launch script's folder to the node's own disk, starts the command or its
+container there, and streams the output to the loop (`job/monitor.py`). Afterwards it ends whatever
+the command left running, and sends back evidence and files, with no secret in them.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +15,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, cast
 
@@ -20,101 +24,94 @@ from gate.containers.library_swap import stage_build
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError, as_gate_error
 from gate.core.files import remove_folder
-from gate.core.processes import run_command
-from gate.core.records import Cause
+from gate.core.processes import Child, find_descendants, list_processes, send_signal
 from gate.core.tracing import redact
+from gate.diagnosis import COLLECTORS
+from gate.diagnosis.base import Task, read_lines
 from gate.job.command import (
-    CACHE_LOCKS,
     RUN_DIRECTORY,
-    cache_folder,
     container_run,
     job_folder,
-    remove_job,
+    prepare_kernel_cache,
+    remove_job_folder,
     task_env,
     task_folder,
 )
 from gate.job.preflight import preflight
-from gate.job.protocol import (
-    EVIDENCE,
-    HANG,
-    ON_HANG,
-    OUTPUT,
-    STDIN,
-    STOP,
-    LaunchOrder,
-    Link,
-    Reply,
-    WorkingClock,
-)
-from gate.logs.base import LineBuffer, read_chunks
+from gate.job.protocol import HANG, OUTPUT, STDIN, STOP, LaunchOrder, Link, Reply, WorkingClock
+from gate.logs.base import LineBuffer
+
+_LOOP_SILENCE_SECONDS = 300  # after which the loop is taken for dead
+_CANNOT_EXECUTE = 127
+_GRACE_SECONDS = 1.0
+_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36  # for prctl(2)
 
 
-def serve() -> None:
+def main() -> None:
+    """Read one order from standard input, carry it out, and reply on standard output."""
     link = Link()
     link.reply(Reply("hello"))
     try:
-        link.reply(_carried_out(link))
+        link.reply(_carry_out(link))
     except (GateError, OSError) as error:
-        fault = as_gate_error(error) if isinstance(error, OSError) else error
-        link.reply(Reply("done", faults=(Cause(fault.kind, str(fault)),)))
+        link.reply(Reply("done", error=as_gate_error(error).cause))
     link.await_receipt()
 
 
-def _carried_out(link: Link) -> Reply:
+def _carry_out(link: Link) -> Reply:
     order = link.order
     if order.preflight:
         return preflight(order.site, order.preflight, link.node)
-    if order.launch:
-        return launch(link, order.launch)
     if order.staging:
-        task, folder = order.staging, job_folder(order) / "builds"
-        staged = stage_build(
-            order.site, task.build, folder, Path(task.tools), task.leader, task.variables
+        job, folder = order.staging, job_folder(order) / "builds"
+        build = stage_build(
+            order.site, job.build, folder, Path(job.tools), job.leader, job.variables
         )
-        return Reply("done", staged=staged)
-    remove_job(order)
+        return Reply("done", staged=build)
+    if order.launch:
+        return _launch(link, order.launch)
+    if order.examination:
+        from gate.job.doctor import examine_node
+
+        return examine_node(order, order.examination, link.node)
+    remove_job_folder(order)
     return Reply("done")
 
 
-# One task of a launch: starts the command, passes on its output, and clears up after it.
-
-_LOOP_SILENCE_SECONDS = 300
-_CANNOT_EXECUTE = 127
-
-
-def launch(link: Link, order: LaunchOrder) -> Reply:
-    link.outlast_signals()
+def _launch(link: Link, order: LaunchOrder) -> Reply:
+    """Run this node's task of a launch in a fresh folder, and send back what it left."""
+    link.survive_signals()
     folder = task_folder(link.order, order, link.rank)
     try:
         (folder / "control" / "debug").mkdir(parents=True)
         (folder / "work" / "output").mkdir(parents=True)
         shutil.copytree(order.files, folder / "work" / RUN_DIRECTORY, symlinks=True)
-        _run(link, order, folder)
-        outputs = collect(link, order, folder)
+        _run_command(link, order, folder)
+        if order.shared and order.launcher.results and link.rank == 0:
+            # This workload prints its figures to a file.
+            for lines in read_lines(Path(order.shared).glob(order.launcher.results)):
+                link.send(OUTPUT, lines)
+        _copy_back(link, order, folder / "work")
     finally:
         remove_folder(folder)
     if link.signalled:
         raise GateError(CauseKind.CLUSTER, "the step was ended from outside")
-    return Reply("done", outputs=outputs)
+    return Reply("done", outputs=tuple(map(str, Path(order.output).rglob("*.xml"))))
 
 
-def _run(link: Link, order: LaunchOrder, folder: Path) -> None:
-    site, container = link.order.site, None
+def _run_command(link: Link, order: LaunchOrder, folder: Path) -> None:
+    """Start the command, relay its output, end all of it, and send the collectors' evidence."""
+    site, control, container = link.order.site, folder / "control", None
     if order.staged:
         staged = order.staged[link.node]
-        cache = cache_folder(site, staged.image_id)
-        cache.mkdir(parents=True, exist_ok=True)
-        cache.touch()
-        for lock in [file for pattern in CACHE_LOCKS for file in cache.glob(pattern)]:
-            lock.unlink(missing_ok=True)
+        prepare_kernel_cache(site, staged.image_id)
         run = container_run(link.order, order, staged, link.rank, os.environ)
         command, env, container = command_line(site, run), prepare_container(site, run), run.name
     else:
-        guard_descendants()
-        command = list(order.command)
-        env = task_env(order, link.rank, order.output, str(folder / "control"))
+        _guard_descendants()
+        command, env = list(order.command), task_env(order, link.rank, order.output, str(control))
     try:
-        child = subprocess.Popen(
+        child = Child(
             command,
             cwd=folder / "work" / RUN_DIRECTORY,
             env={**os.environ, **env},
@@ -127,51 +124,43 @@ def _run(link: Link, order: LaunchOrder, folder: Path) -> None:
         link.send(OUTPUT, f"gate: cannot start {command[0]}: {error.strerror}\n".encode())
         link.reply(Reply("exited", _CANNOT_EXECUTE))
         return
-    relay, heartbeat = _Relay(link, child), folder / "control" / "heartbeat"
+    shared = Path(order.shared) if order.shared else None
+    task = Task(link.rank, site, order.launcher, control / "debug", shared, child.pid, container)
+    relay = _Relay(link, child)
     try:
-        if relay.follow(heartbeat) == HANG and site.on_hang:
-            hung = {"GATE_PID": str(child.pid), "GATE_CONTAINER": container or ""}
-            _beat_during(heartbeat, threading.Thread(target=_gather_evidence, args=(link, hung)))
+        if relay.follow(control / "heartbeat") == HANG:
+            _beat_during(
+                control / "heartbeat", lambda: _send_evidence(link, order, task, hung=True)
+            )
     finally:
         try:
             if container and child.poll() != 0:
                 remove_container(site, container)
         finally:
-            end_descendants()
-            child.poll()
+            _end_descendants()
+            child.log_end()
     relay.drain()
-
-
-def _beat_during(heartbeat: Path, work: threading.Thread) -> None:
-    """Or the container would end itself while it is being examined."""
-    work.start()
-    while work.is_alive():
-        heartbeat.write_text(str(time.monotonic()))
-        work.join(1)
-
-
-def _gather_evidence(link: Link, env: dict[str, str]) -> None:
-    site = link.order.site
-    if os.environ.get("SLURM_LOCALID", "0") != "0":
-        return
-    try:
-        done = run_command(site.on_hang, site.on_hang_seconds, env=os.environ | env)
-        link.send(ON_HANG, (done.stdout + done.stderr).encode())
-    except GateError as error:
-        link.send(ON_HANG, f"gate: {error}\n".encode())
+    _send_evidence(link, order, task, hung=False)
 
 
 class _Relay:
-    """Whole lines only, so that tasks on one node do not splice and no secret is cut in two."""
+    """Passes a command's output to the loop, and listens for the loop's word to stop.
 
-    def __init__(self, link: Link, child: subprocess.Popen[bytes]) -> None:
+    It sends whole lines only, so that tasks on one node do not splice and no secret is cut in two.
+    """
+
+    def __init__(self, link: Link, child: Child) -> None:
         self._link, self._child = link, child
         self._output = cast("IO[bytes]", child.stdout).fileno()
         self._lines = LineBuffer()
         self._open = True
 
     def follow(self, heartbeat: Path) -> bytes | None:
-        """Until the command exits, or until the word that ends it."""
+        """Relay until the command exits or the loop says STOP or HANG, and return that word.
+
+        It renews `heartbeat` each second. A container ends itself when that stops, since Slurm
+        cannot reach one that belongs to Docker's daemon.
+        """
         clock, heard_at, beats = WorkingClock(), 0.0, -1
         while self._child.poll() is None:
             now = clock.now()
@@ -187,7 +176,7 @@ class _Relay:
                 self._pass_on()
             if STDIN in ready:
                 heard_at = now
-                for word in self._link.words():
+                for word in self._link.read_words():
                     if word in (STOP, HANG):
                         return word
         self._pass_on_pending()
@@ -195,13 +184,13 @@ class _Relay:
         return None
 
     def drain(self) -> None:
+        """Send the last output. If the command ended well, its last line was not cut."""
         self._pass_on_pending()
-        # The command has ended, so its last line was not cut.
         last = self._lines.last_line()
         self._link.send(OUTPUT, last + b"\n" if last and self._child.returncode == 0 else last)
 
     def _pass_on_pending(self) -> None:
-        """A few pipefuls at most: a process that the command left behind may write for ever."""
+        """Send a few pipefuls at most: a process that the command left may write for ever."""
         for _ in range(16):
             if self._open and select.select([self._output], [], [], 0)[0]:
                 self._pass_on()
@@ -212,32 +201,31 @@ class _Relay:
         self._link.send(OUTPUT, self._lines.whole_lines(data))
 
 
-# Brings what a task wrote into the run's folder, as the user and without secrets.
+def _send_evidence(link: Link, order: LaunchOrder, task: Task, hung: bool) -> None:
+    """Send what each collector gathers, of a hung command or of one that has ended."""
+    for collector in COLLECTORS:
+        if collector.name in order.collectors:
+            for data in collector.gather_on_hang(task) if hung else collector.gather(task):
+                link.send(collector.name, data)
 
 
-def collect(link: Link, order: LaunchOrder, folder: Path) -> tuple[str, ...]:
-    """Returns the result files that the loop will read."""
-    launcher, work = order.launcher, folder / "work"
-    _send(link, EVIDENCE, (folder / "control" / "debug").iterdir())
-    if order.shared and launcher.evidence:
-        _send(link, EVIDENCE, Path(order.shared).glob(launcher.evidence.format(rank=link.rank)))
-    if order.shared and launcher.results and link.rank == 0:
-        _send(link, OUTPUT, Path(order.shared).glob(launcher.results))
-    task = f"{link.node}-{link.rank}" if launcher.task_per_gpu else link.node
+def _beat_during(heartbeat: Path, work: Callable[[], None]) -> None:
+    """Do the work and renew the heartbeat, or the container would end while it is examined."""
+    thread = threading.Thread(target=work)
+    thread.start()
+    while thread.is_alive():
+        heartbeat.write_text(str(time.monotonic()))
+        thread.join(1)
+
+
+def _copy_back(link: Link, order: LaunchOrder, work: Path) -> None:
+    """Copy the files that the command wrote into the run's folder, as the job's user."""
+    name = f"{link.node}-{link.rank}" if order.launcher.task_per_gpu else link.node
     written = [file for file in sorted(work.rglob("*")) if _is_new(file, work, Path(order.files))]
     outputs = [file for file in written if file.is_relative_to(work / "output")]
-    _copy(link, outputs, work / "output", Path(order.output) / task, launcher.log_cap)
     others = [file for file in written if not file.is_relative_to(work / "output")]
-    _copy(link, others, work, Path(order.leftovers) / task, launcher.log_cap)
-    return tuple(map(str, Path(order.output).rglob("*.xml")))
-
-
-def _send(link: Link, channel: str, files: Iterable[Path]) -> None:
-    for file in sorted(files):
-        lines = LineBuffer()
-        for chunk in read_chunks(file):
-            link.send(channel, lines.whole_lines(chunk))
-        link.send(channel, lines.last_line() + b"\n")
+    _copy(link, outputs, work / "output", Path(order.output) / name, order.launcher.log_cap)
+    _copy(link, others, work, Path(order.leftovers) / name, order.launcher.log_cap)
 
 
 def _is_new(file: Path, work: Path, originals: Path) -> bool:
@@ -249,7 +237,7 @@ def _is_new(file: Path, work: Path, originals: Path) -> bool:
 
 
 def _copy(link: Link, files: list[Path], source: Path, target: Path, room: int) -> None:
-    """Small files first: checkpoints and traces would fill the quota."""
+    """Copy up to `room` bytes, small files first: checkpoints and traces would fill the quota."""
     for file in sorted(files, key=lambda file: file.stat().st_size):
         room -= file.stat().st_size
         if room < 0:
@@ -260,14 +248,8 @@ def _copy(link: Link, files: list[Path], source: Path, target: Path, room: int) 
         copy.write_bytes(redact(file.read_bytes(), link.secrets))
 
 
-# Ends a command together with everything that it started.
-
-_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
-_GRACE_SECONDS = 1.0
-
-
-def guard_descendants() -> None:
-    """Goes on in a child. Whichever of the two is killed, the other ends what was started.
+def _guard_descendants() -> None:
+    """Fork, and go on in the child. Whichever of the two is killed, the other ends the command.
 
     Both adopt orphans, so a process that leaves its session, as torchrun's workers do, is found.
     """
@@ -276,30 +258,19 @@ def guard_descendants() -> None:
     if worker := os.fork():
         status = os.waitpid(worker, 0)[1]
         if status:
-            end_descendants()
+            _end_descendants()
         os._exit(bool(status))
     prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGTERM), 0, 0, 0)
 
 
-def _descendants() -> list[int]:
-    children: dict[int, list[int]] = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            state, parent = stat.read_bytes().rpartition(b")")[2].split()[:2]
-            if state != b"Z":
-                children.setdefault(int(parent), []).append(int(stat.parent.name))
-    found = list(children.get(os.getpid(), []))
-    for pid in found:
-        found += children.get(pid, [])
-    return found
-
-
-def end_descendants() -> None:
+def _end_descendants() -> None:
+    """End every process that this one started, first politely."""
     for number in (signal.SIGTERM, signal.SIGKILL):
         deadline = time.monotonic() + _GRACE_SECONDS
-        while (left := _descendants()) and time.monotonic() < deadline:
-            for pid in left:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.kill(pid, number)
+        while time.monotonic() < deadline:
+            left = find_descendants([os.getpid()], list_processes())
+            if not left:
+                return
+            send_signal(left, number)
             time.sleep(0.05)

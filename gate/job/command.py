@@ -1,4 +1,4 @@
-"""From a plan to the command of each task. Pure, so `gate plan` shows what will run."""
+"""From a plan to each task's command and its folders on the node. `gate plan` shows these."""
 
 from __future__ import annotations
 
@@ -14,14 +14,17 @@ from gate.containers.runtime import CONTROL, ROOT, ContainerRun, User
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.files import cache_key, remove_folder
-from gate.core.plan import DEFAULT_STEPS, Mount, NodeSite, Plan, Recipe
+from gate.core.plan import DEFAULT_STEPS, Mount, NodeSite, Plan
 from gate.core.records import Launch
 from gate.core.rundir import RunFolder
+from gate.diagnosis import COLLECTORS
 from gate.job.protocol import LaunchOrder, Order
 
 WORKSPACE = "/myworkspace"
 RUN_DIRECTORY = "run_directory"
 _CACHE = "/gate-cache"
+_DAY = 86400
+_CACHE_DAYS = 14
 _CACHE_VARIABLES = {
     "TRITON_CACHE_DIR": "triton",
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
@@ -34,11 +37,11 @@ _CACHE_VARIABLES = {
     "HF_HOME": "huggingface",
 }
 # A compiler that was killed leaves these in the cache, and the next one would wait for ever.
-CACHE_LOCKS = ("torch-extensions/**/lock", "aiter/build/**/lock", "aiter/build/lock_*")
+_CACHE_LOCKS = ("torch-extensions/**/lock", "aiter/build/**/lock", "aiter/build/lock_*")
 
 
 def tasks_and_mpi(plan: Plan) -> tuple[int, str]:
-    """Tasks on each node, and srun's `--mpi`."""
+    """Return the number of tasks on each node, and srun's `--mpi`."""
     return (
         (plan.launcher.gpus_per_node, plan.site.mpi) if plan.launcher.task_per_gpu else (1, "none")
     )
@@ -47,13 +50,13 @@ def tasks_and_mpi(plan: Plan) -> tuple[int, str]:
 def launch_order(
     plan: Plan,
     folder: RunFolder,
-    recipe: Recipe,
     launch: Launch,
     addresses: Sequence[str],
     port: str,
     staged: dict[str, StagedBuild],
 ) -> LaunchOrder:
-    launcher = plan.launcher
+    """Return what the agents need to run one launch."""
+    launcher, recipe = plan.launcher, plan.recipe_named(launch.recipe)
     env = {
         # Block buffering would hide steps from the watchdog.
         "PYTHONUNBUFFERED": "1",
@@ -76,28 +79,29 @@ def launch_order(
         output=str(folder.output(launch)),
         leftovers=str(folder.launch(launch) / "work"),
         shared=str(shared) if launcher.shared_folder else None,
-        wants_evidence=bool({"library", "transport"} & set(plan.rules.proofs)),
+        collectors=tuple(each.name for each in COLLECTORS if each.runs_with(plan.rules.proofs)),
         staged=staged,
     )
 
 
 def task_env(launch: LaunchOrder, rank: int, output: str, control: str) -> dict[str, str]:
+    """Return one task's variables, given where it sees its output and control folders."""
     tasks_per_node = launch.launcher.gpus_per_node if launch.launcher.task_per_gpu else 1
     env = {**launch.env, "NODE_RANK": str(rank // tasks_per_node), "GATE_OUTPUT": output}
-    if launch.wants_evidence:
-        # Launchers hide most ranks' output; a file for each process gets past them.
-        env["NCCL_DEBUG_FILE"] = f"{control}/debug/%h.%p.log"
+    for collector in COLLECTORS:
+        if collector.name in launch.collectors:
+            env |= {name: f"{control}/debug/{file}" for name, file in collector.files.items()}
     return env
 
 
 def container_run(
     order: Order, launch: LaunchOrder, staged: StagedBuild, rank: int, environ: Mapping[str, str]
 ) -> ContainerRun:
-    """`environ` is the task's own, from which only names are taken."""
+    """Return one task's container. Of `environ`, the task's own, only names are passed on."""
     folder = task_folder(order, launch, rank)
     mounts = [
         Mount(str(folder / "work"), WORKSPACE),
-        Mount(str(cache_folder(order.site, staged.image_id)), _CACHE),
+        Mount(str(_cache_folder(order.site, staged.image_id)), _CACHE),
         *launch.launcher.container.mounts,
         *staged.mounts,
     ]
@@ -108,8 +112,8 @@ def container_run(
     passed = [name for name in (*order.site.secrets, "SLURM_JOB_ID") if name in environ]
     if launch.launcher.task_per_gpu:
         passed += [name for name in environ if name.startswith(("PMIX_", "SLURM_"))]
-        sockets = environ.get("PMIX_SERVER_TMPDIR")
-        mounts += [Mount(sockets, sockets)] if sockets else []
+        if sockets := environ.get("PMIX_SERVER_TMPDIR"):
+            mounts.append(Mount(sockets, sockets))
     caches = {name: f"{_CACHE}/{part}" for name, part in _CACHE_VARIABLES.items()}
     return ContainerRun(
         name=f"{order.job}-{launch.name}-{rank}",
@@ -134,41 +138,48 @@ def _own_user() -> User:
 
 # The gate's folders on a node's own disk.
 
-_DAY = 86400
-_CACHE_DAYS = 14
 
-
-def root(site: NodeSite) -> Path:
+def scratch_root(site: NodeSite) -> Path:
     return Path(site.scratch) / f"gate-{os.getuid()}"
 
 
 def job_folder(order: Order) -> Path:
-    return root(order.site) / "jobs" / order.job
+    return scratch_root(order.site) / "jobs" / order.job
 
 
 def task_folder(order: Order, launch: LaunchOrder, rank: int) -> Path:
     return job_folder(order) / f"{launch.name}-{rank}"
 
 
-def cache_folder(site: NodeSite, image_id: str) -> Path:
-    """Compiled kernels and tokenizers. One for each image, whose compilers made them."""
-    return root(site) / "caches" / cache_key(image_id)[:16]
+def _cache_folder(site: NodeSite, image_id: str) -> Path:
+    """Return the folder of compiled kernels: one for each image, whose compilers made them."""
+    return scratch_root(site) / "caches" / cache_key(image_id)[:16]
 
 
-def claim(site: NodeSite) -> None:
-    root(site).mkdir(mode=0o700, parents=True, exist_ok=True)
-    if root(site).lstat().st_uid != os.getuid():
-        raise GateError(CauseKind.NODE_FAILURE, f"{root(site)} belongs to another user")
+def prepare_kernel_cache(site: NodeSite, image_id: str) -> None:
+    """Create the image's cache or mark it as used, and remove a killed compiler's locks."""
+    cache = _cache_folder(site, image_id)
+    cache.mkdir(parents=True, exist_ok=True)
+    cache.touch()
+    for lock in [file for pattern in _CACHE_LOCKS for file in cache.glob(pattern)]:
+        lock.unlink(missing_ok=True)
 
 
-def remove_job(order: Order) -> None:
+def claim_scratch(site: NodeSite) -> None:
+    """Create this user's folder on the node, and check that nobody else has."""
+    scratch_root(site).mkdir(mode=0o700, parents=True, exist_ok=True)
+    if scratch_root(site).lstat().st_uid != os.getuid():
+        raise GateError(CauseKind.NODE_FAILURE, f"{scratch_root(site)} belongs to another user")
+
+
+def remove_job_folder(order: Order) -> None:
     remove_folder(job_folder(order))
 
 
-def remove_stale(site: NodeSite, live_jobs: Sequence[str]) -> None:
-    """What killed jobs left behind, and the caches of images that are no longer run."""
+def remove_stale_folders(site: NodeSite, live_jobs: Sequence[str]) -> None:
+    """Remove what killed jobs left behind, and the caches of images that are no longer run."""
     for kind, days in (("jobs", 1), ("caches", _CACHE_DAYS)):
-        for folder in (root(site) / kind).glob("*"):
+        for folder in (scratch_root(site) / kind).glob("*"):
             with suppress(FileNotFoundError):
                 unused = time.time() - folder.stat().st_mtime > days * _DAY
                 if unused and folder.name not in live_jobs:

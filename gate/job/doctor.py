@@ -1,8 +1,7 @@
-"""What the doctor asks of the nodes, and what it learns."""
+"""The job of `gate doctor`: an agent on each node tries what a run will need of it."""
 
 from __future__ import annotations
 
-import json
 import os
 import platform
 import shutil
@@ -10,14 +9,13 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from subprocess import CompletedProcess, run
-from typing import Optional
 
 from gate.containers.launch import (
     command_line,
@@ -31,79 +29,67 @@ from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.files import remove_folder, temporary_folder, write_bytes
 from gate.core.plan import Container, Image, Mount, NodeSite
-from gate.core.processes import last_lines, require_success, run_command
-from gate.core.rundir import decode, load, save
-from gate.job.command import root
-from gate.job.nodes import job_nodes, resolved_addresses
-from gate.job.preflight import port_states, preflight
-from gate.job.protocol import Preflight, json_line, srun_options
+from gate.core.processes import Child, require_success, run_command, wait_until
+from gate.core.rundir import load, save
+from gate.core.tracing import declare_secrets, start_tracing
+from gate.job.command import scratch_root
+from gate.job.nodes import job_nodes, resolve_addresses
+from gate.job.preflight import Unfit, check_paths, port_states, preflight
+from gate.job.protocol import (
+    FAILED,
+    OK,
+    SKIPPED,
+    Check,
+    Examination,
+    JobStep,
+    Order,
+    Preflight,
+    Reply,
+    run_check,
+    srun_options,
+)
 
-OK, FAILED, SKIPPED, WAIVED = "ok", "failed", "skipped", "waived"
 ORDER_FILE, REPORT_FILE = "order.json", "report.json"
+_WORK, _SHARED = "/myworkspace", "/run_logs"
+_START_SECONDS = 300
+_HEARTBEAT_SECONDS = 3
+_END_SECONDS = 45
+_PLAIN = Container()
 
 
-@dataclass(frozen=True)
-class Check:
-    name: str
-    status: str
-    message: str
-    node: Optional[str] = None  # None for the submit host and the job as a whole
-    fix: str = ""
-
-
-@dataclass(frozen=True)
-class Order:
-    job: str
-    site: NodeSite
-    gpus: int
-    container: Container  # as a launch asks for it
-    shared: str  # a new folder, which every node's containers must be able to write
-    has_fabric: bool
-    runtime: bool  # whether to try the runtime at all
-    image: Optional[Image] = None
-    models: Optional[str] = None
-    addresses: dict[str, str] = field(default_factory=dict)  # the job fills these in
-    leader: bool = True
-
-
-@dataclass(frozen=True)
-class Report:
-    checks: tuple[Check, ...]
-    digest: Optional[str] = None  # of the image
-
-
-def tried(name: str, trial: Callable[[], str]) -> Check:
-    """A trial returns what it found, or raises."""
-    try:
-        return Check(name, OK, trial())
-    except (GateError, OSError) as error:
-        return Check(name, FAILED, str(error))
-
-
-# The batch script's part: it has each node examine itself, and writes the report.
-
-REPLY_MARK = "@doctor "
-
-
-def run_job(folder: Path) -> None:
+def main(folder: str) -> None:
+    """As the batch script, have each node examined, and save all the checks as one reply."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # to clear up when cancelled
-    order, names = load(folder / ORDER_FILE, Order), job_nodes()
-    addresses = resolved_addresses(names) or dict.fromkeys(names, "")
-    order = replace(order, addresses=addresses)
-    checks = [tried("mpi", lambda: _mpi(order, len(names)))] if order.site.gpu_vendor else []
+    order = load(Path(folder, ORDER_FILE), Order)
+    assert order.examination
+    declare_secrets(order.site.secrets)
+    start_tracing("doctor")
+    nodes, shared = job_nodes(), Path(order.examination.shared)
+    addresses = resolve_addresses(nodes) or dict.fromkeys(nodes, "")
+    exam = replace(order.examination, addresses=addresses)
+    checks = []
+    if order.site.gpu_vendor:
+        checks.append(run_check("mpi", partial(_check_mpi, order.site.mpi, len(nodes))))
     try:
-        made = tried("shared", lambda: _make_shared(Path(order.shared)))
-        checks += [made] if made.status == FAILED else []
-        checks += [check for report in _reports(order, names, folder) for check in report.checks]
+        made = run_check("shared", partial(_make_shared, shared))
+        if made.status == FAILED:
+            checks.append(made)
+        # As in a run, the first node goes alone and pins the image.
+        first = _ask_node(order, exam, nodes[0])
+        if first.digest and exam.image:
+            exam = replace(exam, image=replace(exam.image, digest=first.digest), leader=False)
+        with ThreadPoolExecutor(len(nodes)) as pool:
+            replies = [first, *pool.map(partial(_ask_node, order, exam), nodes[1:])]
     finally:
-        remove_folder(Path(order.shared))
-    save(folder / REPORT_FILE, Report(tuple(checks)))
+        remove_folder(shared)
+    checks += [check for reply in replies for check in reply.checks]
+    save(Path(folder, REPORT_FILE), Reply("done", checks=tuple(checks)))
 
 
-def _mpi(order: Order, nodes: int) -> str:
-    done = run_command(["srun", *srun_options(nodes, 1, order.site.mpi), "true"], 120)
-    require_success(done, CauseKind.NODE_FAILURE, f"srun --mpi={order.site.mpi} fails")
-    return f"srun --mpi={order.site.mpi} starts a step"
+def _check_mpi(mpi: str, nodes: int) -> str:
+    done = run_command(["srun", *srun_options(nodes, 1, mpi), "true"], 120)
+    require_success(done, CauseKind.CLUSTER, f"srun --mpi={mpi} fails")
+    return f"srun --mpi={mpi} starts a step"
 
 
 def _make_shared(folder: Path) -> str:
@@ -112,177 +98,151 @@ def _make_shared(folder: Path) -> str:
     return str(folder)
 
 
-def _reports(order: Order, names: tuple[str, ...], folder: Path) -> list[Report]:
-    """As in a run, the first node goes alone and pins the image."""
-    first = _report_of(names[0], order, folder)
-    image = order.image and replace(order.image, digest=first.digest or order.image.digest)
-    following = replace(order, image=image, leader=not first.digest)
-    with ThreadPoolExecutor(len(names)) as pool:
-        return [first, *pool.map(lambda node: _report_of(node, following, folder), names[1:])]
+def _ask_node(order: Order, exam: Examination, node: str) -> Reply:
+    """Examine one node in a job step of its own, so that a broken one ends no other's."""
+    with closing(JobStep(replace(order, examination=exam), [node])) as job_step:
+        while job_step.running:
+            job_step.poll()
+    reply = job_step.replies["done"].get(0)
+    if reply and not reply.error:
+        return reply
+    if reply and reply.error:
+        return Reply("done", checks=(Check("disk", FAILED, reply.error.message, node),))
+    said = job_step.last_errors
+    name = "home" if "can't open file" in said else "python"
+    failed = Check(name, FAILED, f"the gate does not start there: {said}", node)
+    return Reply("done", checks=(failed,))
 
 
-def _report_of(node: str, order: Order, folder: Path) -> Report:
-    step = ["srun", *srun_options(1, 1, "none"), f"--nodelist={node}"]
-    done = run(
-        [*step, order.site.python, "-I", sys.argv[0], "doctor-node", str(folder)],
-        input=json_line(order).decode(),
-        capture_output=True,
-        errors="replace",
-    )
-    # A site's task prolog may print too.
-    _, mark, reply = done.stdout.partition(REPLY_MARK)
-    if not mark:
-        return Report((_silence(node, done),))
-    return decode(Report, json.loads(reply.partition("\n")[0]))
-
-
-def _silence(node: str, done: CompletedProcess[str]) -> Check:
-    name = "home" if "can't open file" in done.stderr else "python"
-    return Check(name, FAILED, f"the gate does not start there: {last_lines(done)}", node)
-
-
-# One node examines itself: preflight's checks, and what preflight takes for granted.
-
-
-def examine(folder: Path) -> None:
+def examine_node(order: Order, exam: Examination, node: str) -> Reply:
+    """As an agent, run preflight's checks, and try what preflight takes for granted."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # to clear up when cancelled
-    order, node = decode(Order, json.loads(sys.stdin.readline())), os.environ["SLURMD_NODENAME"]
-    checks = list(_checks(order, folder, node))
+    checks, digest = list(_check_node(order.site, exam, node)), None
     blocking = [c.name for c in checks if c.status == FAILED and c.name in ("disk", "runtime")]
-    trials = Report(())
-    if order.image and blocking:
-        trials = Report((Check("containers", SKIPPED, f"`{blocking[0]}` must work first"),))
-    elif order.image:
-        trials = container_trials(order, order.image, folder, node)
-    located = tuple(replace(check, node=node) for check in (*checks, *trials.checks))
-    print(REPLY_MARK + json_line(replace(trials, checks=located)).decode(), end="")
+    if exam.image and blocking:
+        checks.append(_skip_containers(blocking[0]))
+    elif exam.image:
+        trials, digest = _try_containers(order, exam, exam.image, node)
+        checks += trials
+    return Reply("done", checks=tuple(replace(check, node=node) for check in checks), digest=digest)
 
 
-def _checks(order: Order, folder: Path, node: str) -> Iterator[Check]:
-    yield tried("python", _python)
-    yield tried("home", partial(_home, folder, node))
-    yield from _preflight(order, node)
-    container = order.container
-    paths = [*(mount.source for mount in container.mounts), *container.devices]
-    if paths:
-        yield tried("mounts", partial(_present, paths))
-    if order.models:
-        yield tried("models", partial(_models, Path(order.models)))
-    if order.runtime:
-        yield tried("runtime", partial(_runtime, order))
+def _skip_containers(blocking: str) -> Check:
+    return Check("containers", SKIPPED, f"`{blocking}` must work first")
 
 
-def _python() -> str:
+def _check_node(site: NodeSite, exam: Examination, node: str) -> Iterator[Check]:
+    yield run_check("python", _check_python)
+    yield run_check("home", partial(_check_home, Path(exam.folder), node))
+    failed = {c.name: c for c in preflight(site, Preflight(exam.addresses, exam.gpus), node).failed}
+
+    def outcome(name: str, if_well: str) -> Check:
+        return failed.get(name, Check(name, OK, if_well))
+
+    yield outcome("disk", f"{site.scratch} is writable, and has room")
+    if site.gpu_vendor:
+        yield outcome("gpus", f"{exam.gpus} GPUs, all idle")
+    else:
+        yield Check("gpus", SKIPPED, "the cluster has no GPU of a known vendor")
+    yield _describe_fabric(site, exam, failed.get("fabric"))
+    yield outcome("name", "the node's name resolves to the node")
+    yield from (outcome(name, "the site's own check passes") for name in site.checks)
+    if paths := [*(mount.source for mount in exam.container.mounts), *exam.container.devices]:
+        yield run_check("mounts", partial(_check_mounts, paths))
+    if exam.models:
+        yield run_check("models", partial(_list_models, Path(exam.models)))
+    if exam.runtime:
+        yield run_check("runtime", partial(_check_runtime, site))
+
+
+def _check_python() -> str:
     found = f"{sys.executable} is Python {platform.python_version()}"
     try:
-        for role in ("job.loop", "job.agent", "containers.registry"):
-            import_module(f"gate.{role}")
+        for module in ("job.main", "containers.registry"):
+            import_module(f"gate.{module}")
     except ImportError as error:
-        raise GateError(CauseKind.NODE_FAILURE, f"{found}, but: {error}") from error
+        raise Unfit(f"{found}, but: {error}") from error
     return f"{found}, and loads the loop"
 
 
-def _home(folder: Path, node: str) -> str:
+def _check_home(folder: Path, node: str) -> str:
     write_bytes(folder / f"written-by-{node}", bytes(4096))
     return f"{folder.parent} is visible and writable"
 
 
-def _preflight(order: Order, node: str) -> Iterator[Check]:
-    site = order.site
-    reply = preflight(site, Preflight(order.addresses, order.gpus), node)
-    faults = {str(fault.kind): fault.message for fault in reply.faults}
-
-    def check(name: str, otherwise: str) -> Check:
-        return Check(name, FAILED, faults[name]) if name in faults else Check(name, OK, otherwise)
-
-    yield check("disk", f"{site.scratch} is writable, and has room")
-    if site.gpu_vendor:
-        yield check("gpus", f"{order.gpus} GPUs, all idle")
-    else:
-        yield Check("gpus", SKIPPED, "the cluster has no GPU of a known vendor")
-    yield _fabric(order, faults.get("fabric"))
-    yield check("name", "the node's name resolves to the node")
-    yield from (check(name, "the site's own check passes") for name in site.checks)
-
-
-def _fabric(order: Order, fault: str | None) -> Check:
-    states, interface = port_states(), order.site.interface
+def _describe_fabric(site: NodeSite, exam: Examination, failed: Check | None) -> Check:
+    """Return the fabric's check with the node's RDMA ports, which a site copies to gate.yaml."""
+    states = port_states()
     found = ", ".join(f"{port} {state}" for port, state in states.items()) or "none"
-    if order.has_fabric and not fault and "ACTIVE" not in states.values():
-        fault = "no RDMA port is active"
-    if fault:
+    if failed or (exam.has_fabric and "ACTIVE" not in states.values()):
+        fault = failed.message if failed else "no RDMA port is active"
         return Check("fabric", FAILED, f"{fault}; RDMA ports here: {found}")
-    if not order.has_fabric and not interface:
+    if not exam.has_fabric and not site.interface:
         return Check("fabric", SKIPPED, f"the cluster states none; RDMA ports here: {found}")
-    addressed = f"; {interface} has an address" if interface else ""
+    addressed = f"; {site.interface} has an address" if site.interface else ""
     return Check("fabric", OK, f"RDMA ports here: {found}{addressed}")
 
 
-def _present(paths: list[str]) -> str:
-    missing = [path for path in paths if not Path(path.partition(":")[0]).exists()]
-    if missing:
-        raise GateError(CauseKind.NODE_FAILURE, f"missing: {', '.join(missing)}")
+def _check_mounts(paths: list[str]) -> str:
+    check_paths([path.partition(":")[0] for path in paths])
     return ", ".join(paths)
 
 
-def _models(folder: Path) -> str:
+def _list_models(folder: Path) -> str:
     return f"{folder} holds {', '.join(sorted(e.name for e in folder.iterdir())[:8]) or 'nothing'}"
 
 
-def _runtime(order: Order) -> str:
-    probe_runtime(order.site)
-    return f"{order.site.runtime} answers"
+def _check_runtime(site: NodeSite) -> str:
+    probe_runtime(site)
+    return f"{site.runtime} answers"
 
 
-# Tries the site's real runtime with short containers.
-
-_WORK, _SHARED = "/myworkspace", "/run_logs"
-_START_SECONDS = 300
-_HEARTBEAT_SECONDS = 3
-_END_SECONDS = 45
-_PLAIN = Container()
-
-
-def container_trials(order: Order, image: Image, home: Path, node: str) -> Report:
+def _try_containers(
+    order: Order, exam: Examination, image: Image, node: str
+) -> tuple[list[Check], str | None]:
+    """Pull the image and try short containers. Return the checks, and the image's digest."""
     try:
-        held = runtime_of(order.site).hold(order.site, image, order.leader)
+        held = runtime_of(order.site).hold(order.site, image, exam.leader)
     except (GateError, OSError) as error:
-        unable = Check("containers", SKIPPED, "`image` must work first")
-        return Report((Check("image", FAILED, str(error)), unable))
+        return [Check("image", FAILED, str(error)), _skip_containers("image")], None
     pulled = Check("image", OK, "; ".join((f"{image.reference} is {held.digest}", *held.warnings)))
-    with temporary_folder(root(order.site)) as folder:
-        checks = tuple(_Trials(order, held.image, folder, home / node, node).checks())
-    return Report((pulled, *checks), held.digest)
+    with temporary_folder(scratch_root(order.site)) as folder:
+        trials = _Trials(order.job, order.site, exam, held.image, folder, node)
+        return [pulled, *trials.run()], held.digest
 
 
 @dataclass
 class _Trials:
-    order: Order
+    """Short containers in the site's real runtime."""
+
+    job: str
+    site: NodeSite
+    exam: Examination
     image: str
     folder: Path  # on local scratch
-    kept: Path  # under GATE_HOME
     node: str
     started: int = 0
 
-    def checks(self) -> Iterator[Check]:
-        plain = tried("container", self._sees_scratch)
+    def run(self) -> Iterator[Check]:
+        plain = run_check("container", self._check_scratch)
         yield plain
         if plain.status == FAILED:
-            yield Check("containers", SKIPPED, "`container` must work first")
+            yield _skip_containers("container")
             return
-        yield self._options()
-        yield tried("shared", self._shared)
-        yield tried("copy", self._copy)
-        yield tried("kill", self._kill)
+        yield self._check_options()
+        yield run_check("shared", self._check_shared)
+        yield run_check("copy", self._check_copy)
+        yield run_check("kill", self._check_kill)
 
-    def _planned(self, script: str, container: Container = _PLAIN) -> tuple[ContainerRun, Path]:
+    def _plan(self, script: str, container: Container = _PLAIN) -> tuple[ContainerRun, Path]:
+        """Return a container that runs the script, and its new work folder."""
         self.started += 1
         work = self.folder / f"work-{self.started}"
         work.mkdir()
         (work / "given").write_text(self.node)
         run = ContainerRun(
-            name=f"{self.order.job}-{self.node}-{self.started}",
-            job=self.order.job,
+            name=f"{self.job}-{self.node}-{self.started}",
+            job=self.job,
             image=self.image,
             command=("/bin/sh", "-c", script),
             workdir=_WORK,
@@ -292,81 +252,74 @@ class _Trials:
         )
         return run, work
 
-    def _finished(self, script: str, container: Container = _PLAIN) -> Path:
-        """Returns the work folder."""
-        site, (run, work) = self.order.site, self._planned(script, container)
-        done = run_command(
-            command_line(site, run), _START_SECONDS, env=os.environ | prepare_container(site, run)
-        )
+    def _run_script(self, script: str, container: Container = _PLAIN) -> Path:
+        """Run the script in a container to its end, and return the work folder."""
+        run, work = self._plan(script, container)
+        env = os.environ | prepare_container(self.site, run)
+        done = run_command(command_line(self.site, run), _START_SECONDS, env=env)
         require_success(done, CauseKind.NODE_FAILURE, "the container fails")
         return work
 
-    def _sees_scratch(self) -> str:
-        work = self._finished("cp given seen")
+    def _check_scratch(self) -> str:
+        work = self._run_script("cp given seen")
         if not (work / "seen").exists():
-            raise GateError(
-                CauseKind.NODE_FAILURE, f"the runtime sees another {work} than the job does"
-            )
-        return f"a container starts, and shares {self.order.site.scratch} with the job"
+            raise Unfit(f"the runtime sees another {work} than the job does")
+        return f"a container starts, and shares {self.site.scratch} with the job"
 
-    def _options(self) -> Check:
-        def trial(container: Container) -> Check:
-            return tried("options", lambda: str(self._finished("true", container)))
+    def _check_options(self) -> Check:
+        """Try a launch's options together and, if that fails, each alone to name the refused."""
 
-        whole = trial(self.order.container)
+        def try_with(container: Container) -> Check:
+            return run_check("options", lambda: str(self._run_script("true", container)))
+
+        whole = try_with(self.exam.container)
         if whole.status == OK:
             return replace(whole, message="a container starts with the options of a launch")
-        alone = _single_options(self.order.container)
-        refused = ", ".join(f'"{name}"' for name in alone if trial(alone[name]).status == FAILED)
+        alone = _single_options(self.exam.container)
+        refused = ", ".join(f'"{name}"' for name in alone if try_with(alone[name]).status == FAILED)
         fix = f"have the site allow these, or add them to `refused_options`: {refused}"
         return replace(whole, fix=fix if refused else "")
 
-    def _shared(self) -> str:
-        shared = Path(self.order.shared)
-        _wait_until(shared.exists, _END_SECONDS)  # NFS can show a new folder late
+    def _check_shared(self) -> str:
+        shared = Path(self.exam.shared)
+        wait_until(shared.exists, _END_SECONDS, pause=0.5)  # NFS can show a new folder late
         script = f"cp given {_SHARED}/{self.node} && chmod a+r {_SHARED}/{self.node}"
-        self._finished(script, Container(mounts=(Mount(str(shared), _SHARED),)))
+        self._run_script(script, Container(mounts=(Mount(str(shared), _SHARED),)))
         (shared / self.node).read_text()
         return "a container writes the folder that all nodes share"
 
-    def _copy(self) -> str:
-        work = self._finished("umask 077 && mkdir private && cp given private/result")
+    def _check_copy(self) -> str:
+        work = self._run_script("umask 077 && mkdir private && cp given private/result")
         if (work / "private/result").stat().st_uid != os.getuid():
-            raise GateError(CauseKind.NODE_FAILURE, "what the container wrote stays another user's")
-        shutil.copytree(work, self.kept)
+            raise Unfit("what the container wrote stays another user's")
+        shutil.copytree(work, Path(self.exam.folder, self.node))
         return "what a container wrote comes back as the user's"
 
-    def _kill(self) -> str:
-        site, (run, work) = self.order.site, self._planned(": >running; sleep 600")
+    def _check_kill(self) -> str:
+        site, (run, work) = self.site, self._plan(": >running; sleep 600")
         run = replace(run, heartbeat_seconds=_HEARTBEAT_SECONDS)
-        env = {**os.environ, **prepare_container(site, run)}
+        env = os.environ | prepare_container(site, run)
 
         def beat() -> bool:
             Path(run.control, "heartbeat").write_text(str(time.time()))
             return (work / "running").exists() or client.poll() is not None
 
-        def gone() -> bool:
+        def is_gone() -> bool:
             return run.name not in runtime_of(site).jobs(site)
 
         quiet = subprocess.DEVNULL
-        client = subprocess.Popen(
-            command_line(site, run), env=env, stdin=quiet, stdout=quiet, stderr=quiet
-        )
+        client = Child(command_line(site, run), env=env, stdin=quiet, stdout=quiet, stderr=quiet)
         try:
-            if not _wait_until(beat, _START_SECONDS) or gone():
-                raise GateError(
-                    CauseKind.NODE_FAILURE, "the runtime does not list a container that was started"
-                )
-            # As Slurm does, which reaches the runtime's client and not its daemon.
-            client.send_signal(signal.SIGKILL)
-            if not _wait_until(gone, _END_SECONDS):
-                raise GateError(
-                    CauseKind.NODE_FAILURE, f"a container lives {_END_SECONDS} s with no heartbeat"
-                )
+            if not wait_until(beat, _START_SECONDS, pause=0.5) or is_gone():
+                raise Unfit("the runtime does not list a container that was started")
+            client.kill()  # as Slurm does, which reaches the runtime's client and not its daemon
+            if not wait_until(is_gone, _END_SECONDS, pause=0.5):
+                raise Unfit(f"a container lives {_END_SECONDS} s with no heartbeat")
         finally:
             remove_container(site, run.name)
             client.kill()
             client.wait()
+            client.log_end()
         return "a container whose heartbeat stops ends itself"
 
 
@@ -384,12 +337,3 @@ def _single_options(whole: Container) -> dict[str, Container]:
         **{f"--ulimit {k}={v}": Container(limits={k: v}) for k, v in whole.limits.items()},
     }
     return {name: option for name, option in options.items() if option != _PLAIN}
-
-
-def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.5)
-    return True

@@ -1,176 +1,97 @@
-"""The job: it measures, and leaves a result whatever happens."""
+"""The loop inside the job: it chooses each launch, until every variant has its verdict.
+
+A launch is one side running once on all nodes, and a pair is one valid launch of each side. A
+recipe is one command, which scores one or more variants. Builds go by their index in the plan:
+0 is the baseline, and 1 the candidate; a bisect has further candidates.
+
+After each pair the loop asks `verdict/variants.py` whether it needs another. A `Launcher` does the
+work on the nodes: see `job/monitor.py`. `job/main.py` calls `measure`, then writes result.json.
+"""
 
 from __future__ import annotations
 
-import math
-import os
-import random
-import signal
-import socket
 import time
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from typing import Protocol
 
 from gate.containers.library_swap import StagedBuild
 from gate.core.durations import format_duration
 from gate.core.enums import CauseKind, Fault, Side, Verdict
-from gate.core.errors import GateError, as_gate_error
-from gate.core.files import remove_folder
-from gate.core.plan import Recipe
-from gate.core.records import (
-    Allocation,
-    Cause,
-    Launch,
-    PreparedBuild,
-    Progress,
-    Reading,
-    Submission,
-)
-from gate.core.rundir import RunFolder, load, save
-from gate.core.tracing import secret_values
-from gate.job.command import launch_order, remove_job
-from gate.job.monitor import Watch
-from gate.job.nodes import NodeFault, Nodes, granted_end, job_nodes
-from gate.job.protocol import redact_files
-from gate.verdict.launch_check import check_launch, last_step
+from gate.core.errors import GateError
+from gate.core.plan import Build, Recipe
+from gate.core.records import Allocation, Cause, Launch, PreparedBuild, Progress, Reading
+from gate.core.rundir import RunFolder, save
+from gate.core.tracing import log
+from gate.verdict.launch_check import judge_launch, last_step
 from gate.verdict.metrics import launch_line, launch_title
-from gate.verdict.result import conclude, recipes_for, search
+from gate.verdict.result import recipes_for, search
 from gate.verdict.variants import (
     UNSTARTED,
     RunState,
     blame,
     count_pairs,
-    load_run_state,
     next_side,
     valid_launches,
 )
 
-_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-
-
-def run_attempt(folder: RunFolder, number: int) -> None:
-    if _given_up(folder, number):
-        return
-    started, state = time.time(), load_run_state(folder)
-    plan, names = state.plan, job_nodes()
-    budget_end = load(folder.submission_file(number), Submission).deadline or math.inf
-    stop_by = min(granted_end(plan.job), budget_end) - plan.deadlines.closing
-    nodes = Nodes(plan, os.environ["SLURM_JOB_NAME"], names, stop_by)
-    state.allocations.append(Allocation(number, os.environ["SLURM_JOB_ID"], names, started))
-    attempt = Attempt(folder, state, nodes)
-    fault = _measured(attempt)
-    try:
-        if not _given_up(folder, number):
-            _conclude(attempt, fault)
-    finally:
-        if not fault or fault.kind not in (CauseKind.INTERRUPTED, CauseKind.CLUSTER):
-            nodes.stop_by += plan.deadlines.closing
-            nodes.clean_up()
-        remove_job(nodes.order)
-
-
-def _given_up(folder: RunFolder, number: int) -> bool:
-    """By the submit host, whose `scancel` may not have got through."""
-    return folder.finished_file.exists() or folder.attempt(number + 1).exists()
-
-
-def _conclude(attempt: Attempt, fault: GateError | None) -> None:
-    attempt.folder.reserve.unlink(missing_ok=True)
-    cause = Cause(fault.kind, str(fault), fault.node) if fault else None
-    faulty = fault.nodes if isinstance(fault, NodeFault) else ()
-    attempt.record(replace(attempt.allocation, ended=time.time(), cause=cause, faulty_nodes=faulty))
-    save(attempt.folder.result_file, conclude(attempt.state))
-
-
-def _measured(attempt: Attempt) -> GateError | None:
-    try:
-        _on_ending_signals(_interrupt)
-        attempt.record(attempt.allocation)
-        measure(attempt)
-    except GateError as error:
-        return error
-    except OSError as error:
-        return as_gate_error(error)
-    finally:
-        _on_ending_signals(_ignore)
-    return None
-
-
-def _on_ending_signals(handler: signal._HANDLER) -> None:
-    for number in _ENDING_SIGNALS:
-        signal.signal(number, handler)
-
-
-def _interrupt(number: int, frame: object) -> None:
-    """The signal does not say why; the finish step asks Slurm."""
-    _on_ending_signals(_ignore)
-    raise GateError(CauseKind.INTERRUPTED, "Slurm ended the job")
-
-
-def _ignore(number: int, frame: object) -> None:
-    """Unlike SIG_IGN, this is not inherited by srun."""
-
-
-# Which launch comes next, until every variant is settled or the time is up.
+_MOST_LOST_LAUNCHES = 3
+_STANDSTILL_SECONDS = 10
 
 
 def measure(attempt: Attempt) -> None:
+    """Check the nodes, then measure the candidate, or each build that a bisect asks for.
+
+    It raises a GateError where the cluster, the storage or the time limit cuts it short.
+    """
+    attempt.record(attempt.allocation)
     attempt.preflight()
     attempt.stage(0)
     if not attempt.state.plan.bisect:
-        _compare(attempt, 1)
+        _measure_candidate(attempt, 1)
         return
-    while (build := search(attempt.state)[1]) is not None:
-        _compare(attempt, build)
+    while (candidate := search(attempt.state)[1]) is not None:
+        _measure_candidate(attempt, candidate)
 
 
-def _compare(attempt: Attempt, candidate: int) -> None:
-    if not _prepared(attempt, candidate):
-        return
-    while recipes := _open_recipes(attempt, candidate):
-        in_time = [recipe for recipe in recipes if _pair_fits(attempt, recipe)]
-        if not in_time:
-            raise GateError(
-                CauseKind.TIME_LIMIT, "the job's time limit leaves no room for another pair"
-            )
-        # Every variant gets its first pair before any gets a second.
-        recipe = min(
-            in_time, key=lambda recipe: count_pairs(attempt.launches_of(candidate, recipe))
-        )
-        _measure_pair(attempt, candidate, recipe)
-
-
-def _prepared(attempt: Attempt, candidate: int) -> bool:
+def _measure_candidate(attempt: Attempt, candidate: int) -> None:
+    """Prepare the candidate on the nodes, and run pairs until no variant needs another."""
     try:
         attempt.stage(candidate)
     except GateError as error:
         if error.kind.fault is not Fault.DELIVERY:
             raise
-        cause = Cause(error.kind, f"the candidate cannot be prepared: {error}", error.node)
-        attempt.abandon(candidate, cause)
-        return False
-    return True
+        message = f"the candidate cannot be prepared: {error}"
+        attempt.abandon(candidate, replace(error.cause, message=message))
+        return
+    while recipes := _open_recipes(attempt.state, candidate):
+        in_time = [recipe for recipe in recipes if _pair_fits(attempt, recipe)]
+        if not in_time:
+            message = "the job's time limit leaves no room for another pair"
+            raise GateError(CauseKind.TIME_LIMIT, message)
+        # Every variant gets its first pair before any gets a second.
+        recipe = min(in_time, key=lambda each: count_pairs(attempt.launches_of(candidate, each)))
+        _measure_pair(attempt, candidate, recipe)
 
 
-def _open_recipes(attempt: Attempt, candidate: int) -> list[Recipe]:
-    state = attempt.state
+def _open_recipes(state: RunState, candidate: int) -> list[Recipe]:
+    """Return the recipes that need another pair, and may have one."""
     recipes = recipes_for(state, candidate) if state.plan.bisect else state.plan.recipes
     return [recipe for recipe in recipes if state.wants_more(candidate, recipe)]
 
 
 def _pair_fits(attempt: Attempt, recipe: Recipe) -> bool:
-    """By the last launch that counted, since the first one also warmed the caches."""
-    alike = [x for x in attempt.launches if x.recipe == recipe.name and x.counts]
-    seconds = (alike[-1].ended or 0) - alike[-1].started if alike else recipe.seconds or 0
-    return time.time() + 2 * seconds < attempt.nodes.stop_by
+    """Tell whether two launches fit the time left. The first launch also warmed the caches."""
+    earlier = [each for each in attempt.launches if each.recipe == recipe.name and each.counts]
+    seconds = earlier[-1].seconds if earlier else recipe.seconds or 0
+    return time.time() + 2 * seconds < attempt.launcher.stop_by
 
 
 def _measure_pair(attempt: Attempt, candidate: int, recipe: Recipe) -> None:
+    """Launch until there is one more pair, or until failures have settled the verdict."""
     wanted = count_pairs(attempt.launches_of(candidate, recipe)) + 1
     while count_pairs(launches := attempt.launches_of(candidate, recipe)) < wanted:
-        blamed = blame(launches)
-        if blamed:
+        if blamed := blame(launches):
             _give_up_if_hopeless(attempt, candidate, recipe, *blamed)
             return
         attempt.launch(recipe, next_side(launches), candidate)
@@ -179,33 +100,57 @@ def _measure_pair(attempt: Attempt, candidate: int, recipe: Recipe) -> None:
 def _give_up_if_hopeless(
     attempt: Attempt, candidate: int, recipe: Recipe, verdict: Verdict, cause: Cause
 ) -> None:
+    """End a bisect whose baseline does not run, and skip what follows two hangs at start-up."""
     launches = attempt.launches_of(candidate, recipe)
-    if (
-        attempt.state.plan.bisect
-        and verdict == Verdict.ERROR
-        and not valid_launches(launches, Side.BASELINE)
-    ):
+    baseline_ran = valid_launches(launches, Side.BASELINE)
+    if attempt.state.plan.bisect and verdict == Verdict.ERROR and not baseline_ran:
         raise GateError(cause.kind, cause.message, cause.node)
-    hung = [x for x in launches if x.failure and x.failure.kind == CauseKind.HANG]
-    if sum(not x.steps and not x.points for x in hung) > 1:
+    hung = [each for each in launches if each.failed_with(CauseKind.HANG)]
+    if sum(not each.steps and not each.points for each in hung) > 1:
         # Each further variant would sit through the same wait twice.
-        skipped = Cause(CauseKind.SKIPPED, f"skipped, since {recipe.name} hung twice at start-up")
-        attempt.abandon(candidate, skipped)
+        message = f"skipped, since {recipe.name} hung twice at start-up"
+        attempt.abandon(candidate, Cause(CauseKind.SKIPPED, message))
 
 
-# One allocation at work: it runs single launches, and keeps the record of them.
+@dataclass(frozen=True)
+class Observed:
+    """What a launcher saw of one launch."""
 
-_MOST_LOST_STEPS = 3
-_STANDSTILL_SECONDS = 10
+    launch: Launch  # with when and how it ended
+    readings: dict[str, Reading]  # by node, the steps and failures in its output
+    longest_pause: float = 0  # seconds for which the job itself stood still
+
+
+class Launcher(Protocol):
+    """Does the loop's work on the nodes: through srun in a job, and in-process in tests."""
+
+    stop_by: float  # epoch seconds; no work may go on beyond it
+
+    def preflight(self) -> list[str]:
+        """Check that every node is fit, and return warnings. It raises if one is not."""
+
+    def stage(self, build: Build, tools: str) -> dict[str, StagedBuild]:
+        """Get a build's image and library ready on every node."""
+
+    def launch(
+        self,
+        folder: RunFolder,
+        launch: Launch,
+        staged: dict[str, StagedBuild],
+        on_progress: Callable[[Reading], None],
+    ) -> Observed:
+        """Run one launch to its end, and save its logs in the run's folder."""
 
 
 @dataclass
 class Attempt:
+    """One allocation at work. It runs single launches, and saves each record as it changes."""
+
     folder: RunFolder
     state: RunState  # its last allocation is this one
-    nodes: Nodes
-    staged: dict[int, dict[str, StagedBuild]] = field(default_factory=dict)
-    progress: Progress = field(default_factory=lambda: Progress(""))
+    launcher: Launcher
+    _staged: dict[int, dict[str, StagedBuild]] = field(default_factory=dict)
+    _progress: Progress = field(default_factory=lambda: Progress(""))
 
     @property
     def allocation(self) -> Allocation:
@@ -213,144 +158,127 @@ class Attempt:
 
     @property
     def launches(self) -> list[Launch]:
-        return [x for x in self.state.launches if x.attempt == self.allocation.attempt]
+        return [each for each in self.state.launches if each.attempt == self.allocation.attempt]
 
     def launches_of(self, candidate: int, recipe: Recipe) -> list[Launch]:
         return [x for x in self.launches if (x.candidate, x.recipe) == (candidate, recipe.name)]
 
-    def abandon(self, candidate: int, cause: Cause) -> None:
-        abandoned = {**self.allocation.abandoned, str(candidate): cause}
-        self.record(replace(self.allocation, abandoned=abandoned))
-
-    def record(self, allocation: Allocation) -> None:
-        self.state.allocations[-1] = allocation
-        save(self.folder.allocation_file(allocation.attempt), allocation)
-
-    def warn(self, *warnings: str) -> None:
-        known = self.allocation.warnings
-        if set(warnings) - set(known):
-            self.record(replace(self.allocation, warnings=tuple(dict.fromkeys(known + warnings))))
-
-    def show(self, progress: Progress) -> None:
-        if progress != self.progress:
-            self.progress = progress
-            save(self.folder.progress_file(self.allocation.attempt), progress)
-
-    def announce(self, activity: str) -> None:
-        self.show(Progress(activity, finished=self.progress.finished))
-
     def preflight(self) -> None:
-        self.announce("checking the nodes")
-        self.warn(*self.nodes.preflight())
+        """Check the nodes. An unfit one ends the attempt, and the run is submitted without it."""
+        self._announce("checking the nodes")
+        self._warn(*self.launcher.preflight())
 
     def stage(self, index: int) -> None:
-        build = self.state.plan.builds[index]
-        if index in self.staged or not build.image:
+        """Get a build ready on the nodes once, and record what they hold, for the proofs."""
+        builds, loaded = self.state.plan.builds, self.allocation.loaded
+        build = builds[index]
+        if index in self._staged or not build.image:
             return
-        self.announce(f"preparing {build.label}")
-        known = [
-            self.allocation.loaded[str(other)].digest
-            for other in self.staged
-            if self.state.plan.builds[other].image == build.image
-        ]
-        if known:
-            # A tag is pinned once: it may move between two pulls.
-            build = replace(build, image=replace(build.image, digest=known[0]))
-        staged = self.staged[index] = self.nodes.stage(build, str(self.folder.tools))
-        first = staged[self.nodes.names[0]]
+        self._announce(f"preparing {build.label}")
+        for other in self._staged:
+            if builds[other].image == builds[index].image:
+                # A tag is pinned once: it may move between two pulls.
+                build = build.with_digest(loaded[str(other)].digest)
+        staged = self._staged[index] = self.launcher.stage(build, str(self.folder.tools))
+        first = staged[self.allocation.nodes[0]]
         hashes = {node: on_node.hashes for node, on_node in staged.items()}
-        loaded = PreparedBuild(first.digest, first.image_id, hashes, first.version, first.commit)
-        self.record(replace(self.allocation, loaded={**self.allocation.loaded, str(index): loaded}))
-        self.warn(*first.warnings)
+        prepared = PreparedBuild(first.digest, first.image_id, hashes, first.version, first.commit)
+        self.record(replace(self.allocation, loaded={**loaded, str(index): prepared}))
+        self._warn(*first.warnings)
 
     def launch(self, recipe: Recipe, side: Side, candidate: int) -> None:
+        """Run one launch, judge it from its logs, and record it."""
         number = len(self.launches) + 1
         launch = Launch(self.allocation.attempt, number, recipe.name, side, candidate, time.time())
         self.folder.output(launch).mkdir(parents=True)
         self.state.launches.append(launch)
-        self._keep(replace(launch, stopped=UNSTARTED))
+        self._save_launch(replace(launch, stopped=UNSTARTED))
         try:
-            launch = self._watched(recipe, launch)
+            launch = self._run_and_judge(launch)
             if launch.failure and launch.failure.kind != CauseKind.PROOF:
-                # Until the nodes are known to be sound, the failure is nobody's.
+                # Until the nodes are known to be fit, the failure is nobody's.
                 self.preflight()
         except GateError as error:
-            cause = Cause(error.kind, f"was cut short: {error}", error.node)
-            stopped = self.state.launches[-1].stopped if launch.ended is None else launch.stopped
-            stopped = stopped if stopped == UNSTARTED else cause
-            self._keep(replace(launch, ended=time.time(), stopped=stopped, failure=cause))
+            latest = self.state.launches[-1] if launch.ended is None else launch
+            cause = replace(error.cause, message=f"was cut short: {error}")
+            stopped = UNSTARTED if latest.stopped == UNSTARTED else cause
+            self._save_launch(replace(launch, ended=time.time(), stopped=stopped, failure=cause))
             raise
-        self._keep(launch)
-        if launch.counts and launch.stopped:
-            self.warn(f"the {side} reached its last step, and then {launch.stopped.message}")
-        if launch.counts and launch.steps and any(launch.exits.values()):
-            self.warn(f"the {side} reached its last step, but its command did not exit 0")
-        if launch.failure and launch.failure.kind == CauseKind.CLUSTER:
-            self.warn(f"launch {number} does not count: {launch.failure.message}")
-        lost = [
-            x.failure for x in self.launches if x.failure and x.failure.kind == CauseKind.CLUSTER
-        ]
-        if len(lost) >= _MOST_LOST_STEPS:
+        self._save_launch(launch)
+        self._warn_of_odd_end(launch)
+        lost = [x.failure for x in self.launches if x.failure and x.failed_with(CauseKind.CLUSTER)]
+        if len(lost) >= _MOST_LOST_LAUNCHES:
             raise GateError(CauseKind.CLUSTER, lost[-1].message, lost[-1].node)
 
-    def _keep(self, launch: Launch) -> None:
-        self.state.launches[-1] = launch
-        save(self.folder.launch_file(launch), launch)
-        if launch.ended:
-            line = launch_line(self.state.plan, launch)
-            self.show(Progress("comparing", finished=(*self.progress.finished, line)))
+    def abandon(self, candidate: int, cause: Cause) -> None:
+        """Measure this candidate no further. What is still open becomes an error."""
+        abandoned = {**self.allocation.abandoned, str(candidate): cause}
+        self.record(replace(self.allocation, abandoned=abandoned))
 
-    def _watched(self, recipe: Recipe, launch: Launch) -> Launch:
+    def record(self, allocation: Allocation) -> None:
+        """Replace this allocation's record, in memory and on disk."""
+        self.state.allocations[-1] = allocation
+        save(self.folder.allocation_file(allocation.attempt), allocation)
+
+    def _run_and_judge(self, launch: Launch) -> Launch:
         plan, title = self.state.plan, launch_title(self.state.plan, launch)
 
         def on_progress(reading: Reading) -> None:
             if self.state.launches[-1].stopped:
-                self._keep(launch)  # it has started
+                self._save_launch(launch)  # it has started, so it is no longer UNSTARTED
             if reading.steps:
                 reached, last = reading.steps[-1].step, last_step(plan.launcher, reading)
-                self.show(Progress(title, reached, last, self.progress.finished))
+                self._show(Progress(title, reached, last, self._progress.finished))
 
-        self.announce(title)
-        addresses = list(self.nodes.addresses.values())
-        staged = self.staged.get(launch.build, {})
-        order = launch_order(plan, self.folder, recipe, launch, addresses, _free_port(), staged)
-        watch = Watch(self.nodes, self.folder, launch, on_progress)
-        try:
-            if order.shared:
-                Path(order.shared).mkdir(parents=True)
-                # On root-squashed NFS, a container's root is nobody.
-                Path(order.shared).chmod(0o777)
-            launch = watch.run(order)
-        finally:
-            if order.shared:
-                remove_folder(Path(order.shared))
-            if not staged:
-                # With no container, GATE_OUTPUT is this folder itself: no agent copied it.
-                secrets = secret_values(plan.site.secrets)
-                redact_files(Path(order.output), secrets, plan.launcher.log_cap)
-        readings = {node: reader.reading() for node, reader in watch.readers.items()}
-        launch = check_launch(
-            plan, self.folder, self.allocation, launch, readings, self.launches[:-1]
+        self._announce(title)
+        staged = self._staged.get(launch.build, {})
+        seen = self.launcher.launch(self.folder, launch, staged, on_progress)
+        earlier = self.launches[:-1]
+        judged = judge_launch(
+            plan, self.folder, self.allocation, seen.launch, seen.readings, earlier
         )
-        if watch.clock.longest_gap > _STANDSTILL_SECONDS:
-            return self._excused(launch, watch.clock.longest_gap)
-        return launch
+        if seen.longest_pause > _STANDSTILL_SECONDS:
+            return self._excuse_standstill(judged, seen.longest_pause)
+        return judged
 
-    def _excused(self, launch: Launch, seconds: float) -> Launch:
-        """Collectives time out in a job that was suspended, and that is not the build's fault."""
-        message = f"the job stood still for {format_duration(seconds)}"
-        message += " (suspended, or its storage stalled)"
+    def _excuse_standstill(self, launch: Launch, seconds: float) -> Launch:
+        """Put a failure down to the cluster: collectives time out in a job that was suspended."""
+        took = format_duration(seconds)
+        message = f"the job stood still for {took} (suspended, or its storage stalled)"
         if launch.failure and launch.failure.kind.fault is Fault.BUILD:
             cause = Cause(CauseKind.CLUSTER, message)
             return replace(launch, stopped=cause, failure=cause)
-        self.warn(f"in launch {launch.number}, {message}")
+        self._warn(f"in launch {launch.number}, {message}")
         return launch
 
+    def _warn_of_odd_end(self, launch: Launch) -> None:
+        reached = f"the {launch.side} reached its last step"
+        if launch.counts and launch.stopped:
+            self._warn(f"{reached}, and then {launch.stopped.message}")
+        if launch.counts and launch.steps and any(launch.exits.values()):
+            self._warn(f"{reached}, but its command did not exit 0")
+        if launch.failure and launch.failure.kind == CauseKind.CLUSTER:
+            self._warn(f"launch {launch.number} does not count: {launch.failure.message}")
 
-def _free_port() -> str:
-    """A new one for each launch, below those that the kernel hands out itself."""
-    while True:
-        port = random.randrange(24000, 32000)
-        with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            return str(port)
+    def _warn(self, *warnings: str) -> None:
+        known = self.allocation.warnings
+        if set(warnings) - set(known):
+            self.record(replace(self.allocation, warnings=tuple(dict.fromkeys(known + warnings))))
+
+    def _save_launch(self, launch: Launch) -> None:
+        self.state.launches[-1] = launch
+        save(self.folder.launch_file(launch), launch)
+        if launch.ended:
+            line = launch_line(self.state.plan, launch)
+            log.info("%s", line)
+            self._show(Progress("comparing", finished=(*self._progress.finished, line)))
+
+    def _announce(self, activity: str) -> None:
+        log.info("%s", activity)
+        self._show(Progress(activity, finished=self._progress.finished))
+
+    def _show(self, progress: Progress) -> None:
+        """Write progress.json, which the submit host shows to whoever follows the run."""
+        if progress != self._progress:
+            self._progress = progress
+            save(self.folder.progress_file(self.allocation.attempt), progress)

@@ -1,28 +1,90 @@
-"""The start of `loop.pyz`: `job RUN_FOLDER ATTEMPT` in the batch script, `node` under srun.
+"""The batch script's process: it runs the loop, and leaves a result whatever happens."""
 
-`gate doctor` has the same two roles: `doctor FOLDER` and `doctor-node FOLDER`.
-"""
+from __future__ import annotations
 
-import sys
+import math
+import os
+import signal
+import time
+from dataclasses import replace
 from pathlib import Path
 
+from gate.core.enums import CauseKind
+from gate.core.errors import GateError, as_gate_error
+from gate.core.records import Allocation, Submission
+from gate.core.rundir import RunFolder, load, save
+from gate.core.tracing import declare_secrets, start_tracing
+from gate.diagnosis.explain import explain_run
+from gate.job.command import remove_job_folder
+from gate.job.loop import Attempt, measure
+from gate.job.monitor import SrunLauncher
+from gate.job.nodes import NodeFault, granted_end, job_nodes
+from gate.verdict.variants import load_run_state
 
-def main() -> None:
-    # Each role imports only its own code: an agent starts for every launch.
-    if sys.argv[1] == "node":
-        from gate.job.agent import serve
 
-        serve()
-    elif sys.argv[1] == "doctor":
-        from gate.job.doctor import run_job
+def main(run_folder: str, attempt_number: str) -> None:
+    """Run one attempt on this job's nodes, write result.json, and clear up."""
+    folder, number, started = RunFolder(Path(run_folder)), int(attempt_number), time.time()
+    if _was_given_up(folder, number):
+        return
+    state = load_run_state(folder)
+    plan = state.plan
+    declare_secrets(plan.site.secrets)
+    start_tracing("loop")
+    nodes = job_nodes()
+    budget_end = load(folder.submission_file(number), Submission).deadline or math.inf
+    stop_by = min(granted_end(plan.job), budget_end) - plan.deadlines.closing
+    launcher = SrunLauncher(plan, os.environ["SLURM_JOB_NAME"], nodes, stop_by)
+    state.allocations.append(Allocation(number, os.environ["SLURM_JOB_ID"], nodes, started))
+    attempt = Attempt(folder, state, launcher)
+    error = _measure_until_signal(attempt)
+    try:
+        if not _was_given_up(folder, number):
+            close_attempt(attempt, error)
+    finally:
+        if not error or error.kind not in (CauseKind.INTERRUPTED, CauseKind.CLUSTER):
+            launcher.stop_by += plan.deadlines.closing
+            launcher.clean_up()
+        remove_job_folder(launcher.order)
 
-        run_job(Path(sys.argv[2]))
-    elif sys.argv[1] == "doctor-node":
-        from gate.job.doctor import examine
 
-        examine(Path(sys.argv[2]))
-    else:
-        from gate.core.rundir import RunFolder
-        from gate.job.loop import run_attempt
+def close_attempt(attempt: Attempt, error: GateError | None) -> None:
+    """Record the attempt's end, with the error that cut it short, and write result.json."""
+    folder = attempt.folder
+    folder.reserve.unlink(missing_ok=True)
+    cause = error.cause if error else None
+    faulty = error.nodes if isinstance(error, NodeFault) else ()
+    attempt.record(replace(attempt.allocation, ended=time.time(), cause=cause, faulty_nodes=faulty))
+    save(folder.result_file, explain_run(folder, attempt.state))
 
-        run_attempt(RunFolder(Path(sys.argv[2])), int(sys.argv[3]))
+
+def _was_given_up(folder: RunFolder, number: int) -> bool:
+    """Tell whether the submit host has given this job up; its `scancel` may not have arrived."""
+    return folder.finished_file.exists() or folder.attempt(number + 1).exists()
+
+
+def _measure_until_signal(attempt: Attempt) -> GateError | None:
+    """Run the loop, and return the error or signal that cut it short."""
+    try:
+        _handle_signals(_interrupt)
+        measure(attempt)
+    except (GateError, OSError) as error:
+        return as_gate_error(error)
+    finally:
+        _handle_signals(_ignore)
+    return None
+
+
+def _handle_signals(handler: signal._HANDLER) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, handler)
+
+
+def _interrupt(number: int, frame: object) -> None:
+    """Stop the loop. The signal does not say why, so the submit host asks Slurm later."""
+    _handle_signals(_ignore)
+    raise GateError(CauseKind.INTERRUPTED, "Slurm ended the job")
+
+
+def _ignore(number: int, frame: object) -> None:
+    """Do nothing. Unlike SIG_IGN, this is not inherited by srun."""

@@ -1,4 +1,4 @@
-"""The job's nodes as a group: checking them, and getting a build ready on them."""
+"""The job's nodes as a group: asks Slurm about them, checks them, and prepares builds on them."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from gate.core.enums import CauseKind, Fault
 from gate.core.errors import GateError
 from gate.core.plan import Build, JobRequest, Plan
 from gate.core.processes import NoAnswer, run_command
-from gate.job.protocol import NodeStep, Order, Preflight, Reply, Staging
+from gate.job.protocol import JobStep, Order, Preflight, Reply, Staging
 
 _PREFLIGHT_SECONDS = 180
 _ALONE_SECONDS = 15
 
 
 class NodeFault(GateError):
-    """Another set of nodes may work."""
+    """Some nodes are unfit, so another set may work."""
 
     def __init__(self, faults: dict[str, str]) -> None:
         message = "; ".join(f"node {node} {fault}" for node, fault in faults.items())
@@ -33,12 +33,14 @@ class NodeFault(GateError):
 
 @dataclass
 class Nodes:
+    """The nodes of one job, reached through agents."""
+
     plan: Plan
     job: str
     names: tuple[str, ...]
     stop_by: float  # epoch seconds
     addresses: dict[str, str] = field(default_factory=dict)
-    complaint: str = ""  # srun's, at the last step
+    last_errors: str = ""  # srun's, at the last step
 
     @property
     def order(self) -> Order:
@@ -47,34 +49,38 @@ class Nodes:
     def ask(
         self, order: Order, names: Sequence[str], to_start: float, to_finish: float
     ) -> dict[str, Reply]:
-        """The replies of those that finish in time."""
+        """Give these nodes an order, and return the replies of those that finish in time."""
         began = time.time()
-        with closing(NodeStep(order, names)) as step:
-            while step.running:
-                patience = to_start if step.lacking("hello") else to_start + to_finish
-                if step.replies["hello"] and step.lacking("hello"):
-                    to_start = patience = min(to_start, time.time() - began + _ALONE_SECONDS)
-                if time.time() - began > patience:
+        with closing(JobStep(order, names)) as job_step:
+            while job_step.running:
+                timeout = to_start if job_step.lacking("hello") else to_start + to_finish
+                if job_step.replies["hello"] and job_step.lacking("hello"):
+                    to_start = timeout = min(to_start, time.time() - began + _ALONE_SECONDS)
+                if time.time() - began > timeout:
                     break
                 self.require_time()
-                step.poll()
-            self.complaint = step.complaint
-            return {step.tasks[rank]: reply for rank, reply in step.replies["done"].items()}
+                job_step.poll()
+            self.last_errors = job_step.last_errors
+            return {job_step.tasks[rank]: reply for rank, reply in job_step.replies["done"].items()}
 
     def require_time(self) -> None:
+        """Raise once the job must stop, to close before its time limit."""
         if time.time() > self.stop_by:
             raise GateError(
                 CauseKind.TIME_LIMIT, "the run stopped itself before the job's time limit"
             )
 
     def preflight(self) -> list[str]:
-        """Raises where a node is unfit. Returns warnings."""
-        replies = self._preflight_replies()
+        """Check every node, and return warnings. It raises NodeFault for those that are unfit."""
+        replies = self._collect_preflight()
         faults = {node: "does not answer" for node in self.names if node not in replies}
-        failed = {node: reply.faults for node, reply in replies.items() if reply.faults}
-        for node, (cause, *_) in failed.items():
-            faults[node] = f"fails the check `{cause.kind}`: {cause.message}"
-        if sum(causes[0].kind == "disk" for causes in failed.values()) == len(self.names):
+        failed = {node: reply.failed for node, reply in replies.items() if reply.failed}
+        for node, (check, *_) in failed.items():
+            faults[node] = f"fails the check `{check.name}`: {check.message}"
+        for node, reply in replies.items():
+            if reply.error:
+                faults[node] = f"cannot be checked: {reply.error.message}"
+        if sum(checks[0].name == "disk" for checks in failed.values()) == len(self.names):
             raise GateError(
                 CauseKind.DISK_FULL, f"on every node, {failed[self.names[0]][0].message}"
             )
@@ -83,20 +89,21 @@ class Nodes:
         self.addresses = {node: replies[node].address or node for node in self.names}
         return [warning for reply in replies.values() for warning in reply.warnings]
 
-    def _preflight_replies(self) -> dict[str, Reply]:
+    def _collect_preflight(self) -> dict[str, Reply]:
+        """Ask the nodes, again and again while it is Slurm that does not answer."""
         deadline = time.time() + self.plan.deadlines.controller
         while not (replies := self._preflight_once(max(deadline - time.time(), _ALONE_SECONDS))):
             self.require_time()
             if time.time() > deadline:
                 raise GateError(
-                    CauseKind.CLUSTER, f"Slurm starts no step: {self.complaint or 'no answer'}"
+                    CauseKind.CLUSTER, f"Slurm starts no step: {self.last_errors or 'no answer'}"
                 )
             time.sleep(1)
         return replies
 
     def _preflight_once(self, to_start: float) -> dict[str, Reply]:
-        """Empty where it is Slurm that does not answer."""
-        addresses = resolved_addresses(self.names)
+        """Return the nodes' replies, or none where it is Slurm that does not answer."""
+        addresses = resolve_addresses(self.names)
         if addresses is None:
             return {}
         order = replace(self.order, preflight=self._preflight_order(addresses))
@@ -105,12 +112,13 @@ class Nodes:
             return replies
         if job_has_ended():
             raise GateError(CauseKind.INTERRUPTED, "Slurm ended the job")
-        return self._asked_alone(order, replies)
+        return self._ask_one_by_one(order, replies)
 
-    def _asked_alone(self, order: Order, replies: dict[str, Reply]) -> dict[str, Reply]:
-        """One dead node fails the whole step, and so does a controller that is away.
+    def _ask_one_by_one(self, order: Order, replies: dict[str, Reply]) -> dict[str, Reply]:
+        """Ask the silent nodes singly: one dead node fails a whole job step.
 
-        A node is to blame only if another one still answers after it did not.
+        So does a controller that is away. A node is to blame only if another one still answers
+        after it did not.
         """
         replies = dict(replies)
         for node in (node for node in self.names if node not in replies):
@@ -142,26 +150,26 @@ class Nodes:
         )
 
     def stage(self, build: Build, tools: str) -> dict[str, StagedBuild]:
-        """The first node pins the image and fills the shared cache; the others follow it."""
+        """Get a build ready: the first node pins the image and fills the cache, then the others."""
         variables = tuple(sorted({name for recipe in self.plan.recipes for name in recipe.env}))
-        staged = self._staged(Staging(build, tools, True, variables), self.names[:1])
+        staged = self._stage_on(Staging(build, tools, True, variables), self.names[:1])
         leader = staged[self.names[0]]
         if build.image and len(self.names) > 1:
-            pinned = replace(build, image=replace(build.image, digest=leader.digest))
-            staged.update(self._staged(Staging(pinned, tools, False, variables), self.names[1:]))
+            pinned = build.with_digest(leader.digest)
+            staged.update(self._stage_on(Staging(pinned, tools, False, variables), self.names[1:]))
         others = [node for node in self.names if staged[node].image_id != leader.image_id]
         if others:
             raise NodeFault(dict.fromkeys(others, f"holds another image than {self.names[0]}"))
         return staged
 
-    def _staged(self, staging: Staging, names: Sequence[str]) -> dict[str, StagedBuild]:
+    def _stage_on(self, staging: Staging, names: Sequence[str]) -> dict[str, StagedBuild]:
         order = replace(self.order, staging=staging)
         replies = self.ask(order, names, self.plan.deadlines.controller, math.inf)
-        faults = {node: reply.faults[0] for node, reply in replies.items() if reply.faults}
+        faults = {node: reply.error for node, reply in replies.items() if reply.error}
         if len(replies) < len(names):
             self.preflight()
             raise GateError(
-                CauseKind.CLUSTER, f"the step that pulls the image failed: {self.complaint}"
+                CauseKind.CLUSTER, f"the step that pulls the image failed: {self.last_errors}"
             )
         for node, fault in faults.items():
             if staging.leader and fault.kind.fault is Fault.DELIVERY:
@@ -173,6 +181,7 @@ class Nodes:
         return {node: reply.staged for node, reply in replies.items() if reply.staged}
 
     def clean_up(self) -> None:
+        """Remove the job's folders from the nodes' disks, if there is time."""
         with suppress(GateError):
             self.ask(self.order, self.names, _ALONE_SECONDS, _ALONE_SECONDS)
 
@@ -180,7 +189,8 @@ class Nodes:
 # What Slurm tells a job about itself.
 
 
-def _ask(*command: str) -> str | None:
+def _ask_slurm(*command: str) -> str | None:
+    """Return a Slurm command's output, or None where it gives none."""
     try:
         done = run_command(command)
     except NoAnswer:
@@ -189,15 +199,16 @@ def _ask(*command: str) -> str | None:
 
 
 def job_nodes() -> tuple[str, ...]:
-    names = _ask("scontrol", "show", "hostnames", os.environ["SLURM_JOB_NODELIST"])
+    """Return the names of this job's nodes."""
+    names = _ask_slurm("scontrol", "show", "hostnames", os.environ["SLURM_JOB_NODELIST"])
     if names is None:
         raise GateError(CauseKind.CLUSTER, "scontrol does not work on the job's first node")
     return tuple(names.split())
 
 
 def granted_end(request: JobRequest) -> float:
-    """With `--time-min`, Slurm may grant less than the limit. Unasked, assume the least."""
-    left = _ask("squeue", "--noheader", "--format=%L", f"--jobs={os.environ['SLURM_JOB_ID']}")
+    """Return when Slurm ends this job. With `--time-min` that may be early: unasked, assume so."""
+    left = _ask_slurm("squeue", "--noheader", "--format=%L", f"--jobs={os.environ['SLURM_JOB_ID']}")
     try:
         return time.time() + parse_duration(left or "")
     except ValueError:
@@ -205,30 +216,32 @@ def granted_end(request: JobRequest) -> float:
 
 
 def job_has_ended() -> bool:
-    """On a node that Slurm has given up, the batch script is never told."""
+    """Ask Slurm whether it has ended this job: on a node that it gave up, nobody is told."""
     job = f"--jobs={os.environ['SLURM_JOB_ID']}"
-    state = _ask("squeue", "--noheader", "--states=all", "--format=%T", job)
+    state = _ask_slurm("squeue", "--noheader", "--states=all", "--format=%T", job)
     return state in ("COMPLETING", "CANCELLED", "NODE_FAIL", "PREEMPTED", "TIMEOUT", "FAILED")
 
 
 def live_jobs() -> tuple[str, ...] | None:
-    """The names of this user's jobs. This job is one, so an empty answer is no answer."""
-    names = _ask("squeue", "--noheader", "--all", "--format=%j", f"--user={os.getuid()}")
+    """Return the names of this user's jobs. This job is one, so an empty answer is no answer."""
+    names = _ask_slurm("squeue", "--noheader", "--all", "--format=%j", f"--user={os.getuid()}")
     return None if names is None else tuple(names.splitlines())
 
 
-def resolved_addresses(nodes: Sequence[str]) -> dict[str, str] | None:
-    """A node's name need not be in DNS: Slurm reaches it by its NodeAddr.
+def resolve_addresses(nodes: Sequence[str]) -> dict[str, str] | None:
+    """Return each node's address, by its NodeAddr: its name need not be in DNS.
 
-    None where that is needed and Slurm does not answer, which is no fault of the node's.
+    It is None where that is needed and Slurm does not answer, which is no fault of the node's.
     """
-    rows = _ask("sinfo", "--noheader", "--Node", "--format=%N %o", f"--nodes={','.join(nodes)}")
+    rows = _ask_slurm(
+        "sinfo", "--noheader", "--Node", "--format=%N %o", f"--nodes={','.join(nodes)}"
+    )
     hosts = dict(row.partition(" ")[::2] for row in (rows or "").splitlines())
-    addresses = {node: _resolved(hosts.get(node, node)) for node in nodes}
+    addresses = {node: _resolve_host(hosts.get(node, node)) for node in nodes}
     return addresses if rows or all(addresses.values()) else None
 
 
-def _resolved(host: str) -> str:
+def _resolve_host(host: str) -> str:
     try:
         return socket.gethostbyname(host)
     except OSError:

@@ -1,4 +1,4 @@
-"""Is this node fit for a launch?"""
+"""Checks that a node is fit for a launch: its disk, runtime, GPUs, fabric and name."""
 
 from __future__ import annotations
 
@@ -18,16 +18,26 @@ from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.plan import NodeSite
 from gate.core.processes import require_success, run_command
-from gate.core.records import Cause
-from gate.job.command import claim, remove_stale, root
-from gate.job.protocol import Preflight, Reply
+from gate.job.command import claim_scratch, remove_stale_folders, scratch_root
+from gate.job.protocol import FAILED, Check, Preflight, Reply
 
 _GET_INTERFACE_ADDRESS = 0x8915  # SIOCGIFADDR
 _SITE_CHECK_SECONDS = 60
+SYSFS = Path("/sys/class")
+_IDLE_BYTES = 2 << 30  # the driver keeps a few hundred MiB
+_RELEASE_SECONDS = 30.0  # the memory of a killed launch comes back slowly
+
+
+class Unfit(GateError):
+    """The node fails a check."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(CauseKind.NODE_FAILURE, message)
 
 
 def preflight(site: NodeSite, order: Preflight, node: str) -> Reply:
-    faults, warnings = [], []
+    """Run every check on this node, and reply with those that fail and the node's address."""
+    failed, warnings = [], []
     for name, check in _checks(site, order, node):
         try:
             warnings += check() or []
@@ -35,41 +45,43 @@ def preflight(site: NodeSite, order: Preflight, node: str) -> Reply:
             if name in order.waived:
                 warnings.append(f"node {node} fails the waived check `{name}`: {error}")
             else:
-                faults.append(Cause(CauseKind(name), str(error), node))
-    address = None if faults else _rendezvous_address(site, order, node)
-    return Reply("done", faults=tuple(faults), warnings=tuple(warnings), address=address)
+                failed.append(Check(name, FAILED, str(error), node))
+    address = None if failed else _rendezvous_address(site, order, node)
+    return Reply("done", failed=tuple(failed), warnings=tuple(warnings), address=address)
 
 
 def _checks(
     site: NodeSite, order: Preflight, node: str
 ) -> Iterator[tuple[str, Callable[[], list[str] | None]]]:
-    yield "disk", partial(_disk, site, order)
+    """Yield each check by name. It raises if the node is unfit, and may return warnings."""
+    yield "disk", partial(_check_disk, site, order)
     if order.containers:
         # Before the GPUs, which a dead job's container may hold.
-        yield "runtime", partial(_runtime, site, order, node)
-        yield "mounts", partial(_mounts, order.paths)
+        yield "runtime", partial(_check_runtime, site, order, node)
+        yield "mounts", partial(check_paths, order.paths)
     if site.gpu_vendor:
         yield "gpus", partial(check_gpus, site.gpu_vendor, order.gpus)
-    yield "fabric", partial(_fabric, site)
-    yield "name", partial(_name, order.addresses[node], node)
+    yield "fabric", partial(_check_fabric, site)
+    yield "name", partial(_check_name, order.addresses[node], node)
     for name, command in site.checks.items():
-        yield name, partial(_site_check, command)
+        yield name, partial(_run_site_check, command)
 
 
-def _disk(site: NodeSite, order: Preflight) -> None:
-    claim(site)
+def _check_disk(site: NodeSite, order: Preflight) -> None:
+    claim_scratch(site)
     if order.live_jobs is not None:
-        remove_stale(site, order.live_jobs)
-    free = shutil.disk_usage(root(site)).free
+        remove_stale_folders(site, order.live_jobs)
+    free = shutil.disk_usage(scratch_root(site)).free
     if free < site.min_free_bytes:
         room = f"{free >> 20} MiB free, {site.min_free_bytes >> 20} MiB needed"
-        raise GateError(CauseKind.NODE_FAILURE, f"the disk is full at {site.scratch}: {room}")
-    with tempfile.TemporaryFile(dir=root(site), buffering=0) as probe:
+        raise Unfit(f"the disk is full at {site.scratch}: {room}")
+    with tempfile.TemporaryFile(dir=scratch_root(site), buffering=0) as probe:
         probe.write(bytes(4096))
         os.fsync(probe.fileno())
 
 
-def _runtime(site: NodeSite, order: Preflight, node: str) -> list[str]:
+def _check_runtime(site: NodeSite, order: Preflight, node: str) -> list[str]:
+    """Check that the runtime answers, and remove the containers of dead jobs."""
     probe_runtime(site)
     if order.live_jobs is None:
         return []
@@ -77,33 +89,30 @@ def _runtime(site: NodeSite, order: Preflight, node: str) -> list[str]:
     return [f"removed the container {name} of a dead job from {node}" for name in removed]
 
 
-def _mounts(paths: Sequence[str]) -> None:
+def check_paths(paths: Sequence[str]) -> None:
     missing = [path for path in paths if not Path(path).exists()]
     if missing:
-        raise GateError(CauseKind.NODE_FAILURE, f"missing: {', '.join(missing)}")
+        raise Unfit(f"missing: {', '.join(missing)}")
 
 
-def _fabric(site: NodeSite) -> None:
+def _check_fabric(site: NodeSite) -> None:
     check_ports(site.fabric_ports)
     if site.interface and not _interface_address(site.interface):
-        raise GateError(
-            CauseKind.NODE_FAILURE, f"the interface {site.interface} has no IPv4 address"
-        )
+        raise Unfit(f"the interface {site.interface} has no IPv4 address")
 
 
-def _name(address: str, node: str) -> None:
+def _check_name(address: str, node: str) -> None:
+    """Check that the node's name resolves to an address of this very machine."""
     if not address:
-        raise GateError(CauseKind.NODE_FAILURE, f"{node} does not resolve")
+        raise Unfit(f"{node} does not resolve")
     try:
         with socket.socket() as probe:
             probe.bind((address, 0))
     except OSError as error:
-        raise GateError(
-            CauseKind.NODE_FAILURE, f"{node} resolves to {address}, another machine"
-        ) from error
+        raise Unfit(f"{node} resolves to {address}, another machine") from error
 
 
-def _site_check(command: Sequence[str]) -> None:
+def _run_site_check(command: Sequence[str]) -> None:
     require_success(
         run_command(command, _SITE_CHECK_SECONDS), CauseKind.NODE_FAILURE, f"{command[0]} failed"
     )
@@ -119,7 +128,10 @@ def _interface_address(interface: str) -> str | None:
 
 
 def _rendezvous_address(site: NodeSite, order: Preflight, node: str) -> str:
-    """Never loopback where other nodes must reach it, although a host's own name often is."""
+    """Return the address at which the others reach this node.
+
+    It is never loopback where they are other machines, although a host's own name often is.
+    """
     own = (site.interface and _interface_address(site.interface)) or order.addresses[node]
     peers = [peer for peer in order.addresses.values() if peer and not peer.startswith("127.")]
     if not own.startswith("127.") or not peers:
@@ -129,27 +141,20 @@ def _rendezvous_address(site: NodeSite, order: Preflight, node: str) -> str:
         return str(route.getsockname()[0])
 
 
-# A node's GPUs and RDMA ports, as the kernel reports them.
-
-SYSFS = Path("/sys/class")
-_IDLE_BYTES = 2 << 30  # the driver keeps a few hundred MiB
-_RELEASE_SECONDS = 30.0  # the memory of a killed launch comes back slowly
-
-
 def check_gpus(
-    vendor: str, wanted: int, sysfs: Path = SYSFS, patience: float = _RELEASE_SECONDS
+    vendor: str, wanted: int, sysfs: Path = SYSFS, timeout: float = _RELEASE_SECONDS
 ) -> None:
-    deadline = time.monotonic() + patience
+    """Check that the node has enough GPUs, and wait a little for all of them to be idle."""
+    deadline = time.monotonic() + timeout
     while True:
         used = _amd_memory_used(sysfs) if vendor == "amd" else _nvidia_memory_used()
         if len(used) < wanted:
-            raise GateError(CauseKind.NODE_FAILURE, f"it has {len(used)} GPUs, not {wanted}")
+            raise Unfit(f"it has {len(used)} GPUs, not {wanted}")
         busy = [size for size in used if size > _IDLE_BYTES]
         if not busy:
             return
         if time.monotonic() >= deadline:
-            raise GateError(
-                CauseKind.NODE_FAILURE,
+            raise Unfit(
                 f"{len(busy)} GPUs are in use ({max(busy) >> 30} GiB on one)",
             )
         time.sleep(1)
@@ -166,7 +171,7 @@ def _nvidia_memory_used() -> list[int]:
 
 
 def port_states(sysfs: Path = SYSFS) -> dict[str, str]:
-    """By the name that NCCL_IB_HCA uses: `bnxt_re0:1` is `ACTIVE`."""
+    """Return each RDMA port's state by the name that NCCL_IB_HCA uses, such as `bnxt_re0:1`."""
     return {
         f"{file.parents[2].name}:{file.parent.name}": file.read_text().split()[-1]
         for file in sorted(sysfs.glob("infiniband/*/ports/*/state"))
@@ -174,8 +179,9 @@ def port_states(sysfs: Path = SYSFS) -> dict[str, str]:
 
 
 def check_ports(ports: Sequence[str], sysfs: Path = SYSFS) -> None:
+    """Check that these RDMA ports are active."""
     states = port_states(sysfs) if ports else {}
     found = {port: states.get(port if ":" in port else f"{port}:1", "missing") for port in ports}
     down = [f"{port} is {state}" for port, state in found.items() if state != "ACTIVE"]
     if down:
-        raise GateError(CauseKind.NODE_FAILURE, ", ".join(down))
+        raise Unfit(", ".join(down))

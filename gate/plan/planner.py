@@ -1,4 +1,10 @@
-"""From a request to a checked, frozen plan."""
+"""Turns a request into a checked, frozen plan, before any node is spent.
+
+A site's gate.yaml names clusters, and a workload's YAML says what to run. The two together, at one
+scale, are a scenario. `make_plan` resolves the builds to judge, runs every check, and fixes all
+that the job will need: commands, variables, deadlines and the noise learnt from earlier runs. The
+job reads only this plan, so nothing that is edited later can change a queued run.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +24,7 @@ from gate.core.errors import Finding, GateError, InputError
 from gate.core.files import cache_key, make_once
 from gate.core.plan import Budget, Build, Deadlines, ImageRecipe, LaunchSettings, Mount, Plan, Rules
 from gate.core.rundir import encode
+from gate.diagnosis.base import Collector
 from gate.plan.checks import check_readiness, script_folder
 from gate.plan.request import Request, job_request, node_site, slurm_access
 from gate.plan.scenario import PAIRS_TO_FIT, Scenario, container_for, scenario_for
@@ -27,11 +34,18 @@ from gate.plan.validate import check, raise_errors
 from gate.store.home import Home, learn_noise_from_runs, new_run_id
 
 SCALED_DOWN = "This is a scaled-down run on the CPU. Its figures say nothing about a GPU's."
+# Variables that only collect evidence do not change what is measured, so today's collectors stay
+# out of the fingerprint. Format 1 hashed these two, and they stand in it unchanged for ever.
+_HASHED_BY_FORMAT_1 = Collector(
+    name="rccl",
+    for_proofs=("library", "transport"),
+    env={"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"},
+)
 
 
 @dataclass(frozen=True)
 class PlannedRun:
-    """A plan that has no folder yet."""
+    """A plan that has no folder yet, and the launch script's files that go with it."""
 
     plan: Plan
     snapshot: Snapshot
@@ -39,7 +53,7 @@ class PlannedRun:
 
 
 def load_scenario(site: Site, request: Request, otherwise: str | None = None) -> Scenario:
-    """`otherwise` is the cluster to assume where none is named or configured."""
+    """Load the request's workload and cluster; `otherwise` is the cluster if none is set."""
     workload = load_workload(find_workload(request.workload, site.root), site.root)
     try:
         cluster = site.cluster(request.cluster, otherwise)
@@ -58,20 +72,26 @@ def make_plan(
     preview: bool = False,
     offline: bool = False,
 ) -> PlannedRun:
-    """A preview keeps no build, and goes on where a source cannot be fetched."""
+    """Resolve the builds, check everything, and return the plan.
+
+    It raises InputError with all the findings at once, or else GateError if a build or a script
+    cannot be fetched. A preview keeps no build, and goes on where a source cannot be fetched.
+    """
     workload, cluster = scenario.workload, scenario.cluster
-    nodes = node_site(cluster, home, workload.secrets)
-    resolver = BuildResolver(site, home, scenario, nodes, offline=offline, store=not preview)
-    findings = [*site.document.findings, *(() if preview else check_readiness(scenario))]
-    folder, builds, fault = _gathered(resolver, request, findings, preview)
+    on_nodes = node_site(cluster, home, workload.secrets)
+    resolver = BuildResolver(site, home, scenario, on_nodes, offline=offline, store=not preview)
+    findings = list(site.document.findings)
+    if not preview:
+        findings += check_readiness(scenario)
+    folder, builds, fetch_error = _fetch_inputs(resolver, request, findings, preview)
     scenario = replace(scenario, build_envs=tuple(build.env for build in builds) or ({},))
     findings = check(scenario, folder, findings)
-    # Wrong input comes first: it needs mending whatever else has failed.
+    # Wrong input comes first: it needs fixing whatever else has failed.
     raise_errors(findings)
-    if fault:
-        raise fault
-    named = scenario.recipes[0].command
-    snapshot = snapshot_of(folder, home.path, named) if folder else Snapshot((), ())
+    if fetch_error:
+        raise fetch_error
+    command = scenario.recipes[0].command
+    snapshot = snapshot_of(folder, home.path, command) if folder else Snapshot((), ())
     created, fingerprint = time.time(), _fingerprint(scenario, folder)
     plan = Plan(
         run=new_run_id(workload.name, created),
@@ -84,7 +104,7 @@ def make_plan(
         recipes=tuple(
             replace(r, env=_host_env(scenario, builds) | r.env) for r in scenario.recipes
         ),
-        launcher=_launcher(scenario, snapshot),
+        launcher=_launch_settings(scenario, snapshot),
         rules=_rules(
             scenario, learn_noise_from_runs(home, workload.name, fingerprint, workload.noise)
         ),
@@ -98,30 +118,33 @@ def make_plan(
             None if request.bisect else scenario.seconds_for(PAIRS_TO_FIT),
         ),
         slurm=slurm_access(cluster, site.root),
-        site=nodes,
+        site=on_nodes,
         bisect=bool(request.bisect),
         scaled_down=workload.scaled_down,
         schedule=request.schedule,
-        notes=(*[SCALED_DOWN] * workload.scaled_down, *_left_out(scenario), *resolver.notes),
+        notes=(*_notes(scenario), *resolver.notes),
         warnings=tuple(finding.cause for finding in findings),
     )
     return PlannedRun(plan, snapshot, tuple(dict.fromkeys(resolver.unresolved)))
 
 
-def _gathered(
+def _fetch_inputs(
     resolver: BuildResolver, request: Request, findings: list[Finding], preview: bool
 ) -> tuple[Path | None, tuple[Build, ...], GateError | None]:
-    """What must be fetched or looked up: the script's folder and the builds."""
+    """Fetch the script's folder and resolve the builds.
+
+    Wrong input is added to `findings`. A failed fetch is returned, to be raised after the checks.
+    """
     scenario, home = resolver.scenario, resolver.home
     folder = None
     try:
         try:
             folder = script_folder(scenario, home.sources, resolver.offline)
-            resolver.recipe = image_recipe(scenario.workload, home, resolver.offline)
+            resolver.recipe = _image_recipe(scenario.workload, home, resolver.offline)
         except GateError:
             if not preview:
                 raise
-            resolver.recipe = image_recipe(scenario.workload, home, offline=True)
+            resolver.recipe = _image_recipe(scenario.workload, home, offline=True)
         if folder is None and (source := scenario.workload.source):
             missing = f"the launch script, and so its knobs: {source.git} is not in the cache"
             resolver.unresolved.append(missing)
@@ -134,19 +157,20 @@ def _gathered(
 
 
 def _host_env(scenario: Scenario, builds: tuple[Build, ...]) -> dict[str, str]:
+    """Return the variables that the CPU trainers need, on the local cluster with no image."""
     if not scenario.cluster.embedded or any(build.image for build in builds):
         return {}
     return {"GATE_PYTHON": sys.executable, "GLOO_SOCKET_IFNAME": "lo"}
 
 
-def _left_out(scenario: Scenario) -> list[str]:
-    where = scenario.cluster.gpu_architecture
-    return [
-        f"{name} is left out on {where}: {why}" for name, why in scenario.architecture.skip.items()
-    ]
+def _notes(scenario: Scenario) -> list[str]:
+    notes = [SCALED_DOWN] if scenario.workload.scaled_down else []
+    for name, why in scenario.architecture.skip.items():
+        notes.append(f"{name} is left out on {scenario.cluster.gpu_architecture}: {why}")
+    return notes
 
 
-def _launcher(scenario: Scenario, snapshot: Snapshot) -> LaunchSettings:
+def _launch_settings(scenario: Scenario, snapshot: Snapshot) -> LaunchSettings:
     container = container_for(scenario.workload, scenario.cluster)
     linked = (Mount(str(path), str(path), read_only=True) for path in snapshot.targets)
     launcher = LaunchSettings(
@@ -173,6 +197,7 @@ def _rules(scenario: Scenario, noise: dict[str, float]) -> Rules:
 
 
 def _deadlines(scenario: Scenario) -> Deadlines:
+    """Return when a launch counts as hung: the workload's own timeouts, or estimates."""
     workload, cluster = scenario.workload, scenario.cluster
     cold = workload.cold_start + workload.startup_time
     # A hang is confirmed only if the job outlasts two.
@@ -191,6 +216,7 @@ def _deadlines(scenario: Scenario) -> Deadlines:
 
 
 def _budget(scenario: Scenario, request: Request) -> Budget:
+    """Return how often the run may be submitted, and how long it may wait and take."""
     cluster, limit = scenario.cluster, scenario.workload.time_limit
     queue = request.budget - limit if request.budget else cluster.queue_budget
     least = scenario.seconds_for(1) or _finite(limit / 2) or 0
@@ -202,9 +228,13 @@ def _finite(seconds: float) -> float | None:
 
 
 def _fingerprint(scenario: Scenario, folder: Path | None) -> str:
-    """Of what decides the figures, other than the build: workload, layout, scale and cluster."""
+    """Hash what decides the figures, other than the build: workload, layout, scale, cluster.
+
+    Runs with one fingerprint form a series in the history, and share their learnt noise. So this
+    must give the same hash in every release, unless what is measured has really changed.
+    """
     workload, cluster = scenario.workload, scenario.cluster
-    whole = replace(scenario, chosen=(), build_envs=({},))
+    whole = replace(scenario, chosen=(), build_envs=({},), collectors=(_HASHED_BY_FORMAT_1,))
     own_folder = None if workload.source else folder
     words = {word for recipe in whole.recipes for word in recipe.command if len(word) < 200}
     scripts = sorted(own_folder / word for word in words) if own_folder else []
@@ -219,16 +249,16 @@ def _fingerprint(scenario: Scenario, folder: Path | None) -> str:
     return hashlib.sha256(json.dumps(encode(facts), sort_keys=True).encode()).hexdigest()[:12]
 
 
-# A workload's `prepare`, as files that the nodes can build from.
+def _image_recipe(workload: Workload, home: Home, offline: bool) -> ImageRecipe | None:
+    """Return the workload's `prepare` as files that the nodes can build an image from.
 
-
-def image_recipe(workload: Workload, home: Home, offline: bool) -> ImageRecipe | None:
-    """Offline, what is not in the cache is named by its repository."""
+    Offline, what is not in the cache is named by its repository.
+    """
     prepare = workload.prepare
     if prepare is None:
         return None
 
-    def fetched(source: Source) -> Path:
+    def fetch(source: Source) -> Path:
         found = fetch_source(source.git, source.commit, home.sources, offline)
         return found or Path(f"<{Path(source.git).stem}@{source.commit[:8]}>")
 
@@ -241,13 +271,13 @@ def image_recipe(workload: Workload, home: Home, offline: bool) -> ImageRecipe |
         folder = home.cache / "recipes" / cache_key(version)
         file = file if offline else make_once(folder, snapshot.write) / file.name
     elif workload.source:
-        file = fetched(workload.source) / prepare.dockerfile
+        file = fetch(workload.source) / prepare.dockerfile
     if not file.is_file() and not (offline and workload.source):
         cause = f"there is no {prepare.dockerfile} beside this file or in its source"
         finding = workload.document.finding(("prepare",), "prepare", cause, "correct the path")
         raise InputError(finding)
     return ImageRecipe(
-        context=str(fetched(prepare.checkout) if prepare.checkout else file.parent),
+        context=str(fetch(prepare.checkout) if prepare.checkout else file.parent),
         dockerfile=str(file),
         base_argument=prepare.base_argument,
         key=cache_key(version, prepare),

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gate.config.site import Cluster
 from gate.config.workload import ArchitectureSettings, VariantSettings, Workload, published_figures
 from gate.core.plan import DEFAULT_STEPS, UNNAMED, Container, Mount, Recipe, Variant
+from gate.diagnosis import COLLECTORS
+from gate.diagnosis.base import Collector
 from gate.frameworks.base import Framework, LaunchConfig, LaunchContext
 from gate.frameworks.table import FRAMEWORKS
 
 PAIRS_TO_FIT = 3
-# RCCL prints its banner and its network on every node only at this level. It logs at set-up alone.
-_PROOF_ENV = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"}
+MODELS = "/models"
+_DEVICE_FACTS = ("/sys:ro", "/run/udev:ro")  # a site that names its devices names these too
 
 
 @dataclass(frozen=True)
 class Scenario:
+    """A workload on a cluster, at a scale, with the variants and builds of one request."""
+
     workload: Workload  # in its scaled-down form, where that runs
     cluster: Cluster
     nodes: int
     chosen: tuple[str, ...] = ()  # by --variant
-    build_envs: tuple[Mapping[str, str], ...] = field(default=({},))
+    build_envs: tuple[Mapping[str, str], ...] = ({},)  # each build's variables
+    collectors: tuple[Collector, ...] = COLLECTORS
 
     @property
     def family(self) -> Framework:
@@ -45,6 +50,7 @@ class Scenario:
 
     @property
     def variants(self) -> dict[str, VariantSettings]:
+        """The variants that run: those chosen, less those that this GPU skips."""
         chosen = {name.lower() for name in self.chosen}
         return {
             name: variant
@@ -54,7 +60,7 @@ class Scenario:
 
     @property
     def proofs(self) -> tuple[str, ...]:
-        """The family's, less those that have nothing to prove here, and the workload's own."""
+        """The framework's proofs, less those with nothing to prove here, and the workload's own."""
         idle = {"library", "transport"} if self.workload.scaled_down else set()
         if not self.cluster.has_fabric or self.nodes == 1:
             idle.add("transport")
@@ -67,10 +73,12 @@ class Scenario:
         return self.all_variants[name].precision or ("FP8" if "FP8" in name.upper() else "BF16")
 
     def env(self, name: str) -> dict[str, str]:
+        """Return a variant's variables: the cluster's, then the workload's, then the knobs."""
         workload, variant = self.workload, self.all_variants[name]
         env = self.cluster.fabric_env | self._gpu_env() | self.cluster.env
-        if {"library", "transport"} & set(self.proofs):
-            env |= _PROOF_ENV
+        for collector in self.collectors:
+            if collector.runs_with(self.proofs):
+                env |= collector.env
         env |= workload.env | self.architecture.env | variant.env
         return env | workload.knobs | variant.knobs
 
@@ -86,13 +94,13 @@ class Scenario:
 
     @cached_property
     def configured(self) -> dict[str, list[LaunchConfig]]:
-        """By variant, then by build."""
+        """What the framework makes of each variant, for each build."""
         return {
-            name: [self._configured(name, dict(env)) for env in self.build_envs]
+            name: [self._configure(name, dict(env)) for env in self.build_envs]
             for name in self.variants
         }
 
-    def _configured(self, name: str, build_env: dict[str, str]) -> LaunchConfig:
+    def _configure(self, name: str, build_env: dict[str, str]) -> LaunchConfig:
         variant, env = self.variants[name], self.env(name) | build_env
         shape = (self.precision(name), self.nodes, self.gpus_per_node)
         return self.family.configure(
@@ -105,7 +113,7 @@ class Scenario:
 
     @cached_property
     def recipes(self) -> tuple[Recipe, ...]:
-        """Points that one and the same launch measures share a recipe."""
+        """The kinds of launch. Points that one and the same launch measures share a recipe."""
         recipes: dict[object, Recipe] = {}
         for name, variant in self.variants.items():
             recipe = self._recipe(name)
@@ -142,14 +150,14 @@ class Scenario:
         )
 
     def seconds_for(self, pairs: int) -> float | None:
-        """A cold start and so many pairs of every variant; None where no launch has a time."""
+        """Return the time for a cold start and so many pairs of every variant, if it is stated."""
         launches = sum(recipe.seconds or 0 for recipe in self.recipes)
         overhead = self.workload.cold_start + self.cluster.closing_time
         return overhead + 2 * pairs * launches if launches else None
 
 
 def _common_name(recipe: Recipe) -> str:
-    """`all-gather` for `all-gather-1MiB` and `all-gather-1GiB`."""
+    """Return `all-gather` for a recipe with `all-gather-1MiB` and `all-gather-1GiB`."""
     stems = {variant.name.rpartition("-")[0] for variant in recipe.variants}
     if len(recipe.variants) == 1:
         return recipe.name
@@ -159,6 +167,7 @@ def _common_name(recipe: Recipe) -> str:
 def scenario_for(
     workload: Workload, cluster: Cluster, nodes: int | None = None, chosen: tuple[str, ...] = ()
 ) -> Scenario:
+    """Return the scenario, with the workload in its scaled-down form on a cluster of CPUs."""
     if cluster.on_cpu and workload.has_local_form:
         workload = workload.local_form()
     nodes = workload.required_nodes if nodes is None else nodes
@@ -170,19 +179,16 @@ def scenario_for(
     return scenario
 
 
-# The devices, mounts and limits of a workload's containers on a cluster.
-
-MODELS = "/models"
-_DEVICE_FACTS = ("/sys:ro", "/run/udev:ro")  # a site that names its devices names these too
-
-
 def container_for(workload: Workload, cluster: Cluster) -> Container:
-    mounts = [*map(_mount, (*cluster.mounts, *workload.mounts))]
-    mounts += [replace(_mount(text), read_only=True) for text in cluster.fabric_mounts]
+    """Return the devices, mounts and limits of a workload's containers on a cluster."""
+    mounts = [*map(_parse_mount, (*cluster.mounts, *workload.mounts))]
+    mounts += [replace(_parse_mount(text), read_only=True) for text in cluster.fabric_mounts]
     if workload.weights:
         mounts.append(Mount(cluster.models or "<models>", MODELS, read_only=True))
     amd = cluster.gpu_vendor == "amd"
-    devices = ["/dev/kfd", "/dev/dri"] * amd + ["/dev/infiniband"] * cluster.has_fabric
+    devices = ["/dev/kfd", "/dev/dri"] if amd else []
+    if cluster.has_fabric:
+        devices.append("/dev/infiniband")
     container = Container(mounts=tuple(mounts))
     if cluster.gpu_vendor:
         container = replace(
@@ -198,7 +204,7 @@ def container_for(workload: Workload, cluster: Cluster) -> Container:
         device_facts = _DEVICE_FACTS if cluster.devices is None else ()
         container = replace(
             container,
-            mounts=(*container.mounts, *map(_mount, device_facts)),
+            mounts=(*container.mounts, *map(_parse_mount, device_facts)),
             groups=("video", "render"),
             capabilities=(*container.capabilities, "SYS_ADMIN"),
             privileged=True,
@@ -208,7 +214,7 @@ def container_for(workload: Workload, cluster: Cluster) -> Container:
     )
 
 
-def _mount(text: str) -> Mount:
+def _parse_mount(text: str) -> Mount:
     source, *rest = text.split(":")
     target = next((part for part in rest if part.startswith("/")), source)
     return Mount(source, target, read_only="ro" in rest)

@@ -3,37 +3,26 @@
 from __future__ import annotations
 
 import shlex
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gate.config.site import Site
 from gate.core.errors import input_error
 from gate.core.plan import Plan
-from gate.core.records import Result
 from gate.core.rundir import RunFolder
 from gate.plan.request import Request
-from gate.run.api import prepare_run
 from gate.store.home import Home, newest_results
 
 _KINDS = ("stock", "env:", "lib:", "image:")
 
 
-def prepare_bisect(
-    site: Site, home: Home, request: Request, builds: Sequence[str]
-) -> RunFolder | Result:
-    """The first build is the good one, unless the request names a baseline."""
-    specs = [*[request.baseline] * bool(request.baseline), *map(_specs, builds)]
+def bisect_request(request: Request, builds: Sequence[str]) -> Request:
+    """Return the request for a search. The first build is the good one, unless it names another."""
+    specs = [_specs(build) for build in builds]
+    if request.baseline:
+        specs.insert(0, request.baseline)
     if len(specs) < 2:
         raise input_error("bisect", "there is only one build", "list them from good to bad")
-    prepared = prepare_run(site, home, replace(request, baseline=specs[0], bisect=tuple(specs[1:])))
-    if isinstance(prepared, Result):
-        return prepared
-    unfinished = _unfinished(home, prepared.plan())
-    if unfinished is None:
-        return prepared
-    shutil.rmtree(prepared.path)
-    return unfinished
+    return replace(request, baseline=specs[0], bisect=tuple(specs[1:]))
 
 
 def _specs(build: str) -> tuple[str, ...]:
@@ -45,7 +34,7 @@ def _specs(build: str) -> tuple[str, ...]:
     return tuple(words) if words and all(word.startswith(_KINDS) for word in words) else (build,)
 
 
-def _unfinished(home: Home, plan: Plan) -> RunFolder | None:
+def find_unfinished(home: Home, plan: Plan) -> RunFolder | None:
     for result in newest_results(home, plan.workload):
         folder = home.folder(result.run)
         resumable = result.bisection and not result.bisection.complete and folder.loop.exists()

@@ -1,4 +1,4 @@
-"""`gate status`: runs in flight and past. It reads the folders, and changes nothing."""
+"""Looks after stored runs: `gate status`, `gate logs`, `gate prune` and `gate rescore`."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from gate.config.site import Site
 from gate.core.errors import GateError, input_error, storage_errors
 from gate.core.records import Finished, Launch, Progress, Result
 from gate.core.rundir import RunFolder, load_if_present, save
+from gate.diagnosis.explain import explain_run
 from gate.logs.formats import FORMATS
 from gate.logs.reader import read_logs
 from gate.slurm.client import connect
 from gate.slurm.script import LOG_NAME
 from gate.slurm.types import Timeouts
 from gate.store.home import Home, load_all_accepted, workload_of
-from gate.verdict.launch_check import check_launch
-from gate.verdict.result import conclude
+from gate.verdict.launch_check import judge_launch
 from gate.verdict.variants import RunState, load_run_state
 
 
@@ -35,18 +35,19 @@ class Status:
 
 
 def list_statuses(home: Home, most: int) -> list[Status]:
-    """The newest runs, and any older one that has no result yet."""
+    """Return the status of the newest runs, and of any older one that has no result yet."""
     folders = [home.folder(run) for run in reversed(home.run_ids())]
     pending = [folder for folder in folders[most:] if not folder.result_file.exists()]
     return [read_status(home, folder) for folder in (*folders[:most], *pending)]
 
 
 def read_status(home: Home, folder: RunFolder) -> Status:
+    """Return a run's status from its folder and, while it has no result, from Slurm."""
     run = folder.path.name
     try:
         result = folder.result()
         if result is None:
-            return _in_flight(home, folder)
+            return _ask_status(home, folder)
     except (GateError, OSError) as error:
         return Status(run, workload_of(run), "damaged", str(error))
     return Status(
@@ -60,7 +61,7 @@ def read_status(home: Home, folder: RunFolder) -> Status:
     )
 
 
-def _in_flight(home: Home, folder: RunFolder) -> Status:
+def _ask_status(home: Home, folder: RunFolder) -> Status:
     plan, submissions = folder.plan(), folder.submissions()
     lost = Status(plan.run, plan.workload, "lost", "`gate attach` closes it", plan.cluster)
     if not submissions:
@@ -79,7 +80,7 @@ def _in_flight(home: Home, folder: RunFolder) -> Status:
 
 
 def log_files(folder: RunFolder, launch: int | None, node: str | None) -> list[Path]:
-    """The job's own log, then those of each launch."""
+    """Return the job's own log, then those of each launch."""
     files = [] if launch or node else sorted(folder.path.glob(f"attempt-*/{LOG_NAME}"))
     for each in folder.launches():
         if launch in (None, each.number):
@@ -91,9 +92,6 @@ def log_files(folder: RunFolder, launch: int | None, node: str | None) -> list[P
     raise input_error("logs", f"{folder.path.name} has no such logs: {why}")
 
 
-# `gate prune`: removes old logs, and keeps every result.
-
-
 @dataclass(frozen=True)
 class Pruned:
     runs: list[str]
@@ -102,7 +100,7 @@ class Pruned:
 
 
 def prune_runs(home: Home, root: Path, older_than: float, dry_run: bool = False) -> Pruned:
-    """`root` is the site's folder, whose accepted libraries stay."""
+    """Remove old runs' logs and libraries. `root` is the site's folder, whose baselines stay."""
     folders = [home.folder(run) for run in home.run_ids()]
     old = [folder for folder in folders if _is_due(folder, time.time() - older_than)]
     in_use = {path.name for f in folders if f not in old for path in f.libraries.glob("*")}
@@ -111,13 +109,16 @@ def prune_runs(home: Home, root: Path, older_than: float, dry_run: bool = False)
     # Only a library that an old run brought is known not to be on its way into a new one.
     brought = {path.name for folder in old for path in folder.libraries.glob("*")}
     libraries = [home.libraries / name for name in sorted(brought - in_use)]
-    paths = [*(path for folder in old for path in _bulk(folder)), *libraries]
+    paths = [*(path for folder in old for path in _prunable_files(folder)), *libraries]
     files = [file for path in paths for file in (path, *path.rglob("*")) if file.is_file()]
     size = sum({file.lstat().st_ino: file.lstat().st_size for file in files}.values())
     if not dry_run:
         with storage_errors():
             for path in paths:
-                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+                if path.is_dir():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink(missing_ok=True)
             for folder in old:
                 save(folder.pruned_file, Finished(time.time()))
     return Pruned([folder.path.name for folder in old], [path.name for path in libraries], size)
@@ -128,17 +129,15 @@ def _is_due(folder: RunFolder, before: float) -> bool:
     return ended and folder.plan_file.exists() and not folder.pruned_file.exists()
 
 
-def _bulk(folder: RunFolder) -> Iterator[Path]:
-    """The launch records stay, so reports still have every step."""
+def _prunable_files(folder: RunFolder) -> Iterator[Path]:
+    """Yield what pruning removes. The launch records stay, so reports still have every step."""
     yield from (folder.loop, folder.tools, folder.libraries, folder.reserve)
     yield from folder.path.glob("attempt-*/*.log")
     yield from (path for path in folder.path.glob("attempt-*/*/*") if path.name != "launch.json")
 
 
-# `gate rescore`: a run's saved logs, read with today's readers and the site's present waivers.
-
-
 def rescore_run(folder: RunFolder, site: Site) -> Result:
+    """Judge a run's saved logs again, with today's readers and the site's present waivers."""
     name = folder.path.name
     if folder.result() is None:
         raise input_error(
@@ -152,8 +151,8 @@ def rescore_run(folder: RunFolder, site: Site) -> Result:
     plan = replace(old.plan, rules=replace(old.plan.rules, waivers=waivers))
     state = RunState(plan, old.allocations, [])
     for launch in old.launches:
-        state.launches.append(_read_again(folder, state, launch))
-    result = conclude(state)
+        state.launches.append(_judge_again(folder, state, launch))
+    result = explain_run(folder, state)
     with storage_errors():
         for launch in state.launches:
             save(folder.launch_file(launch), launch)
@@ -161,11 +160,11 @@ def rescore_run(folder: RunFolder, site: Site) -> Result:
     return result
 
 
-def _read_again(folder: RunFolder, state: RunState, launch: Launch) -> Launch:
+def _judge_again(folder: RunFolder, state: RunState, launch: Launch) -> Launch:
     if launch.ended is None:
         return launch
     log_format = state.plan.launcher.log_format
     allocation = next(a for a in state.allocations if a.attempt == launch.attempt)
     logs = {node: folder.log(launch, node) for node in allocation.nodes if log_format in FORMATS}
     readings = {node: read_logs([log], log_format) for node, log in logs.items() if log.exists()}
-    return check_launch(state.plan, folder, allocation, launch, readings, state.launches)
+    return judge_launch(state.plan, folder, allocation, launch, readings, state.launches)

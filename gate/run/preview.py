@@ -46,6 +46,7 @@ class Preview:
 
 
 def preview(site: Site, home: Home, request: Request, offline: bool) -> Preview:
+    """Plan a run without storing anything, and return the commands that it would run."""
     scenario = load_scenario(site, request, otherwise="mi355x")
     scenario = replace(scenario, cluster=_with_placeholders(scenario.cluster))
     draft = make_plan(site, home, request, scenario, preview=True, offline=offline)
@@ -60,7 +61,9 @@ def preview(site: Site, home: Home, request: Request, offline: bool) -> Preview:
         source=scenario.workload.source,
         job_script=script_for(plan, folder, 1),
         srun=["srun", *srun_options(plan.job.nodes, *tasks_and_mpi(plan))],
-        launches=[_launch(plan, folder, recipe, side) for recipe in plan.recipes for side in sides],
+        launches=[
+            _preview_launch(plan, folder, recipe, side) for recipe in plan.recipes for side in sides
+        ],
         node_hours=_node_hours(scenario, plan),
         unresolved=draft.unresolved,
         plan=plan,
@@ -68,16 +71,17 @@ def preview(site: Site, home: Home, request: Request, offline: bool) -> Preview:
 
 
 def _with_placeholders(cluster: Cluster) -> Cluster:
+    """Fill in what a site that is not configured yet has not stated."""
     if cluster.configured or cluster.embedded:
         return cluster
     fabric = replace(cluster.fabric, ports=("<rdma-ports>",), interface="<interface>")
     return replace(cluster, partitions=("<partition>",), fabric=fabric)
 
 
-def _launch(plan: Plan, folder: RunFolder, recipe: Recipe, side: Side) -> PlannedLaunch:
+def _preview_launch(plan: Plan, folder: RunFolder, recipe: Recipe, side: Side) -> PlannedLaunch:
     launch = Launch(1, 1 if side == Side.BASELINE else 2, recipe.name, side, 1, started=0)
     addresses = ["<first-node>"] * plan.job.nodes
-    order = launch_order(plan, folder, recipe, launch, addresses, "<port>", {})
+    order = launch_order(plan, folder, launch, addresses, "<port>", {})
     image = plan.builds[launch.build].image
     if image is None:
         env = task_env(order, 0, order.output, "<scratch>")

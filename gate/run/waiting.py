@@ -14,15 +14,24 @@ from gate.core.enums import CauseKind
 from gate.core.plan import Plan
 from gate.core.records import Allocation, Cause, Progress, Submission
 from gate.core.rundir import RunFolder, load_if_present
+from gate.core.tracing import TraceRelay, read_job_output
 from gate.slurm.script import LOG_NAME
 from gate.slurm.types import CouldNotAsk, Job, Slurm
 
-Observer = Callable[[Progress], None]
+OnProgress = Callable[[Progress], None]
+_ENDINGS = {
+    CauseKind.CANCELLED: "the job was cancelled",
+    CauseKind.TIME_LIMIT: "Slurm ended the job at its time limit",
+    CauseKind.PREEMPTED: "the job was preempted",
+    CauseKind.OUT_OF_MEMORY: "Slurm ended the job, which ran out of memory",
+}
+# What the loop sees when Slurm takes its job or its nodes away.
+_SYMPTOMS = (CauseKind.INTERRUPTED, CauseKind.CLUSTER, CauseKind.NODE_FAILURE)
 
 
 @dataclass(frozen=True)
 class PollIntervals:
-    """In seconds."""
+    """How often to look, and how long to wait, in seconds."""
 
     look: float  # between looks at the run's folder
     ask: float  # between questions to Slurm
@@ -37,11 +46,13 @@ REMOTE = PollIntervals(look=0.5, ask=15, late_files=90, leaving=180, overdue=900
 
 @dataclass
 class Waiter:
+    """Watches one job through its files and through Slurm."""
+
     folder: RunFolder
     plan: Plan
     slurm: Slurm
     submission: Submission
-    pace: PollIntervals
+    intervals: PollIntervals
     job: Job | None = None  # as last seen
     gone: bool = False  # Slurm answered that it has ended, or is not there
     unreachable: bool = False
@@ -49,33 +60,42 @@ class Waiter:
     _asked_at: float = -math.inf
     _since: dict[str, float] = field(default_factory=dict)
 
-    def wait(self, observe: Observer) -> Cause | None:
-        """The cause, where it was the gate that gave the job up."""
+    def wait(self, on_progress: OnProgress) -> Cause | None:
+        """Block until the job has ended. Return a cause only where the gate gave it up."""
+        trace = TraceRelay(self.folder.attempt(self.submission.attempt) / LOG_NAME)
+        try:
+            return self._poll(on_progress, trace)
+        finally:
+            trace.print_new_lines()
+
+    def _poll(self, on_progress: OnProgress, trace: TraceRelay) -> Cause | None:
         attempt = self.submission.attempt
         while True:
+            trace.print_new_lines()
             allocation = load_if_present(self.folder.allocation_file(attempt), Allocation)
             recorded = allocation is not None and allocation.ended is not None
             if allocation and recorded and allocation.job_id is None:
                 return None
-            self._ask(soon=recorded or self._for("waiting") < 10)
+            self._ask_slurm(soon=recorded or self._seconds_in("waiting") < 10)
             progress = load_if_present(self.folder.progress_file(attempt), Progress)
-            observe(progress or Progress(self._queue_state()))
-            if recorded and (self.gone or self._for("recorded") > self.pace.leaving):
+            on_progress(progress or Progress(self._queue_state()))
+            if recorded and (self.gone or self._seconds_in("recorded") > self.intervals.leaving):
                 return None
-            if self.gone and self._for("gone") > self._patience_for_files(allocation):
+            if self.gone and self._seconds_in("gone") > self._timeout_for_files(allocation):
                 return None
             cause = None if recorded or self.gone else self._reason_to_give_up(allocation)
             if cause:
                 with suppress(CouldNotAsk):
                     self.slurm.cancel(self.submission.name, self.submission.job_id)
                 return cause
-            time.sleep(self.pace.look)
+            time.sleep(self.intervals.look)
 
-    def _for(self, state: str) -> float:
+    def _seconds_in(self, state: str) -> float:
+        """Return the seconds since this state was first seen."""
         return time.monotonic() - self._since.setdefault(state, time.monotonic())
 
-    def _ask(self, soon: bool) -> None:
-        pause = min(self.pace.ask, 2 * self.pace.look) if soon else self.pace.ask
+    def _ask_slurm(self, soon: bool) -> None:
+        pause = min(self.intervals.ask, 2 * self.intervals.look) if soon else self.intervals.ask
         if time.monotonic() - self._asked_at < pause:
             return
         try:
@@ -90,11 +110,11 @@ class Waiter:
                 self._since.pop("gone", None)
         self._asked_at = time.monotonic()
 
-    def _patience_for_files(self, allocation: Allocation | None) -> float:
+    def _timeout_for_files(self, allocation: Allocation | None) -> float:
         if self.submission.job_id is None:
-            return max(self.pace.late_files, 10)  # its submitter may still be at it
+            return max(self.intervals.late_files, 10)  # its submitter may still be at it
         never_ran = allocation is None and self.job is not None and not self.job.nodes
-        return 0 if never_ran else self.pace.late_files
+        return 0 if never_ran else self.intervals.late_files
 
     def _queue_state(self) -> str:
         job = self.job
@@ -108,16 +128,17 @@ class Waiter:
         return f"job {job.id} is queued{reason}{expected if start else ''}"
 
     def _reason_to_give_up(self, allocation: Allocation | None) -> Cause | None:
+        """Return a cause if the job is long past its time limit, or will not start in time."""
         budget, job, now = self.plan.budget, self.job, time.time()
         state = job.state if job and not self.unreachable else "no answer"
         running = allocation or (job and job.phase == "running")
         if running or (job and job.phase == "unknown"):
             started = allocation.started if allocation else None
-            limit = (budget.time_limit or math.inf) + self.pace.overdue
+            limit = (budget.time_limit or math.inf) + self.intervals.overdue
             if state == "SUSPENDED":
                 # Slurm's clock stands still then, so this is time in the queue again.
-                limit += queue_allowance(self.plan, self.submission)
-            if (now - started if started else self._for("running")) > limit:
+                limit += _queue_allowance(self.plan, self.submission)
+            if (now - started if started else self._seconds_in("running")) > limit:
                 return Cause(
                     CauseKind.CLUSTER, f"the job is past its time limit; Slurm says: {state}"
                 )
@@ -130,7 +151,7 @@ class Waiter:
                 CauseKind.QUEUE, f"the job can never start; Slurm's reason is {job.reason}"
             )
         waited = now - self.submission.submitted
-        if waited > queue_allowance(self.plan, self.submission):
+        if waited > _queue_allowance(self.plan, self.submission):
             reason = job.reason if job and job.reason and not self.unreachable else state
             return Cause(
                 CauseKind.QUEUE,
@@ -139,30 +160,21 @@ class Waiter:
         return None
 
 
-def queue_allowance(plan: Plan, submission: Submission) -> float:
-    """A job that starts later could not do its work before the run's budget ends."""
+def _queue_allowance(plan: Plan, submission: Submission) -> float:
+    """Return how long the job may wait, and still do its work before the run's budget ends."""
     allowance = plan.budget.queue or math.inf
     if submission.deadline is None:
         return allowance
     return min(allowance, submission.deadline - submission.submitted - plan.budget.least)
 
 
-# Completes an attempt's record with what Slurm knows of how its job ended.
-
-_ENDINGS = {
-    CauseKind.CANCELLED: "the job was cancelled",
-    CauseKind.TIME_LIMIT: "Slurm ended the job at its time limit",
-    CauseKind.PREEMPTED: "the job was preempted",
-    CauseKind.OUT_OF_MEMORY: "Slurm ended the job, which ran out of memory",
-}
-# What the loop sees when Slurm takes its job or its nodes away.
-_SYMPTOMS = (CauseKind.INTERRUPTED, CauseKind.CLUSTER, CauseKind.NODE_FAILURE)
-
-
-def explained(
-    folder: RunFolder, slurm: Slurm, submission: Submission, job: Job | None, given: Cause | None
+def explain_ending(
+    folder: RunFolder, slurm: Slurm, submission: Submission, job: Job | None, given_up: Cause | None
 ) -> Allocation:
-    """`given` is the cause where the gate itself gave the job up."""
+    """Return the attempt's record, completed with what Slurm knows of how its job ended.
+
+    `given_up` is the cause where the gate itself gave the job up.
+    """
     number = submission.attempt
     allocation = load_if_present(folder.allocation_file(number), Allocation) or Allocation(
         number, job.id if job else submission.job_id, job.nodes if job else ()
@@ -170,21 +182,21 @@ def explained(
     unexplained = allocation.job_id and allocation.cause and allocation.cause.kind in _SYMPTOMS
     if allocation.ended is not None and not unexplained:
         return allocation
-    log = _job_log(folder, number)
+    log = "\n".join(read_job_output(folder.attempt(number) / LOG_NAME))
     kind = job.cause_kind if job else None
-    cause, faulty = given or allocation.cause, allocation.faulty_nodes
-    if kind == CauseKind.NODE_FAILURE and not faulty and not given:
+    cause, faulty = given_up or allocation.cause, allocation.faulty_nodes
+    if kind == CauseKind.NODE_FAILURE and not faulty and not given_up:
         faulty, cause = _failed_nodes(slurm, allocation, log)
-    elif kind in _ENDINGS and not given:
+    elif kind in _ENDINGS and not given_up:
         cause, faulty = Cause(kind, _ENDINGS[kind]), ()
-    cause = cause or _lost(allocation, job, log)
-    ended = allocation.ended or _last_sign(folder, number, allocation)
+    cause = cause or _cause_of_lost_job(allocation, job, log)
+    ended = allocation.ended or _last_sign_of_life(folder, number, allocation)
     return replace(allocation, ended=ended, cause=cause, faulty_nodes=faulty)
 
 
-def _lost(allocation: Allocation, job: Job | None, log: str) -> Cause:
+def _cause_of_lost_job(allocation: Allocation, job: Job | None, log: str) -> Cause:
     lines = tuple(log.splitlines()[-5:])
-    if "No space left on device" in log or "Disk quota exceeded" in log:
+    if "No sintervals left on device" in log or "Disk quota exceeded" in log:
         return Cause(CauseKind.DISK_FULL, "the disk is full", lines=lines)
     if allocation.job_id is None and not log:
         return Cause(CauseKind.JOB_LOST, "the job never reached Slurm")
@@ -195,12 +207,8 @@ def _lost(allocation: Allocation, job: Job | None, log: str) -> Cause:
     return Cause(CauseKind.JOB_LOST, message, lines=lines)
 
 
-def _job_log(folder: RunFolder, attempt: int) -> str:
-    file = folder.attempt(attempt) / LOG_NAME
-    return file.read_text(errors="replace") if file.exists() else ""
-
-
 def _failed_nodes(slurm: Slurm, allocation: Allocation, log: str) -> tuple[tuple[str, ...], Cause]:
+    """Return the job's nodes that Slurm or srun says have failed, and the cause."""
     try:
         reasons = {node.name: node.reason for node in slurm.nodes() if not node.usable}
     except CouldNotAsk:
@@ -214,6 +222,6 @@ def _failed_nodes(slurm: Slurm, allocation: Allocation, log: str) -> tuple[tuple
     return failed, Cause(CauseKind.NODE_FAILURE, f"node {', '.join(failed)} failed{why}", failed[0])
 
 
-def _last_sign(folder: RunFolder, attempt: int, allocation: Allocation) -> float:
+def _last_sign_of_life(folder: RunFolder, attempt: int, allocation: Allocation) -> float:
     progress = folder.progress_file(attempt)
     return progress.stat().st_mtime if progress.exists() else allocation.started or time.time()

@@ -1,4 +1,4 @@
-"""`gate doctor`: the submit host, and then one short job that tries the compute nodes."""
+"""`gate doctor`: checks the submit host, and then the compute nodes in one short job."""
 
 from __future__ import annotations
 
@@ -21,18 +21,20 @@ from gate.core.enums import CauseKind
 from gate.core.errors import GateError, input_error
 from gate.core.files import remove_folder, write_bytes
 from gate.core.plan import Image
+from gate.core.processes import wait_until
 from gate.core.rundir import load, save
-from gate.job.doctor import (
+from gate.core.tracing import TraceRelay, read_job_output
+from gate.job.doctor import ORDER_FILE, REPORT_FILE
+from gate.job.protocol import (
     FAILED,
     OK,
-    ORDER_FILE,
-    REPORT_FILE,
     SKIPPED,
     WAIVED,
     Check,
+    Examination,
     Order,
-    Report,
-    tried,
+    Reply,
+    run_check,
 )
 from gate.plan.request import job_request, node_site, slurm_access
 from gate.plan.scenario import container_for
@@ -59,12 +61,18 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
-class _Visit:
+class _DoctorJob:
     cluster: Cluster
     nodes: int
     order: Order
     folder: Path
-    tell: Callable[[str], None]
+    on_progress: Callable[[str], None]
+    trace: TraceRelay
+
+    @property
+    def examination(self) -> Examination:
+        assert self.order.examination
+        return self.order.examination
 
 
 def diagnose(
@@ -73,27 +81,34 @@ def diagnose(
     cluster: Cluster,
     image: str | None,
     nodes: int,
-    tell: Callable[[str], None],
+    on_progress: Callable[[str], None],
 ) -> Diagnosis:
+    """Run every check, and return each one's outcome, with a fix for those that fail."""
     if nodes < 1:
         raise input_error("option", f"--nodes must be 1 or more, not {nodes}")
     folder = home.path / f"doctor-{secrets.token_hex(4)}"
-    visit = _Visit(cluster, nodes, _order(site, home, cluster, image, folder), folder, tell)
-    checks = list(host_checks(cluster, home))
+    order = _plan_examination(site, home, cluster, image, folder)
+    doctor = _DoctorJob(cluster, nodes, order, folder, on_progress, TraceRelay(folder / LOG_NAME))
+    checks = list(_check_host(cluster, home))
     try:
         if checks[0].status == OK:
             with connect(located(slurm_access(cluster, site.root)), home.path) as slurm:
-                checks += slurm_checks(cluster, slurm)
-                checks += _job_checks(visit, slurm)
+                checks += _check_slurm(cluster, slurm)
+                checks += _run_job(doctor, slurm)
     except GateError as error:
         checks.append(Check("slurm", FAILED, str(error)))
     finally:
         remove_folder(folder)
-    checks = [_advised(check, cluster) for check in (*checks, *_left_out(visit.order, checks))]
+    checks = [
+        _add_fix(check, cluster)
+        for check in (*checks, *_skipped_checks(doctor.examination, checks))
+    ]
     return Diagnosis(cluster.name, all(check.status != FAILED for check in checks), checks)
 
 
-def _order(site: Site, home: Home, cluster: Cluster, image: str | None, folder: Path) -> Order:
+def _plan_examination(
+    site: Site, home: Home, cluster: Cluster, image: str | None, folder: Path
+) -> Order:
     workload = load_workload(find_workload(_TYPICAL_WORKLOAD, site.root), site.root)
     nodes, container = node_site(cluster, home), container_for(workload, cluster)
     if cluster.gpu_vendor:
@@ -104,9 +119,8 @@ def _order(site: Site, home: Home, cluster: Cluster, image: str | None, folder: 
     if image:
         # Only a dated tag needs the registry from here; the first node pins any other.
         found = find_image(image.removeprefix("image:"), nodes, Path.cwd(), "YYYYMMDD" not in image)
-    return Order(
-        job=f"gate-{folder.name}",
-        site=nodes,
+    examination = Examination(
+        folder=str(folder),
         gpus=cluster.gpus_per_node,
         container=container,
         shared=str(Path(cluster.shared_scratch or folder) / f"shared-{folder.name}"),
@@ -115,26 +129,28 @@ def _order(site: Site, home: Home, cluster: Cluster, image: str | None, folder: 
         image=Image(found.reference, found.digest) if found else None,
         models=cluster.models,
     )
+    return Order(f"gate-{folder.name}", nodes, examination=examination)
 
 
-def _job_checks(visit: _Visit, slurm: Slurm) -> list[Check]:
-    name, job_id = visit.order.job, None
+def _run_job(doctor: _DoctorJob, slurm: Slurm) -> list[Check]:
+    """Submit the doctor's job, wait for it, and return its checks."""
+    name, job_id = doctor.order.job, None
     try:
-        job_id = _submit(visit, slurm)
-        nodes = _wait(visit, slurm, job_id)
+        job_id = _submit(doctor, slurm)
+        nodes = _wait(doctor, slurm, job_id)
     except GateError as error:
         return [Check("job", FAILED, str(error))]
     finally:
         with suppress(CouldNotAsk):
             slurm.cancel(name, job_id)
     ran = Check("job", OK, f"Slurm accepts the request: job {job_id} ran on {', '.join(nodes)}")
-    return [ran, *_reported(visit, nodes[0])]
+    return [ran, *_read_report(doctor, nodes[0])]
 
 
-def _submit(visit: _Visit, slurm: Slurm) -> str:
-    cluster, order, folder = visit.cluster, visit.order, visit.folder
-    limit = _JOB_SECONDS_WITH_PULL if order.image else _JOB_SECONDS
-    request = job_request(cluster, visit.nodes, order.gpus, limit)
+def _submit(doctor: _DoctorJob, slurm: Slurm) -> str:
+    cluster, order, folder = doctor.cluster, doctor.order, doctor.folder
+    limit = _JOB_SECONDS_WITH_PULL if doctor.examination.image else _JOB_SECONDS
+    request = job_request(cluster, doctor.nodes, cluster.gpus_per_node, limit)
     loop, script = folder / "loop.pyz", folder / "job.sh"
     command = ["/bin/sh", "-c", _START, order.site.python, "-I", str(loop), "doctor", str(folder)]
     folder.mkdir()
@@ -144,21 +160,22 @@ def _submit(visit: _Visit, slurm: Slurm) -> str:
     return slurm.submit(script, order.job, job_environment(os.environ, order.site.secrets))
 
 
-def _wait(visit: _Visit, slurm: Slurm, job_id: str) -> tuple[str, ...]:
-    """Until the job has ended. Returns its nodes."""
-    cluster = visit.cluster
+def _wait(doctor: _DoctorJob, slurm: Slurm, job_id: str) -> tuple[str, ...]:
+    """Wait until the job has ended, and return its nodes."""
+    cluster = doctor.cluster
     nodes: tuple[str, ...] = ("an unknown node",)
     submitted = answered = time.monotonic()
     while True:
+        doctor.trace.print_new_lines()
         with suppress(CouldNotAsk):
-            job = slurm.job(visit.order.job, job_id)
+            job = slurm.job(doctor.order.job, job_id)
             answered = time.monotonic()
             if job and job.cause_kind not in (None, CauseKind.CRASH):
                 raise GateError(CauseKind.CLUSTER, f"job {job_id} ended as {job.state}")
             nodes = job.nodes if job and job.nodes else nodes
             if job is None or job.phase == "ended":
                 return nodes
-            visit.tell(f"job {job_id} is {job.state.lower()} {job.reason}".rstrip())
+            doctor.on_progress(f"job {job_id} is {job.state.lower()} {job.reason}".rstrip())
             overdue = job.phase == "queued" and answered - submitted > cluster.queue_budget
             if job.hopeless or overdue:
                 raise GateError(
@@ -170,46 +187,48 @@ def _wait(visit: _Visit, slurm: Slurm, job_id: str) -> tuple[str, ...]:
         time.sleep(LOCAL.ask if cluster.embedded else REMOTE.ask / 5)
 
 
-def _reported(visit: _Visit, first_node: str) -> tuple[Check, ...]:
-    report, log = visit.folder / REPORT_FILE, visit.folder / LOG_NAME
-    deadline = time.monotonic() + (LOCAL if visit.cluster.embedded else REMOTE).late_files
-    while not report.exists() and time.monotonic() < deadline:
-        time.sleep(0.2)
-    if report.exists():
-        return load(report, Report).checks
+def _read_report(doctor: _DoctorJob, first_node: str) -> tuple[Check, ...]:
+    """Return the job's checks or, if it left none, a check that says why."""
+    report, log = doctor.folder / REPORT_FILE, doctor.folder / LOG_NAME
+    intervals = LOCAL if doctor.cluster.embedded else REMOTE
+    reported = wait_until(report.exists, intervals.late_files, pause=0.2)
+    doctor.trace.print_new_lines()
+    if reported:
+        return load(report, Reply).checks
     if not log.exists():
-        unseen = f"the job left nothing in {visit.folder.parent}"
+        unseen = f"the job left nothing in {doctor.folder.parent}"
         return (Check("home", FAILED, unseen, first_node),)
-    lines = log.read_text(errors="replace").strip().splitlines()
+    lines = list(filter(None, read_job_output(log)))
     said = "; ".join(dict.fromkeys(lines[:1] + lines[-1:]))
     return (Check("python", FAILED, f"the gate does not run there: {said}", first_node),)
 
 
-def _left_out(order: Order, checks: list[Check]) -> Iterator[Check]:
+def _skipped_checks(examination: Examination, checks: list[Check]) -> Iterator[Check]:
     if not any(check.node for check in checks):
         yield Check("nodes", SKIPPED, "no job ran, so nothing is known of the compute nodes")
-    elif not order.image:
-        what = "containers" if order.runtime else "runtime"
+    elif not examination.image:
+        what = "containers" if examination.runtime else "runtime"
         yield Check(what, SKIPPED, "no container was tried: name an image with --image")
 
 
-def _advised(check: Check, cluster: Cluster) -> Check:
+def _add_fix(check: Check, cluster: Cluster) -> Check:
+    """Add its fix to a failed check, or mark it as waived."""
     if check.status != FAILED:
         return check
     if reason := cluster.waivers.get(check.name):
         return replace(check, status=WAIVED, message=f"{check.message} (waived: {reason})", fix="")
-    usual = SITE_CHECK_FIX if check.name in cluster.checks else FIXES[check.name]
+    usual = _SITE_CHECK_FIX if check.name in cluster.checks else _FIXES[check.name]
     return replace(check, fix=check.fix or usual)
 
 
-# What `gate doctor` checks from the submit host.
+# The checks on the submit host.
 
 
-def host_checks(cluster: Cluster, home: Home) -> Iterator[Check]:
-    yield tried("home", partial(_home, home))
+def _check_host(cluster: Cluster, home: Home) -> Iterator[Check]:
+    yield run_check("home", partial(_check_home, home))
     if cluster.on_cpu:
         return
-    yield tried("git", _git)
+    yield run_check("git", _check_git)
     for name in cluster.secrets:
         if os.environ.get(name):
             yield Check("secrets", OK, f"{name} is set")
@@ -217,7 +236,7 @@ def host_checks(cluster: Cluster, home: Home) -> Iterator[Check]:
             yield Check("secrets", SKIPPED, f"{name} is not set; some workloads need it")
 
 
-def _home(home: Home) -> str:
+def _check_home(home: Home) -> str:
     home.path.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=home.path, buffering=0) as probe:
         probe.write(bytes(4096))
@@ -225,21 +244,21 @@ def _home(home: Home) -> str:
     return f"{home.path} is writable"
 
 
-def _git() -> str:
+def _check_git() -> str:
     if not shutil.which("git"):
         raise GateError(CauseKind.SOURCE, "git is not on PATH")
     return "git is there to fetch the launch scripts"
 
 
-def slurm_checks(cluster: Cluster, slurm: Slurm) -> Iterator[Check]:
+def _check_slurm(cluster: Cluster, slurm: Slurm) -> Iterator[Check]:
     yield Check("slurm", OK, "; ".join((f"Slurm {slurm.version()} answers", *slurm.notices)))
     if cluster.partitions:
-        yield tried("partitions", partial(_partitions, cluster.partitions, slurm))
+        yield run_check("partitions", partial(_check_partitions, cluster.partitions, slurm))
     if cluster.account or cluster.qos:
-        yield tried("account", partial(_account, cluster, slurm))
+        yield run_check("account", partial(_check_account, cluster, slurm))
 
 
-def _partitions(wanted: Sequence[str], slurm: Slurm) -> str:
+def _check_partitions(wanted: Sequence[str], slurm: Slurm) -> str:
     known = {partition.name: partition for partition in slurm.partitions()}
     if missing := [name for name in wanted if name not in known]:
         raise GateError(
@@ -254,7 +273,7 @@ def _partitions(wanted: Sequence[str], slurm: Slurm) -> str:
     )
 
 
-def _account(cluster: Cluster, slurm: Slurm) -> str:
+def _check_account(cluster: Cluster, slurm: Slurm) -> str:
     accounts = {account.name: account.qos for account in slurm.accounts()}
     if not accounts:
         return "Slurm lists no accounts, so the job will show whether it accepts this one"
@@ -266,9 +285,8 @@ def _account(cluster: Cluster, slurm: Slurm) -> str:
     return f"yours: {', '.join(listed)}"
 
 
-# How to mend each of the doctor's checks.
-
-FIXES = {
+# How to fix each check.
+_FIXES = {
     "home": "set GATE_HOME to a folder that this host and every compute node can write",
     "git": "install git on the submit host",
     "slurm": "run the gate on a Slurm login node, or set `slurm_conf`; `--cluster local` needs "
@@ -298,4 +316,4 @@ FIXES = {
     "copy": "set `scratch` to a local disk, on which a container's root can give files away",
     "kill": "check that the runtime lists running containers and removes one that has ended",
 }
-SITE_CHECK_FIX = "mend the node or `exclude` it, or correct this command under `checks`"
+_SITE_CHECK_FIX = "repair the node or `exclude` it, or correct this command under `checks`"

@@ -1,4 +1,8 @@
-"""Whether a launch counts: it must reach its end, and its proofs must hold."""
+"""From a launch's logs to a judged launch: it counts if it reached its end and its proofs hold.
+
+`gate run` and `gate rescore` call `judge_launch`. `gate compare` has no plan and so no proofs, and
+calls only its first half, `check_logs`.
+"""
 
 from __future__ import annotations
 
@@ -6,35 +10,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gate.core.enums import CauseKind
-from gate.core.plan import DEFAULT_STEPS, LaunchSettings, Plan
+from gate.core.plan import DEFAULT_STEPS, LaunchSettings, Plan, Recipe
 from gate.core.records import Allocation, Cause, Launch, Reading
 from gate.core.rundir import RunFolder
 from gate.logs.base import plain_text
 from gate.logs.formats import FORMATS
 from gate.logs.reader import merge_readings
 from gate.verdict.metrics import measured, scored_names, step_costs
-from gate.verdict.proofs import Case, prove
+from gate.verdict.proofs import LaunchEvidence, prove
 from gate.verdict.suites import read_tests
 
-_WORDS = {
+_FAILURE_WORDS = {
     CauseKind.CRASH: "crashed",
     CauseKind.OUT_OF_MEMORY: "ran out of memory",
     CauseKind.COLLECTIVE_TIMEOUT: "timed out in a collective",
     CauseKind.NAN_LOSS: "gave a loss that is not finite",
 }
+_CAUSES_OF_HANGS = (CauseKind.OUT_OF_MEMORY, CauseKind.NAN_LOSS)
 
 
-def has_steps(log_format: str) -> bool:
-    return log_format in FORMATS and FORMATS[log_format].has_steps
-
-
-def last_step(launcher: LaunchSettings, reading: Reading) -> int | None:
-    if launcher.steps is None:
-        return reading.final_step
-    return FORMATS[launcher.log_format].first_step + launcher.steps - 1
-
-
-def check_launch(
+def judge_launch(
     plan: Plan,
     folder: RunFolder,
     allocation: Allocation,
@@ -42,48 +37,97 @@ def check_launch(
     readings: Mapping[str, Reading],
     before: Sequence[Launch],
 ) -> Launch:
-    """`readings` are by node; `before` are the run's earlier launches."""
-    recipe = next(recipe for recipe in plan.recipes if recipe.name == launch.recipe)
-    alike = (x for x in before if (x.attempt, x.recipe) == (launch.attempt, launch.recipe))
-    earlier = next((other for other in alike if other.counts), None)
-    reading = merge_readings(readings.values())
-    launch = replace(launch, steps=reading.steps, points=reading.points, proofs=(), failure=None)
+    """Return the launch with its figures, its proofs and, if it does not count, its failure.
+
+    `readings` are by node, and `before` are the run's earlier launches.
+    """
+    recipe = plan.recipe_named(launch.recipe)
+    earlier = first_valid(launch, before)
+    launch = replace(launch, proofs=())
     if plan.launcher.log_format == "junit":
-        launch, shortfall = _with_tests(folder, launch)
-    elif has_steps(plan.launcher.log_format):
-        shortfall = _missing_steps(plan.launcher, launch, reading, earlier)
-        shortfall = shortfall or _left_behind(launch, readings)
+        launch = _check_tests(launch, folder)
     else:
-        wanted = [variant.point for variant in recipe.variants if variant.point]
-        shortfall = _missing_points(wanted, launch, reading, earlier)
-    if shortfall or reading.spoiled:
-        failure = _failure(launch, readings, reading, shortfall or "")
-        return replace(launch, failure=_with_lines(failure, folder, launch, allocation.nodes))
-    proofs = prove(Case(plan, recipe, folder, allocation, launch, reading.ranks, earlier))
-    return _with_proofs(replace(launch, proofs=proofs))
+        launch = check_logs(launch, readings, plan.launcher, recipe, earlier)
+    if launch.failure:
+        return replace(launch, failure=_quote_log(launch.failure, folder, launch, allocation.nodes))
+    ranks = merge_readings(readings.values()).ranks
+    proofs = prove(LaunchEvidence(plan, recipe, folder, allocation, launch, ranks, earlier))
+    launch = replace(launch, proofs=proofs)
+    return replace(launch, failure=_failed_proof(launch))
 
 
-def _with_tests(folder: RunFolder, launch: Launch) -> tuple[Launch, str | None]:
+def check_logs(
+    launch: Launch,
+    readings: Mapping[str, Reading],
+    settings: LaunchSettings,
+    recipe: Recipe,
+    earlier: Launch | None,
+    hinted_steps: int | None = DEFAULT_STEPS,
+) -> Launch:
+    """Return the launch with its steps or points, and with a failure if it fell short of its end.
+
+    Where neither the workload nor the log says where the end is, two things do: the `earlier`
+    launch, and `hinted_steps`, which the command was given as GATE_STEPS and need not heed.
+    """
+    reading = merge_readings(readings.values())
+    launch = replace(launch, steps=reading.steps, points=reading.points, failure=None)
+    if has_steps(settings.log_format):
+        shortfall = _missing_steps(settings, launch, reading, earlier, hinted_steps)
+        shortfall = shortfall or _node_left_behind(launch, readings)
+    else:
+        shortfall = _missing_points(recipe, launch, reading, earlier)
+    if not shortfall and not reading.spoiled:
+        return launch
+    return replace(launch, failure=_find_cause(launch, readings, reading, shortfall or ""))
+
+
+def first_valid(launch: Launch, before: Sequence[Launch]) -> Launch | None:
+    """Return the first launch of the same recipe and attempt that counted."""
+    alike = (x for x in before if (x.attempt, x.recipe) == (launch.attempt, launch.recipe))
+    return next((other for other in alike if other.counts), None)
+
+
+def has_steps(log_format: str) -> bool:
+    """Tell whether this kind of log has training steps, and not points or tests."""
+    return log_format in FORMATS and FORMATS[log_format].has_steps
+
+
+def last_step(settings: LaunchSettings, reading: Reading) -> int | None:
+    """Return the number of the step that ends the launch, if the plan or the log states it."""
+    if settings.steps is None:
+        return reading.final_step
+    return FORMATS[settings.log_format].first_step + settings.steps - 1
+
+
+def _check_tests(launch: Launch, folder: RunFolder) -> Launch:
+    """Return a suite's launch with its tests, or with a failure if it gave none."""
     try:
         tests = read_tests(folder.output(launch))
     except ValueError as error:
-        return launch, f"wrote results that cannot be read: {error}"
-    if launch.stopped:
-        return launch, "did not finish"
-    return replace(launch, tests=tests), None if tests else "wrote no test results to GATE_OUTPUT"
+        shortfall = f"wrote results that cannot be read: {error}"
+    else:
+        if tests and not launch.stopped:
+            return replace(launch, tests=tests, failure=None)
+        shortfall = "did not finish" if launch.stopped else "wrote no test results to GATE_OUTPUT"
+    return replace(launch, failure=_find_cause(launch, {}, Reading(), shortfall))
 
 
 def _missing_steps(
-    launcher: LaunchSettings, launch: Launch, reading: Reading, earlier: Launch | None
+    settings: LaunchSettings,
+    launch: Launch,
+    reading: Reading,
+    earlier: Launch | None,
+    hinted_steps: int | None,
 ) -> str | None:
     if not reading.steps:
-        return f"printed no step in the {launcher.log_format} format"
+        return f"printed no step in the {settings.log_format} format"
     reached = reading.steps[-1].step
-    last = last_step(launcher, reading)
+    last = last_step(settings, reading)
     if last is None:
-        # Only GATE_STEPS says where the end is, and a command need not heed it.
-        beyond = len(reading.steps) - DEFAULT_STEPS
-        if (beyond and _ended_badly(launch)) or (beyond < 0 and reading.failure):
+        count = len(reading.steps)
+        unclean_exit = count != hinted_steps and _ended_badly(launch)
+        failed_early = count < (hinted_steps or 0) and reading.failure is not None
+        if unclean_exit or failed_early:
             return f"stopped at step {reached}"
         last = earlier.steps[-1].step if earlier else reached
     if reached < last:
@@ -93,8 +137,8 @@ def _missing_steps(
     return None if step_costs(reading.steps) else "printed neither step times nor throughput"
 
 
-def _left_behind(launch: Launch, readings: Mapping[str, Reading]) -> str | None:
-    """A node that died while the others went on. One that ends with them may miss the last line."""
+def _node_left_behind(launch: Launch, readings: Mapping[str, Reading]) -> str | None:
+    """Find a node that died while the others went on. One that ends with them may miss a line."""
     last = launch.steps[-1].step
     for node, reading in readings.items():
         if launch.exits.get(node) and reading.steps and reading.steps[-1].step < last - 1:
@@ -107,9 +151,10 @@ def _ended_badly(launch: Launch) -> bool:
 
 
 def _missing_points(
-    wanted: Sequence[str], launch: Launch, reading: Reading, earlier: Launch | None
+    recipe: Recipe, launch: Launch, reading: Reading, earlier: Launch | None
 ) -> str | None:
     given = {point.name for point in measured(reading.points)}
+    wanted = [variant.point for variant in recipe.variants if variant.point]
     if not wanted and earlier:
         wanted = scored_names(earlier.points)
     missing = [name for name in wanted if name not in given]
@@ -121,41 +166,35 @@ def _missing_points(
     return "did not finish" if unfinished else None
 
 
-def _failure(
+def _find_cause(
     launch: Launch, readings: Mapping[str, Reading], merged: Reading, shortfall: str
 ) -> Cause:
+    """Say why a launch fell short: it was stopped, its log states a failure, or it exited badly."""
     crashed = next((node for node, status in launch.exits.items() if status), None)
-    stated = merged.failure
-    # What a launch prints while it is being killed is no cause.
-    if launch.stopped and not (launch.stopped.kind == CauseKind.HANG and _precedes_hangs(merged)):
-        return launch.stopped
+    stated, stopped = merged.failure, launch.stopped
+    if stopped:
+        # What a launch prints while it is being killed is no cause.
+        explains_hang = (
+            stopped.kind == CauseKind.HANG and stated and stated.kind in _CAUSES_OF_HANGS
+        )
+        if not explains_hang:
+            return stopped
     if stated:
-        telling = [node for node, reading in readings.items() if reading.failure == stated]
-        node = crashed if crashed in telling else next(iter(telling), crashed)
+        stating = [node for node, reading in readings.items() if reading.failure == stated]
+        node = crashed if crashed in stating else next(iter(stating), crashed)
         # The job lives on, so a time limit or a node failure in the log is the workload's own.
-        kind = stated.kind if stated.kind in _WORDS else CauseKind.CRASH
-        return Cause(
-            kind, " and ".join(filter(None, (_WORDS[kind], shortfall))), node, stated.lines
-        )
+        kind = stated.kind if stated.kind in _FAILURE_WORDS else CauseKind.CRASH
+        message = " and ".join(filter(None, (_FAILURE_WORDS[kind], shortfall)))
+        return Cause(kind, message, node, stated.lines)
     if crashed:
-        return Cause(
-            CauseKind.CRASH, f"exited with status {launch.exits[crashed]} and {shortfall}", crashed
-        )
-    return Cause(
-        CauseKind.STOPPED_EARLY if merged.steps or merged.points else CauseKind.NO_RESULTS,
-        shortfall,
-    )
+        message = f"exited with status {launch.exits[crashed]} and {shortfall}"
+        return Cause(CauseKind.CRASH, message, crashed)
+    printed = merged.steps or merged.points
+    return Cause(CauseKind.STOPPED_EARLY if printed else CauseKind.NO_RESULTS, shortfall)
 
 
-def _precedes_hangs(reading: Reading) -> bool:
-    return reading.failure is not None and reading.failure.kind in (
-        CauseKind.OUT_OF_MEMORY,
-        CauseKind.NAN_LOSS,
-    )
-
-
-def _with_lines(cause: Cause, folder: RunFolder, launch: Launch, nodes: Sequence[str]) -> Cause:
-    """Where no line states the cause, the log's last ones show the most."""
+def _quote_log(cause: Cause, folder: RunFolder, launch: Launch, nodes: Sequence[str]) -> Cause:
+    """Add the log's last lines to a cause that no line states."""
     if cause.lines:
         return cause
     logs = [folder.log(launch, node) for node in ([cause.node] if cause.node else nodes[::-1])]
@@ -168,14 +207,14 @@ def _with_lines(cause: Cause, folder: RunFolder, launch: Launch, nodes: Sequence
     return replace(cause, lines=tuple(lines[-4:]))
 
 
-def _with_proofs(launch: Launch) -> Launch:
+def _failed_proof(launch: Launch) -> Cause | None:
     failed = [proof for proof in launch.proofs if proof.failed]
     if not failed:
-        return launch
+        return None
     # Sockets can be the build's fault, but only if the launch did run that build.
     proof = min(failed, key=lambda proof: proof.name == "transport")
     if (proof.name, proof.status) == ("transport", "contradicted"):
-        return replace(launch, failure=Cause(CauseKind.SOCKETS, "fell back to sockets", proof.node))
+        return Cause(CauseKind.SOCKETS, "fell back to sockets", proof.node)
     status = proof.status.replace("_", " ")
     message = f"failed the proof `{proof.name}` ({status}): {proof.message}"
-    return replace(launch, failure=Cause(CauseKind.PROOF, message, proof.node))
+    return Cause(CauseKind.PROOF, message, proof.node)

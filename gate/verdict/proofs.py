@@ -27,7 +27,9 @@ _PRINTED = (
 
 
 @dataclass(frozen=True)
-class Case:
+class LaunchEvidence:
+    """One launch, with all that a proof may look at."""
+
     plan: Plan
     recipe: Recipe
     folder: RunFolder
@@ -37,37 +39,42 @@ class Case:
     earlier: Launch | None  # the first launch of this recipe that counted
 
     def lines(self, node: str, *needles: str) -> Iterator[str]:
-        for file in (self.folder.evidence(self.launch, node), self.folder.log(self.launch, node)):
+        for file in (
+            self.folder.evidence(self.launch, node, "rccl"),
+            self.folder.log(self.launch, node),
+        ):
             if file.exists():
                 found = matching_lines(file, [needle.encode() for needle in needles])
-                # A note on folded lines quotes a part of one.
+                # A note on de-duplicated lines quotes a part of one.
                 yield from (line for line in found if not line.startswith(NOTE))
 
 
-def prove(case: Case) -> tuple[Proof, ...]:
-    proofs = (PROOFS[name](case) for name in case.plan.rules.proofs)
-    return tuple(replace(p, waived=case.plan.rules.waivers.get(p.name)) for p in proofs)
+def prove(evidence: LaunchEvidence) -> tuple[Proof, ...]:
+    """Try each of the plan's proofs on the launch, and mark those that the site waives."""
+    proofs = (PROOFS[name](evidence) for name in evidence.plan.rules.proofs)
+    return tuple(replace(p, waived=evidence.plan.rules.waivers.get(p.name)) for p in proofs)
 
 
 def _worst(proofs: Sequence[Proof]) -> Proof:
-    """Of the nodes' proofs. Where all hold, no node is named."""
+    """Return the worst of the nodes' proofs. Where all hold, no node is named."""
     worst = min(
         proofs, key=lambda proof: ("contradicted", "not_found", "proved").index(proof.status)
     )
     return replace(worst, node=None) if worst.status == "proved" else worst
 
 
-def _library(case: Case) -> Proof:
-    loaded = case.allocation.loaded.get(str(case.launch.build), PreparedBuild())
-    return _worst([_library_on(node, case, loaded) for node in case.allocation.nodes])
+def _prove_library(evidence: LaunchEvidence) -> Proof:
+    """Prove that every node loaded this side's RCCL, by its hash and its banner."""
+    loaded = evidence.allocation.loaded.get(str(evidence.launch.build), PreparedBuild())
+    return _worst([_prove_library_on(node, evidence, loaded) for node in evidence.allocation.nodes])
 
 
-def _library_on(node: str, case: Case, loaded: PreparedBuild) -> Proof:
+def _prove_library_on(node: str, evidence: LaunchEvidence, loaded: PreparedBuild) -> Proof:
     def proof(status: str, message: str) -> Proof:
         return Proof("library", status, message, node)
 
-    hashes = [m.groups() for m in map(_HASH.search, case.lines(node, "gate: loaded")) if m]
-    banners = [m for line in case.lines(node, "RCCL version") for m in _BANNER.finditer(line)]
+    hashes = [m.groups() for m in map(_HASH.search, evidence.lines(node, "gate: loaded")) if m]
+    banners = [m for line in evidence.lines(node, "RCCL version") for m in _BANNER.finditer(line)]
     expected = "-".join(filter(None, (loaded.version, loaded.commit)))
     for digest, path in hashes:
         if digest not in loaded.hashes.get(node, ()):
@@ -83,7 +90,7 @@ def _library_on(node: str, case: Case, loaded: PreparedBuild) -> Proof:
 
 
 def _names_another_build(banner: re.Match[str], loaded: PreparedBuild) -> bool:
-    """Ranks that share an output splice their lines, so the commit may be cut off or run on."""
+    """Tell whether a banner is another build's. Spliced lines may cut its commit, or run on."""
     version, commit = banner.groups()
     own_commit = (loaded.commit or "").rpartition(":")[2].rstrip("+")
     return loaded.version not in (None, version) or not (commit or own_commit).startswith(
@@ -91,12 +98,13 @@ def _names_another_build(banner: re.Match[str], loaded: PreparedBuild) -> bool:
     )
 
 
-def _transport(case: Case) -> Proof:
-    return _worst([_transport_on(node, case) for node in case.allocation.nodes])
+def _prove_transport(evidence: LaunchEvidence) -> Proof:
+    """Prove that RCCL used the fabric on every node, and not sockets."""
+    return _worst([_prove_transport_on(node, evidence) for node in evidence.allocation.nodes])
 
 
-def _transport_on(node: str, case: Case) -> Proof:
-    lines = case.lines(node, "Using network", "via NET/")
+def _prove_transport_on(node: str, evidence: LaunchEvidence) -> Proof:
+    lines = evidence.lines(node, "Using network", "via NET/")
     networks = {name for line in lines for name in _NETWORK.findall(line)}
     if "Socket" in networks:
         return Proof("transport", "contradicted", "RCCL fell back to sockets", node)
@@ -105,19 +113,20 @@ def _transport_on(node: str, case: Case) -> Proof:
     return Proof("transport", "proved", f"network {', '.join(sorted(networks))}", node)
 
 
-def _layout(case: Case) -> Proof:
-    planned = case.recipe.arguments[case.launch.build]
+def _prove_layout(evidence: LaunchEvidence) -> Proof:
+    """Prove that the trainer printed the planned layout and arguments."""
+    planned = evidence.recipe.arguments[evidence.launch.build]
     unseen = set(planned)
-    for node in case.allocation.nodes:
-        for key, value in _printed_arguments(case.lines(node, *planned), list(planned)):
+    for node in evidence.allocation.nodes:
+        for key, value in _printed_arguments(evidence.lines(node, *planned), list(planned)):
             unseen.discard(key)
-            if not _same(value, planned[key]):
+            if not _is_same_value(value, planned[key]):
                 message = f"the trainer has {key} = {value!r}, the plan {planned[key]!r}"
                 return Proof("layout", "contradicted", message, node)
     if unseen:
         message = f"the trainer did not print {', '.join(sorted(unseen))}"
-        return Proof("layout", "not_found", message, case.allocation.nodes[0])
-    return Proof("layout", "proved", f"{case.recipe.layout}, as planned")
+        return Proof("layout", "not_found", message, evidence.allocation.nodes[0])
+    return Proof("layout", "proved", f"{evidence.recipe.layout}, as planned")
 
 
 def _printed_arguments(lines: Iterator[str], keys: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -129,7 +138,7 @@ def _printed_arguments(lines: Iterator[str], keys: Sequence[str]) -> Iterator[tu
                     yield key, match[1]
 
 
-def _same(printed: str, planned: str) -> bool:
+def _is_same_value(printed: str, planned: str) -> bool:
     try:
         return float(printed) == float(planned)
     except ValueError:
@@ -138,29 +147,30 @@ def _same(printed: str, planned: str) -> bool:
         return fnmatchcase(name or "none", planned.lower() or "none")
 
 
-def _knobs(case: Case) -> Proof:
-    for node in case.allocation.nodes:
-        if any(case.lines(node, "had no effect on this run")):
+def _prove_knobs(evidence: LaunchEvidence) -> Proof:
+    for node in evidence.allocation.nodes:
+        if any(evidence.lines(node, "had no effect on this run")):
             return Proof("knobs", "contradicted", "the script says the knobs had no effect", node)
     return Proof("knobs", "proved", "no warning that the knobs had no effect")
 
 
-def _ranks(case: Case) -> Proof:
-    first_node = case.allocation.nodes[0]
-    if case.ranks is None:
+def _prove_ranks(evidence: LaunchEvidence) -> Proof:
+    first_node = evidence.allocation.nodes[0]
+    if evidence.ranks is None:
         return Proof("ranks", "not_found", "the log lists no ranks", first_node)
-    if case.ranks != case.plan.gpus:
-        message = f"{case.ranks} ranks took part, not {case.plan.gpus}"
+    if evidence.ranks != evidence.plan.gpus:
+        message = f"{evidence.ranks} ranks took part, not {evidence.plan.gpus}"
         return Proof("ranks", "contradicted", message, first_node)
-    return Proof("ranks", "proved", f"{case.ranks} ranks, one a GPU")
+    return Proof("ranks", "proved", f"{evidence.ranks} ranks, one a GPU")
 
 
-def _work(case: Case) -> Proof:
-    last_node = case.allocation.nodes[-1]
-    work = _work_done(case.launch)
+def _prove_work(evidence: LaunchEvidence) -> Proof:
+    """Prove that each step or point did the same work as in the first launch."""
+    last_node = evidence.allocation.nodes[-1]
+    work = _work_done(evidence.launch)
     if not work:
         return Proof("work", "not_found", "the log does not say how much work was done", last_node)
-    for what, before in _work_done(case.earlier or case.launch).items():
+    for what, before in _work_done(evidence.earlier or evidence.launch).items():
         if work.get(what, before) != before:
             message = f"{what} did {work[what]:g} units of work, and {before:g} in the first launch"
             return Proof("work", "contradicted", message, last_node)
@@ -175,11 +185,11 @@ def _work_done(launch: Launch) -> dict[str, float]:
     return work
 
 
-PROOFS: dict[str, Callable[[Case], Proof]] = {
-    "library": _library,
-    "transport": _transport,
-    "layout": _layout,
-    "knobs": _knobs,
-    "ranks": _ranks,
-    "work": _work,
+PROOFS: dict[str, Callable[[LaunchEvidence], Proof]] = {
+    "library": _prove_library,
+    "transport": _prove_transport,
+    "layout": _prove_layout,
+    "knobs": _prove_knobs,
+    "ranks": _prove_ranks,
+    "work": _prove_work,
 }

@@ -1,4 +1,4 @@
-"""A run's result. The loop, the finish step and `gate rescore` all work it out here."""
+"""From a run's records to its result, and a bisect's search for the first bad build."""
 
 from __future__ import annotations
 
@@ -23,14 +23,15 @@ SAME_BUILD = "A/A: both sides have the same library, image and variables."
 
 
 def conclude(state: RunState) -> Result:
+    """Return the run's result as its records stand, so a killed job gives what it had settled."""
     plan = state.plan
     last = _deciding_allocation(state)
-    candidate = _shown_candidate(state)
-    variants = [_cut_short(result, last.cause) for result in state.results(candidate)]
+    candidate = shown_candidate(state)
+    variants = [_apply_ending(result, last.cause) for result in state.results(candidate)]
     verdict = overall(variant.verdict for variant in variants)
     deciding = next(variant for variant in variants if variant.verdict == verdict)
     named = len(variants) > 1 and (deciding.cause is None or deciding.cause != last.cause)
-    same_build = not plan.bisect and _same_build(state, last)
+    same_build = not plan.bisect and _is_same_build(state, last)
     result = Result(
         run=plan.run,
         workload=plan.workload,
@@ -47,32 +48,36 @@ def conclude(state: RunState) -> Result:
         schedule=plan.schedule,
         scaled_down=plan.scaled_down,
         same_build=same_build,
-        baseline=_described(plan.builds[0], _loaded(state, 0)),
-        candidate=_described(plan.builds[candidate], _loaded(state, candidate)),
+        baseline=_summarise_build(plan.builds[0], _prepared_build(state, 0)),
+        candidate=_summarise_build(plan.builds[candidate], _prepared_build(state, candidate)),
         attempts=len(state.allocations),
         node_hours=round(sum(map(_node_hours, state.allocations)), 4),
-        notes=(*plan.notes, *[SAME_BUILD] * same_build),
+        notes=(*plan.notes, SAME_BUILD) if same_build else plan.notes,
         warnings=_warnings(state, last, variants),
         waivers=plan.rules.waivers,
     )
-    return _bisected(result, state, last.cause) if plan.bisect else result
+    return _conclude_bisect(result, state, last.cause) if plan.bisect else result
 
 
 def _deciding_allocation(state: RunState) -> Allocation:
-    """The last, unless Slurm refused it: with a faulty node left out, too few may remain."""
+    """Return the last attempt, unless Slurm refused it: too few nodes may remain after a fault."""
     *earlier, last = state.allocations or [Allocation(0)]
     return earlier[-1] if earlier and last.cause and last.cause.kind == CauseKind.REJECTED else last
 
 
-def _shown_candidate(state: RunState) -> int:
+def shown_candidate(state: RunState) -> int:
+    """Return the build that the result describes: in a bisect the first bad one, or the last."""
     if not state.plan.bisect:
         return 1
     statuses = [probe.status for probe in search(state)[0].probes]
     return statuses.index("bad") if "bad" in statuses else len(statuses) - 1
 
 
-def _cut_short(result: VariantResult, cause: Cause | None) -> VariantResult:
-    """What was settled stands. What was measured when time ran out stays inconclusive."""
+def _apply_ending(result: VariantResult, cause: Cause | None) -> VariantResult:
+    """Turn an open variant into an error if the attempt was cut short.
+
+    What was settled stands, and what was measured when time ran out stays inconclusive.
+    """
     if result.verdict != Verdict.INCONCLUSIVE or cause is None:
         return result
     if cause.kind == CauseKind.TIME_LIMIT and result.more_pairs is not None:
@@ -82,17 +87,17 @@ def _cut_short(result: VariantResult, cause: Cause | None) -> VariantResult:
 
 def _summary(variants: list[VariantResult], deciding: VariantResult, named: bool) -> str:
     if len(variants) > 1 and deciding.verdict.is_green:
-        what = Verdict.IMPROVED if deciding.verdict == Verdict.IMPROVED else Verdict.PASS
-        return f"All {len(variants)} variants {what}."
+        return f"All {len(variants)} variants {deciding.verdict}."
     return f"{deciding.name}: {deciding.summary}" if named else deciding.summary
 
 
-def _loaded(state: RunState, build: int) -> PreparedBuild:
+def _prepared_build(state: RunState, build: int) -> PreparedBuild:
     prepared = (allocation.loaded.get(str(build)) for allocation in reversed(state.allocations))
     return next((loaded for loaded in prepared if loaded), PreparedBuild())
 
 
-def _same_build(state: RunState, last: Allocation) -> bool:
+def _is_same_build(state: RunState, last: Allocation) -> bool:
+    """Tell whether the run is an A/A."""
     baseline, candidate = state.plan.builds
     if baseline.identity == candidate.identity:
         return True
@@ -102,9 +107,8 @@ def _same_build(state: RunState, last: Allocation) -> bool:
     return old is not None and old == new and one_library and baseline.env == candidate.env
 
 
-def _described(build: Build, loaded: PreparedBuild) -> BuildSummary:
-    if build.image and not build.image.digest:
-        build = replace(build, image=replace(build.image, digest=loaded.digest))
+def _summarise_build(build: Build, loaded: PreparedBuild) -> BuildSummary:
+    build = build.with_digest(loaded.digest)
     hashes = [digest for on_node in loaded.hashes.values() for digest in on_node]
     library = build.library or loaded
     return BuildSummary(
@@ -138,7 +142,7 @@ def _warnings(state: RunState, last: Allocation, variants: list[VariantResult]) 
     return tuple(dict.fromkeys(warnings))
 
 
-def _bisected(result: Result, state: RunState, cause: Cause | None) -> Result:
+def _conclude_bisect(result: Result, state: RunState, cause: Cause | None) -> Result:
     bisection, _ = search(state)
     statuses = {probe.status for probe in bisection.probes}
     suspects = ", ".join(bisection.suspects)
@@ -166,11 +170,11 @@ def _bisected(result: Result, state: RunState, cause: Cause | None) -> Result:
     return replace(result, verdict=verdict, cause=cause, summary=summary, bisection=bisection)
 
 
-# The search for the first bad build. Build 0 is the good one that the others are held against.
+# A bisect: the search for the first bad build. Build 0 is the good one.
 
 
 def recipes_for(state: RunState, build: int) -> list[Recipe]:
-    """Once the last build has shown which variant regressed, the others need only that one."""
+    """Return the recipes to run. Once a later build has regressed in one, only that one."""
     plan = state.plan
     for later in range(len(plan.builds) - 1, build - 1, -1):
         for recipe in plan.recipes:
@@ -180,13 +184,14 @@ def recipes_for(state: RunState, build: int) -> list[Recipe]:
 
 
 def _is_bad(result: VariantResult) -> bool:
-    """A build that does not run says nothing about when the slowdown came in."""
+    """Tell whether the build is bad. One that does not run says nothing about a slowdown."""
     return result.verdict == Verdict.REGRESSION and (
         not result.cause or result.cause.kind.fault is Fault.RESULTS
     )
 
 
-def probe(state: RunState, build: int) -> Probe:
+def _probe(state: RunState, build: int) -> Probe:
+    """Return what is known of one build: good, bad, skipped or untested."""
     label = state.plan.builds[build].label
     recipes = recipes_for(state, build)
     results = [result for recipe in recipes for result in state.results_of(build, recipe)]
@@ -200,10 +205,10 @@ def probe(state: RunState, build: int) -> Probe:
 
 
 def search(state: RunState) -> tuple[Bisection, int | None]:
-    """Where it stands, and the build to try next."""
+    """Return where the search stands, and the build to try next, if any."""
     builds = state.plan.builds
     probes = [Probe(builds[0].label, "good", summary="The others are held against it.")]
-    probes += [probe(state, build) for build in range(1, len(builds))]
+    probes += [_probe(state, build) for build in range(1, len(builds))]
     bad = next((at for at, found in enumerate(probes) if found.status == "bad"), len(probes))
     good = max(at for at, found in enumerate(probes[:bad]) if found.status == "good")
     untested = [at for at in range(good + 1, bad) if probes[at].status == "untested"]

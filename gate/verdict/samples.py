@@ -1,4 +1,7 @@
-"""One launch boiled down to one sample. Its steps share too much to be samples themselves."""
+"""Reduces a launch to one sample, and learns the noise between launches from earlier runs.
+
+The launch is the unit of the statistics: its steps share too much to be samples themselves.
+"""
 
 from __future__ import annotations
 
@@ -12,10 +15,16 @@ WARMUP_STEPS = 3
 STALL_MARGINS = (0.12, 0.7)
 WARM_MARGIN = 0.04
 STEPS_PER_FACT = 2  # neighbouring steps correlate, by about 0.35, so two tell as much as one
+LEAST_EVIDENCE = 8  # differences between launches; a prior weighs as much
+FLOOR = 0.003
+# With one seed and one order of data, another order of summing moves an early loss far less.
+LOSS_WARNING = 0.02
 
 
 @dataclass(frozen=True)
 class Sample:
+    """One launch's speed."""
+
     score: float  # higher is better; stalls left out
     typical: float  # in the input's own unit
     error: float = 0.0  # relative standard error of the score, from within the launch
@@ -25,7 +34,7 @@ class Sample:
 
 
 def from_steps(seconds: Iterable[float], warmup: int | None = None) -> Sample:
-    """From a launch's step times, warm-up included."""
+    """Return the sample of a launch's step times, warm-up included."""
     times = require_positive(seconds, "step time")
     kinds = classify_steps(times, warmup)
     steady = [time for time, kind in zip(times, kinds) if kind == "steady"]
@@ -42,13 +51,13 @@ def from_steps(seconds: Iterable[float], warmup: int | None = None) -> Sample:
 
 
 def from_values(values: Iterable[float], higher_is_better: bool = True) -> Sample:
-    """From a metric with no steps: one value for each pass."""
+    """Return the sample of a metric with no steps, which has one value for each pass."""
     typical = median(require_positive(values, "value"))
     return Sample(typical if higher_is_better else 1 / typical, typical)
 
 
 def classify_steps(seconds: Iterable[float], warmup: int | None = None) -> list[str]:
-    """`warmup`, `steady`, `stall` or `implausible` for each step. At least one is steady.
+    """Name each step `warmup`, `steady`, `stall` or `implausible`. At least one is steady.
 
     The warm-up lasts `warmup` steps, and on while the steps have not come down to the usual time.
     """
@@ -75,7 +84,7 @@ def classify_steps(seconds: Iterable[float], warmup: int | None = None) -> list[
 
 
 def require_positive(values: Iterable[float], name: str) -> list[float]:
-    """The values as floats, or a ValueError that names the first unusable one."""
+    """Return the values as floats, or raise a ValueError that names the first unusable one."""
     try:
         numbers = [float(value) for value in values]
     except (TypeError, ValueError) as error:
@@ -89,21 +98,21 @@ def require_positive(values: Iterable[float], name: str) -> list[float]:
 
 
 def _usual_and_spread(logs: list[float]) -> tuple[float, float]:
-    """From the faster steps, which are still healthy when half of a launch stalls."""
+    """Estimate both from the faster steps, which are healthy even if half of a launch stalls."""
     ordered, last = sorted(logs), len(logs) - 1
     usual = ordered[last * 2 // 5]
     return usual, usual - ordered[last // 10]
 
 
 def _fastest_plausible(logs: list[float]) -> float:
-    """A step faster than this timed only the dispatch of its work, as MaxText's can."""
+    """Return the limit below which a step timed only the dispatch of its work, as MaxText's can."""
     ordered = sorted(logs)
     quartile, middle = ordered[len(logs) // 4], ordered[len(logs) // 2]
     return max(middle - math.log(4), quartile - math.log(1.5))
 
 
 def _warm_from(logs: list[float], timed: list[int], warm: float) -> int:
-    """The first timed step that is warm, or that is clearly slower than the one before."""
+    """Return the first timed step that is warm, or that is clearly slower than the one before."""
     return next(
         i for i in timed if logs[i] <= warm or (i and logs[i] > logs[i - 1] + STALL_MARGINS[0])
     )
@@ -117,23 +126,17 @@ def _relative_error(times: list[float]) -> float:
     return math.sqrt(squares / (len(times) - 1) / len(times) * STEPS_PER_FACT)
 
 
-# The noise between launches, learnt from earlier runs.
-
-LEAST_EVIDENCE = 8  # differences between launches; a prior weighs as much
-FLOOR = 0.003
-
-
 def learn_noise(
     groups: Sequence[Sequence[float]],
     prior: float | None = None,
     *,
     ratios: Sequence[float] = (),
 ) -> float | None:
-    """The coefficient of variation between launches, or `prior` while there is too little history.
+    """Estimate the coefficient of variation between launches, or return `prior` if too few ran.
 
-    A group holds the scores of one build's launches in one attempt. `ratios` holds the first
-    pair's ratio of consecutive runs against one baseline, oldest first. Give it for every run:
-    those that ended after one pair did so because their launches agreed.
+    A group holds the scores of one build's launches in one attempt. `ratios` holds the first pair's
+    ratio of consecutive runs against one baseline, oldest first. Give it for every run: those that
+    ended after one pair did so because their launches agreed.
     """
     # Differences between neighbours, so that a real change of build or nodes spoils only one.
     gaps = [gap / math.sqrt(2) for group in groups for gap in _gaps(group, "score")]
@@ -154,18 +157,12 @@ def _gaps(values: Sequence[float], name: str) -> list[float]:
     return [abs(math.log(after / before)) for before, after in zip(numbers, numbers[1:])]
 
 
-# Whether the candidate still computes what the baseline does.
-
-# With one seed and one order of data, another order of summing moves an early loss far less.
-LOSS_WARNING = 0.02
-
-
 def loss_gap(
     baseline: Mapping[int, float], candidate: Mapping[int, float]
 ) -> tuple[int, float] | None:
-    """The first step with the largest relative departure, and its size; None if no step is shared.
+    """Return the step at which the training losses differ most, and by what fraction.
 
-    A loss that is not finite departs infinitely.
+    It is None if no step is shared. A loss that is not finite departs infinitely.
     """
     steps = sorted(baseline.keys() & candidate.keys())
     gaps = ((step, _departure(baseline[step], candidate[step])) for step in steps)

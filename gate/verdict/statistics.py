@@ -1,4 +1,10 @@
-"""The verdict on a candidate, from the launches so far. docs/method.md explains the rules."""
+"""Decides from the launches so far whether the candidate is slower. docs/method.md has the method.
+
+Each launch is one sample (`verdict/samples.py`): the log of its steady speed. `estimate` gives the
+distribution of the candidate's gain, and `_decide` holds it against the tolerance: a regression
+must be beyond the tolerance and surely below zero, a pass must rule out a slowdown beyond the
+tolerance, and anything else asks for another pair.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +18,8 @@ from typing import NamedTuple
 from gate.core.enums import Verdict
 from gate.verdict.samples import Sample, from_steps
 
-DOUBT = 0.005  # "surely" slower or faster: strict, because the question is asked after each pair
-DOUBT_WITHOUT_SLOWEST = 0.1
+ALPHA = 0.005  # "surely" slower or faster: strict, because the question is asked after each pair
+ALPHA_WITHOUT_SLOWEST = 0.1
 LEAST_NOISE = 0.001
 MOST_PAIRS = 99
 STALLS_UNSURE = "it also stalled, which may or may not be chance"
@@ -48,8 +54,8 @@ def judge(
     tolerance: float = 0.03,
     noise: float | None = None,
 ) -> Comparison:
-    """The same for samples. The error rates allow for asking again after each pair."""
-    _check(baseline, candidate, tolerance, noise)
+    """Judge launches, each given as a sample. The error rates allow for asking after each pair."""
+    _check_arguments(baseline, candidate, tolerance, noise)
     evidence = _Evidence(baseline, candidate, noise)
     verdict, reason, more_pairs = _decide(evidence, tolerance)
     low = evidence.low
@@ -76,24 +82,24 @@ class _Evidence:
         self.low, self.best, self.high = map(self.gain.quantile, (0.05, 0.5, 0.95))
 
     def launches_for_red(self) -> int:
-        """Two slow launches in a row do happen, so a loss of their size needs a third."""
+        """Return the launches that red needs: two slow ones in a row do happen, so often three."""
         return 2 if -self.best > 1.4 * usual_slowness(self.noise, self.floor) else 3
 
     def surely_slower(self) -> bool:
         # Where it keeps stalling, the count of stalls has already removed the doubt.
-        sure = self.high < 0 if self.stalling else self.gain.chance_below(0) > 1 - DOUBT
-        return sure and self._chance_slower(self.old, self.new[1:]) > 1 - DOUBT_WITHOUT_SLOWEST
+        sure = self.high < 0 if self.stalling else self.gain.chance_below(0) > 1 - ALPHA
+        return sure and self._chance_slower(self.old, self.new[1:]) > 1 - ALPHA_WITHOUT_SLOWEST
 
     def surely_faster(self) -> bool:
-        sure = len(self.old) > 1 and self.gain.chance_below(0) < DOUBT
-        return sure and self._chance_slower(self.old[1:], self.new) < DOUBT_WITHOUT_SLOWEST
+        sure = len(self.old) > 1 and self.gain.chance_below(0) < ALPHA
+        return sure and self._chance_slower(self.old[1:], self.new) < ALPHA_WITHOUT_SLOWEST
 
     def _chance_slower(self, old: list[float], new: list[float]) -> float:
         return estimate(old, new, self.noise, self.floor).chance_below(0)
 
 
 def _decide(seen: _Evidence, tolerance: float) -> tuple[Verdict, str, int | None]:
-    """The verdict, its reason, and the pairs that are still needed."""
+    """Return the verdict, its reason, and the pairs that are still needed."""
     limit, allowed = math.log1p(-tolerance), f"the {100 * tolerance:g}% tolerance"
     missing = seen.launches_for_red() - len(seen.new)
     if seen.best < limit and missing > 0:
@@ -125,7 +131,7 @@ def _samples(launches: Iterable[Iterable[float]], side: str) -> list[Sample]:
     return samples
 
 
-def _check(
+def _check_arguments(
     baseline: Sequence[Sample], candidate: Sequence[Sample], tolerance: float, noise: float | None
 ) -> None:
     if not baseline or not candidate:
@@ -137,12 +143,14 @@ def _check(
 
 
 def _speeds(side: Sequence[Sample], count_stalls: bool) -> list[float]:
-    """Logs, the slowest first."""
-    return sorted(math.log(sample.score) - count_stalls * sample.stall_cost for sample in side)
+    """Return the logs of a side's speeds, the slowest first."""
+    return sorted(
+        math.log(sample.score) - (sample.stall_cost if count_stalls else 0) for sample in side
+    )
 
 
 def _noise_floor(samples: Sequence[Sample], count_stalls: bool) -> float:
-    """Launches differ at least as much as their own steps imply, whatever noise was stated."""
+    """Return the noise that the launches' own steps imply, which no stated noise can undercut."""
     floor = max(LEAST_NOISE, median_low(sample.error for sample in samples))
     if not count_stalls:
         return floor
@@ -152,7 +160,7 @@ def _noise_floor(samples: Sequence[Sample], count_stalls: bool) -> float:
 
 
 def _more_pairs(seen: _Evidence, limit: float) -> int:
-    """If the best estimate is right, and the error falls with the root of the pairs."""
+    """Estimate the pairs still needed, if the error falls with the root of their number."""
     distance, errors = (-seen.best, 2.6) if seen.best < limit else (seen.best - limit, 1.7)
     needed = seen.pairs * (errors * seen.gain.standard_error / max(distance, 1e-9)) ** 2
     return min(MOST_PAIRS, max(1, math.ceil(needed) - seen.pairs))
@@ -169,16 +177,14 @@ def _sentence(ratio: float, low: float, high: float, reason: str, more_pairs: in
         return f"{start}, {reason}."
     if more_pairs == MOST_PAIRS:
         return f"{start}, but {reason}; it would take {MOST_PAIRS} or more pairs to settle it."
-    return (
-        f"{start}, but {reason}; {more_pairs} more pair{'s' * (more_pairs > 1)} should settle it."
-    )
+    return f"{start}, but {reason}; {more_pairs} more pair{'s' if more_pairs > 1 else ''} should settle it."
 
 
 # How much faster the candidate is, as a distribution. All values are logs of speeds.
 #
-# A launch is its side's speed plus normal noise, and now and then it is simply slow. Each guess at
+# A launch is its side's speed plus normal noise, and now and then it is simply slow. Each assumption at
 # which launches were slow, and at whether the stated noise holds, gives an ordinary Student
-# interval. The estimate is their mixture, weighted by how well each guess explains the launches.
+# interval. The estimate is their mixture, weighted by how well each one explains the launches.
 
 SLOW_CHANCE = 0.05
 SLOW_BY = 0.06  # the usual slow launch; any size is possible
@@ -188,7 +194,9 @@ UNKNOWN_NOISE = 0.015
 UNKNOWN_DOF = 2
 
 
-class Guess(NamedTuple):
+class Component(NamedTuple):
+    """One Student distribution of the mixture."""
+
     weight: float
     centre: float
     scale: float
@@ -196,15 +204,17 @@ class Guess(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    guesses: list[Guess]
+    components: list[Component]
 
     def chance_below(self, gain: float) -> float:
-        return sum(w * student_cdf((gain - at) / scale, dof) for w, at, scale, dof in self.guesses)
+        return sum(
+            w * student_cdf((gain - at) / scale, dof) for w, at, scale, dof in self.components
+        )
 
     def quantile(self, chance: float) -> float:
-        """For chances from 5% to 95%, which lie within three scales of some guess."""
-        low = min(guess.centre - 3 * guess.scale for guess in self.guesses)
-        high = max(guess.centre + 3 * guess.scale for guess in self.guesses)
+        """Find a quantile from 5% to 95%, which lies within three scales of some component."""
+        low = min(component.centre - 3 * component.scale for component in self.components)
+        high = max(component.centre + 3 * component.scale for component in self.components)
         while high - low > 1e-7:
             middle = (low + high) / 2
             low, high = (middle, high) if self.chance_below(middle) < chance else (low, middle)
@@ -212,17 +222,19 @@ class Estimate(NamedTuple):
 
     @property
     def standard_error(self) -> float:
-        """Of the likeliest guess."""
-        return max(self.guesses).scale
+        """That of the likeliest component."""
+        return max(self.components).scale
 
 
-class _Belief(NamedTuple):
+class Prior(NamedTuple):
+    """An assumed noise, its chance, and how many launches' weight it has."""
+
     chance: float
     noise: float
     dof: int
 
 
-class _Side(NamedTuple):
+class _Split(NamedTuple):
     """The launches that remain when the slowest are set aside."""
 
     launches: int
@@ -234,29 +246,31 @@ class _Side(NamedTuple):
 def estimate(
     baseline: Sequence[float], candidate: Sequence[float], noise: float | None, floor: float
 ) -> Estimate:
-    """`floor` is the noise that the launches show within themselves."""
-    beliefs = [_Belief(1.0, max(UNKNOWN_NOISE, floor), UNKNOWN_DOF)]
+    """Return the distribution of the gain. `floor` is the noise within the launches themselves."""
+    priors = [Prior(1.0, max(UNKNOWN_NOISE, floor), UNKNOWN_DOF)]
     if noise is not None:
         least = max(noise, floor)
-        beliefs = [
-            _Belief(1 - STATED_WRONG_CHANCE, least, STATED_DOF),
-            _Belief(STATED_WRONG_CHANCE, max(UNKNOWN_NOISE, 2 * least), UNKNOWN_DOF),
+        priors = [
+            Prior(1 - STATED_WRONG_CHANCE, least, STATED_DOF),
+            Prior(STATED_WRONG_CHANCE, max(UNKNOWN_NOISE, 2 * least), UNKNOWN_DOF),
         ]
     slow_by = usual_slowness(noise, floor)
-    sides = _sides(baseline, slow_by), _sides(candidate, slow_by)
-    guesses = [_guess(*parts) for parts in product(*sides, beliefs)]
-    best = max(guesses).weight
-    likely = [g._replace(weight=math.exp(g.weight - best)) for g in guesses if g.weight > best - 10]
-    total = sum(guess.weight for guess in likely)
-    return Estimate([guess._replace(weight=guess.weight / total) for guess in likely])
+    sides = _splits(baseline, slow_by), _splits(candidate, slow_by)
+    components = [_fit_component(*parts) for parts in product(*sides, priors)]
+    best = max(components).weight
+    likely = [
+        g._replace(weight=math.exp(g.weight - best)) for g in components if g.weight > best - 10
+    ]
+    total = sum(component.weight for component in likely)
+    return Estimate([component._replace(weight=component.weight / total) for component in likely])
 
 
 def usual_slowness(noise: float | None, floor: float) -> float:
     return max(SLOW_BY, 3 * max(noise or 0.0, floor))
 
 
-def _sides(speeds: Sequence[float], slow_by: float) -> Iterator[_Side]:
-    """With none, one, ... of the launches taken for slow, the slowest first."""
+def _splits(speeds: Sequence[float], slow_by: float) -> Iterator[_Split]:
+    """Yield the side with none, one, ... of its launches taken for slow, the slowest first."""
     ordered = sorted(speeds)
     for slow in range(len(ordered)):
         kept = ordered[slow:]
@@ -266,23 +280,23 @@ def _sides(speeds: Sequence[float], slow_by: float) -> Iterator[_Side]:
         densities = [2 * gap * slow_by**2 / (slow_by**2 + gap**2) ** 2 for gap in gaps]
         if all(density > 0 for density in densities):
             weight = sum(math.log(d * SLOW_CHANCE / (1 - SLOW_CHANCE)) for d in densities)
-            yield _Side(len(kept), mean, sum((speed - mean) ** 2 for speed in kept), weight)
+            yield _Split(len(kept), mean, sum((speed - mean) ** 2 for speed in kept), weight)
 
 
-def _guess(baseline: _Side, candidate: _Side, belief: _Belief) -> Guess:
-    """Its weight is a log: the marginal likelihood of the normal model with a conjugate prior."""
-    dof = belief.dof + baseline.launches + candidate.launches - 2
-    prior_squares = belief.dof * belief.noise**2
+def _fit_component(baseline: _Split, candidate: _Split, prior: Prior) -> Component:
+    """Fit the normal model with a conjugate prior. The weight is its log marginal likelihood."""
+    dof = prior.dof + baseline.launches + candidate.launches - 2
+    prior_squares = prior.dof * prior.noise**2
     squares = prior_squares + baseline.squares + candidate.squares
     weight = (
-        math.log(belief.chance / math.sqrt(baseline.launches * candidate.launches))
+        math.log(prior.chance / math.sqrt(baseline.launches * candidate.launches))
         + baseline.log_weight
         + candidate.log_weight
         + _log_normaliser(squares, dof)
-        - _log_normaliser(prior_squares, belief.dof)
+        - _log_normaliser(prior_squares, prior.dof)
     )
     scale = math.sqrt(squares / dof * (1 / baseline.launches + 1 / candidate.launches))
-    return Guess(weight, candidate.mean - baseline.mean, scale, dof)
+    return Component(weight, candidate.mean - baseline.mean, scale, dof)
 
 
 def _log_normaliser(squares: float, dof: int) -> float:
@@ -296,7 +310,7 @@ STALL_ALPHA = 0.01
 
 
 def keeps_stalling(side: Sequence[Sample], other: Sequence[Sample]) -> bool:
-    """Whether `side` surely stalls more often. Its worst launch counts as its second worst."""
+    """Test whether `side` stalls more often. Its worst launch counts as its second worst."""
     counts = sorted(sample.stalls for sample in side)
     if len(counts) < 2:
         return False
@@ -308,7 +322,7 @@ def keeps_stalling(side: Sequence[Sample], other: Sequence[Sample]) -> bool:
 
 
 def suspected_cost(baseline: Sequence[Sample], candidate: Sequence[Sample]) -> float:
-    """What the candidate's extra stalls would cost if they went on: most launches must show it."""
+    """Return what the candidate's extra stalls would cost if they went on."""
     costs = [sample.stall_cost for sample in candidate]
     # One clean launch of two excuses a single stall, but no more.
     unexcused = len(candidate) == 2 and sum(sample.stalls for sample in candidate) > 1
@@ -320,7 +334,7 @@ def suspected_cost(baseline: Sequence[Sample], candidate: Sequence[Sample]) -> f
 
 
 def student_cdf(t: float, dof: int) -> float:
-    """By the finite series that holds for whole degrees of freedom."""
+    """Return Student's distribution function, by the finite series for whole degrees of freedom."""
     angle = math.atan(t / math.sqrt(dof))
     cosine = math.cos(angle)
     odd = dof % 2
@@ -333,7 +347,7 @@ def student_cdf(t: float, dof: int) -> float:
 
 
 def binomial_tail(successes: int, trials: int, chance: float) -> float:
-    """The chance of at least that many successes."""
+    """Return the chance of at least that many successes."""
     return sum(
         math.exp(log_choose(trials, k) + k * math.log(chance) + (trials - k) * math.log1p(-chance))
         for k in range(successes, trials + 1)

@@ -1,4 +1,4 @@
-"""A functional suite's verdict: each test is compared between the sides."""
+"""Functional suites: reads a launch's JUnit XML, and compares each test between the sides."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ from gate.core.records import (
 
 NOT_ENABLED = ("skipped", "backlog", "unsupported")
 PASSING = ("passing", "fixed")
-_NAMED = 5
+_MOST_NAMED = 5
+_SEVERITY = ("skipped", "passed", "failed")
+# GoogleTest and CTest mark a disabled test with an attribute alone.
+_NOT_RUN = ("notrun", "disabled")
 
 
 def judge_suite(
@@ -33,9 +36,10 @@ def judge_suite(
     expectations: Sequence[Expectation],
     today: date,
 ) -> VariantResult:
+    """Return a suite's verdict: a test that newly fails in two launches is a regression."""
     names = sorted({test for launch in (*baseline, *candidate) for test in launch.tests})
     tests = tuple(
-        _compared(test, baseline, candidate, expectation_for(test, expectations, today))
+        _compare_test(test, baseline, candidate, expectation_for(test, expectations, today))
         for test in names
     )
     verdict, summary, cause = _verdict(tests, repeated=len(candidate) > 1)
@@ -47,7 +51,7 @@ def judge_suite(
         summary=summary,
         more_pairs=1 if verdict == Verdict.INCONCLUSIVE else None,
         cause=cause,
-        warnings=tuple(_stale(expectations, tests, today)),
+        warnings=tuple(_warn_of_stale(expectations, tests, today)),
         tests=tests,
     )
 
@@ -55,25 +59,25 @@ def judge_suite(
 def expectation_for(
     test: str, expectations: Sequence[Expectation], today: date
 ) -> Expectation | None:
-    """The first that matches and is in force."""
-    name = _dotted(test)
+    """Return the first expectation that matches the test and has not expired."""
+    name = _normalise_name(test)
     matching = (e for e in expectations if _matcher(e.pattern).search(name))
-    return next((e for e in matching if not _expired(e, today)), None)
+    return next((e for e in matching if not _has_expired(e, today)), None)
 
 
-def _dotted(name: str) -> str:
-    """One spelling for pytest's `dir/file.py::Class::test` and JUnit's `dir.file.Class::test`."""
+def _normalise_name(name: str) -> str:
+    """Give pytest's `dir/file.py::Class::test` and JUnit's `dir.file.Class::test` one spelling."""
     return re.sub(r"\.py::|::|/", ".", name)
 
 
 @cache
 def _matcher(pattern: str) -> re.Pattern[str]:
     # Only `*` is special: the brackets of a parametrised test's name stand for themselves.
-    spelt = ".*".join(map(re.escape, _dotted(pattern).split("*")))
+    spelt = ".*".join(map(re.escape, _normalise_name(pattern).split("*")))
     return re.compile(rf"(?:^|\.){spelt}(?:\[.*\])?\Z", re.DOTALL)
 
 
-def _expired(expectation: Expectation, today: date) -> bool:
+def _has_expired(expectation: Expectation, today: date) -> bool:
     return expectation.expires is not None and expectation.expires < today.isoformat()
 
 
@@ -81,7 +85,7 @@ def _statuses(test: str, launches: Sequence[Launch]) -> list[str]:
     return [launch.tests[test].status if test in launch.tests else "absent" for launch in launches]
 
 
-def _compared(
+def _compare_test(
     test: str,
     baseline: Sequence[Launch],
     candidate: Sequence[Launch],
@@ -90,13 +94,14 @@ def _compared(
     outcomes = [launch.tests[test] for launch in (*candidate, *baseline) if test in launch.tests]
     return ComparedTest(
         test,
-        _change(_statuses(test, baseline), _statuses(test, candidate)),
+        _classify_change(_statuses(test, baseline), _statuses(test, candidate)),
         next((outcome.message for outcome in outcomes if outcome.message), ""),
         expectation,
     )
 
 
-def _change(before: list[str], after: list[str]) -> str:
+def _classify_change(before: list[str], after: list[str]) -> str:
+    """Name how a test changed, from its statuses in the baseline's and candidate's launches."""
     unsteady = "passed" in before and "failed" in before
     if "passed" in after:
         if unsteady or len(set(after)) > 1:
@@ -110,26 +115,26 @@ def _change(before: list[str], after: list[str]) -> str:
     return "newly_failing" if after.count("failed") >= min(2, len(after)) else "gone"
 
 
-def _excused(test: ComparedTest) -> bool:
-    """A test that is expected to fail must still run."""
+def _is_excused(test: ComparedTest) -> bool:
+    """Tell whether an expectation covers this change. A test expected to fail must still run."""
     expected = test.expectation
     return expected is not None and (test.change != "gone" or expected.status in NOT_ENABLED)
 
 
 def _verdict(tests: Sequence[ComparedTest], repeated: bool) -> tuple[Verdict, str, Cause | None]:
-    unexpected = [test for test in tests if not _excused(test)]
+    unexpected = [test for test in tests if not _is_excused(test)]
     failing = [test for test in unexpected if test.change == "newly_failing"]
     gone = [test for test in unexpected if test.change == "gone"]
     if failing or gone:
         what = "newly failing" if failing else "gone with the candidate"
-        message = f"{what}: {_listed(failing or gone)}"
+        message = f"{what}: {_list_names(failing or gone)}"
         if not repeated:
             return (
                 Verdict.INCONCLUSIVE,
                 f"Seen once, {message}; 1 more pair should settle it.",
                 None,
             )
-        lines = tuple(f"{test.name}: {test.message}" for test in failing[:_NAMED])
+        lines = tuple(f"{test.name}: {test.message}" for test in failing[:_MOST_NAMED])
         cause = Cause(
             CauseKind.TEST_FAILURE if failing else CauseKind.TESTS_GONE, message, lines=lines
         )
@@ -146,37 +151,34 @@ def _verdict(tests: Sequence[ComparedTest], repeated: bool) -> tuple[Verdict, st
     return Verdict.PASS, f"{lead}: {tally}.", None
 
 
-def _listed(tests: Sequence[ComparedTest]) -> str:
-    names = ", ".join(test.name for test in tests[:_NAMED])
-    return names if len(tests) <= _NAMED else f"{names} and {len(tests) - _NAMED} more"
+def _list_names(tests: Sequence[ComparedTest]) -> str:
+    names = ", ".join(test.name for test in tests[:_MOST_NAMED])
+    return names if len(tests) <= _MOST_NAMED else f"{names} and {len(tests) - _MOST_NAMED} more"
 
 
-def _stale(
+def _warn_of_stale(
     expectations: Sequence[Expectation], tests: Sequence[ComparedTest], today: date
 ) -> Iterator[str]:
-    names = [_dotted(test.name) for test in tests]
+    """Yield a warning for each expectation that has expired, matches nothing or now passes."""
+    names = [_normalise_name(test.name) for test in tests]
     for expectation in expectations:
         subject = f"the expectation `{expectation.pattern}` ({expectation.status})"
         covered = [test for test in tests if test.expectation == expectation]
         passing = [test for test in covered if test.change in PASSING]
-        if _expired(expectation, today):
+        if _has_expired(expectation, today):
             yield f"{subject} expired on {expectation.expires}"
         if not any(map(_matcher(expectation.pattern).search, names)):
             yield f"{subject} matches nothing"
         elif passing and expectation.status != "flaky":
-            partly = f" in part: {_listed(passing)}" if len(passing) < len(covered) else ""
+            partly = f" in part: {_list_names(passing)}" if len(passing) < len(covered) else ""
             yield f"{subject} now passes{partly}"
 
 
-# The tests in a launch's JUnit XML files.
-
-_SEVERITY = ("skipped", "passed", "failed")
-# GoogleTest and CTest mark a disabled test with an attribute alone.
-_NOT_RUN = ("notrun", "disabled")
-
-
 def read_tests(folder: Path) -> dict[str, CaseOutcome]:
-    """A test that several ranks report fails if it fails on any. Raises ValueError on bad XML."""
+    """Read the XML files in a folder. A test fails if it fails on any rank.
+
+    It raises ValueError on bad XML.
+    """
     tests: dict[str, CaseOutcome] = {}
     for file in sorted(filter(Path.is_file, folder.rglob("*.xml"))):
         try:

@@ -20,15 +20,15 @@ def gpus(root, *used):
 
 def test_idle_gpus_pass_and_a_missing_one_fails(tmp_path):
     gpus(tmp_path, 300 << 20, 300 << 20)
-    check_gpus("amd", 2, tmp_path, patience=0)
+    check_gpus("amd", 2, tmp_path, timeout=0)
     with pytest.raises(GateError, match="it has 2 GPUs, not 3"):
-        check_gpus("amd", 3, tmp_path, patience=0)
+        check_gpus("amd", 3, tmp_path, timeout=0)
 
 
 def test_a_gpu_in_use_fails(tmp_path):
     gpus(tmp_path, 0, 200 << 30)
     with pytest.raises(GateError, match=r"1 GPUs are in use \(200 GiB"):
-        check_gpus("amd", 2, tmp_path, patience=0)
+        check_gpus("amd", 2, tmp_path, timeout=0)
 
 
 def test_ports_are_named_as_rccl_names_them(tmp_path):

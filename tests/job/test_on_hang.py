@@ -1,6 +1,5 @@
 """A container lives on while `on_hang` examines it."""
 
-import threading
 import time
 
 from gate.job.agent import _beat_during
@@ -16,5 +15,5 @@ def test_the_heartbeat_goes_on_while_evidence_is_gathered(tmp_path):
             beats.add(heartbeat.read_text())
             time.sleep(0.05)
 
-    _beat_during(heartbeat, threading.Thread(target=examine))
+    _beat_during(heartbeat, examine)
     assert len(beats - {""}) == 2

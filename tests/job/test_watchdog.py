@@ -12,9 +12,9 @@ def patience(readings, **parts):
     """The whole seconds of silence that are borne after the last of `readings`, and the words."""
     watchdog = Watchdog(plan_with(**parts))
     for now, reading in readings.items():
-        assert watchdog.hang(reading, now) is None
+        assert watchdog.find_hang(reading, now) is None
     for silence in range(4 * HOUR):
-        if hang := watchdog.hang(reading, now + silence + 1):
+        if hang := watchdog.find_hang(reading, now + silence + 1):
             return silence, hang.message
     return None, ""
 

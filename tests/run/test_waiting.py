@@ -9,9 +9,9 @@ from gate.core.enums import Side
 from gate.core.errors import GateError
 from gate.core.records import Allocation, Launch, Step
 from gate.core.rundir import RunFolder, save
-from gate.job.loop import run_attempt
+from gate.job.main import main
 from gate.run import supervisor, waiting
-from gate.run.supervisor import start
+from gate.run.supervisor import start_run
 from gate.slurm.types import CouldNotAsk, Job
 from gate.store.home import Home
 from tests.support.faults.plans import HOUR, plan_with
@@ -73,7 +73,7 @@ class Site:
     def run(self, states, **budget):
         self.states = states
         save(self.folder.plan_file, plan_with(budget=budget))
-        result = start(self.folder, Home(self.folder.path), lambda progress: None)
+        result = start_run(self.folder, Home(self.folder.path), lambda progress: None)
         assert self.folder.result() == result
         return result
 
@@ -131,7 +131,7 @@ def test_every_wait_has_an_end(site, states, budget, kind, words, after):
 
 def test_a_job_that_starts_after_it_was_given_up_ends_at_once(site):
     result = site.run({0: "PENDING Priority", 60: SILENT})
-    run_attempt(site.folder, 1)
+    main(str(site.folder.path), "1")
     assert site.folder.result() == result
     assert site.folder.allocations()[0].started is None
 

@@ -13,6 +13,7 @@ import yaml
 
 from gate.slurm.local import running_conf
 from gate.store.home import Home
+from tests.support.inprocess import call_gate
 
 TRAINER = Path(__file__).with_name("trainer.sh")
 
@@ -33,7 +34,8 @@ class Outcome:
 
 
 class Workspace:
-    def __init__(self, folder):
+    def __init__(self, folder, in_process=False):
+        self.in_process = in_process
         self.root = folder / "site"
         self.home = Home(folder / "home")
         self.state = folder / "state"
@@ -91,6 +93,8 @@ class Workspace:
         return Outcome(process.returncode, stdout, stderr)
 
     def gate(self, *arguments, **env):
+        if self.in_process:
+            return Outcome(*call_gate(arguments, self.root, self.env | env))
         return self.finish(self.start(*arguments, **env))
 
     def run(self, *arguments, workload="scripted", **env):

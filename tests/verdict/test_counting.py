@@ -8,7 +8,7 @@ import pytest
 from gate.core.enums import Side
 from gate.core.records import Allocation, Cause, Failure, Launch, Point, Reading, Step
 from gate.core.rundir import RunFolder
-from gate.verdict.launch_check import check_launch
+from gate.verdict.launch_check import judge_launch
 from gate.verdict.metrics import step_sample
 from gate.verdict.result import conclude
 from gate.verdict.variants import RunState
@@ -28,7 +28,7 @@ def failure(tmp_path):
     def found(launcher, readings, exits, before=()):
         plan, allocation = plan_with(launcher=launcher), Allocation(1, nodes=tuple(readings))
         seen = launch(exits=exits)
-        return check_launch(plan, RunFolder(tmp_path), allocation, seen, readings, before).failure
+        return judge_launch(plan, RunFolder(tmp_path), allocation, seen, readings, before).failure
 
     return found
 

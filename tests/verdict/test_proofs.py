@@ -10,7 +10,7 @@ from gate.core.plan import Recipe, Rules
 from gate.core.records import Allocation, Launch, Point, PreparedBuild, Step
 from gate.core.rundir import RunFolder
 from gate.logs.dedup import DedupedLog
-from gate.verdict.proofs import Case, prove
+from gate.verdict.proofs import LaunchEvidence, prove
 
 OURS, OTHER = "a" * 64, "b" * 64
 HASH = f"gate: loaded library {OURS} /opt/rocm/lib/librccl.so.1\n"
@@ -38,7 +38,7 @@ def proof(tmp_path):
         recipe = Recipe("BF16", (), (), arguments=(planned or {},))
         earlier = before and Launch(1, 1, "BF16", "candidate", 1, 0, **before)
         allocation = Allocation(1, nodes=nodes, loaded=loaded)
-        return prove(Case(plan, recipe, folder, allocation, launch, ranks, earlier))[0]
+        return prove(LaunchEvidence(plan, recipe, folder, allocation, launch, ranks, earlier))[0]
 
     return proved
 
