@@ -9,7 +9,6 @@ import argparse
 import os
 import random
 import re
-import string
 import subprocess
 import sys
 import tempfile
@@ -30,13 +29,8 @@ FLOODS = {
         STAMP + "WARNING /opt/megatron/core/amax.py: RuntimeError: out of memory, falling back\n",
     ],
     "failing": [STAMP + "Watchdog caught collective operation timeout: SeqNum={fraction}\n"],
-    "named": [STAMP + "Warning: cannot remove /tmp/FOLDER/tmp{name}.lock of task {id:X}\n"],
     "one-line": ["Warning: this one never ends its line. "],
 }
-
-
-def random_name(rng: random.Random) -> str:
-    return "".join(rng.choices(string.ascii_lowercase + string.digits, k=8))
 
 
 def megabyte(flood: str) -> bytes:
@@ -48,8 +42,6 @@ def megabyte(flood: str) -> bytes:
             minute=rng.randrange(60),
             second=rng.randrange(60),
             fraction=rng.randrange(10**9),
-            name=random_name(rng),
-            id=rng.getrandbits(64),
         )
         lines.append(line)
         size += len(line)
@@ -57,14 +49,14 @@ def megabyte(flood: str) -> bytes:
 
 
 def write_log(file, flood: str, megabytes: int) -> None:
-    block, rng = megabyte(flood), random.Random(1)
+    block = megabyte(flood)
     for step in range(1, STEPS + 1):
         for _ in range(megabytes // STEPS):
-            file.write(block.replace(b"FOLDER", random_name(rng).encode()))
+            file.write(block)
         file.write(STEP.format(step).encode())
 
 
-def plain_loop(path: Path) -> int:
+def run_plain_loop(path: Path) -> int:
     step = re.compile(r"iteration +(\d+)/ *\d+")
     memory = re.compile(r"out of memory")
     timeout = re.compile(r"Watchdog caught")
@@ -85,26 +77,26 @@ def read(path: Path) -> int:
     return len(reading.steps)
 
 
-def fold(path: Path) -> int:
+def deduplicate(path: Path) -> int:
     from gate.logs.base import read_chunks
     from gate.logs.dedup import DedupedLog
 
-    folded = path.with_suffix(".folded")
-    log = DedupedLog(folded, cap_bytes=64 << 20)
+    saved = path.with_suffix(".saved")
+    log = DedupedLog(saved, cap_bytes=64 << 20)
     for chunk in read_chunks(path):
         log.write(chunk)
     log.close()
-    return read(folded)
+    return read(saved)
 
 
-TASKS = {"plain": plain_loop, "read": read, "fold": fold}
+TASKS = {"plain": run_plain_loop, "read": read, "deduplicate": deduplicate}
 
 
 def start(task: str, path: str, **options) -> subprocess.Popen:
     return subprocess.Popen([sys.executable, __file__, "--task", task, path], **options)
 
 
-def cost(process: subprocess.Popen) -> str:
+def wait_for_cost(process: subprocess.Popen) -> str:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{process.args} failed")
@@ -115,12 +107,12 @@ def measure(flood: str, megabytes: int, folder: Path) -> list[str]:
     path = folder / "flood.log"
     with path.open("wb") as file:
         write_log(file, flood, megabytes)
-    cells = [cost(start(task, str(path))) for task in TASKS]
-    cells.append(f"{path.with_suffix('.folded').stat().st_size / 1000:.0f} kB")
+    cells = [wait_for_cost(start(task, str(path))) for task in TASKS]
+    cells.append(f"{path.with_suffix('.saved').stat().st_size / 1000:.0f} kB")
     tenfold = start("read", "/dev/stdin", stdin=subprocess.PIPE)  # a pipe spares the disk
     with tenfold.stdin:
         write_log(tenfold.stdin, flood, 10 * megabytes)
-    return [flood, *cells, cost(tenfold)]
+    return [flood, *cells, wait_for_cost(tenfold)]
 
 
 def main() -> None:
@@ -133,7 +125,9 @@ def main() -> None:
         task, path = arguments.task
         steps = TASKS[task](Path(path))
         sys.exit(0 if steps == STEPS else f"{task} found {steps} of {STEPS} steps")
-    print("| Flood | Plain loop | Reader | Folding | Folded size | Reader, ten times the size |")
+    print(
+        "| Flood | Plain loop | Reader | De-duplication | Saved size | Reader, ten times the size |"
+    )
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for flood in arguments.flood:

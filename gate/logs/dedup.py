@@ -1,4 +1,4 @@
-"""Tells the few lines that matter from the many that repeat.
+"""De-duplicates logs: picks out the lines that the reader needs, and saves a log without repeats.
 
 A line's shape is the line without its digits, hexadecimal ones included. The copies of a warning
 share a shape whatever their time, rank or address, so patterns run once for each shape and a
@@ -9,145 +9,21 @@ from __future__ import annotations
 
 import io
 import math
-import re
 import shutil
-import string
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from typing import BinaryIO, Optional
+from typing import BinaryIO
 
-from gate.logs.base import LineBuffer, plain_text, shortened
+from gate.logs.base import LineBuffer, plain_text, shorten
 from gate.logs.failures import EXIT_CUE, WARNING, any_of, excerpt, stated_failure
 from gate.logs.formats import FORMATS
 
-NOTE = "[gate: "  # starts the lines that folding adds
+NOTE = "[gate: "  # starts the lines that de-duplication adds
 _DIGITS = b"0123456789abcdef"
 _CACHE_BYTES = 8 << 20
 _ENTRY_BYTES = 100
-
-
-class Role(Enum):
-    NOISE = 0
-    SIGN = 1  # states a failure; a copy adds nothing until the run has made progress
-    RECORD = 2  # its numbers count, so every copy is read
-
-
-def shape_of(data: bytes) -> bytes:
-    return data.translate(None, _DIGITS)
-
-
-def role_of(text: str) -> Role:
-    if text.startswith(NOTE):
-        return Role.NOISE
-    if EXIT_CUE.search(text) or any(each.cue.search(text) for each in FORMATS.values()):
-        return Role.RECORD
-    return Role.SIGN if stated_failure(text) else Role.NOISE
-
-
-class Sieve:
-    def __init__(self, judge: Callable[[str], Role] = role_of) -> None:
-        self._judge = judge
-        self._roles: dict[bytes, Role] = {}
-        self._cached_bytes = 0
-        self._floods = Floods()
-
-    def role(self, line: bytes, shape: bytes) -> Role:
-        role = self._roles.get(shape)
-        if role is None:
-            if self._cached_bytes > _CACHE_BYTES:
-                self._roles.clear()
-                self._cached_bytes = 0
-            role = self._roles[shape] = self._judge(plain_text(line))
-            self._cached_bytes += len(shape) + _ENTRY_BYTES
-        return role
-
-    def sift(self, block: bytes) -> Iterator[str]:
-        """The records of a block of lines and, between them, each distinct sign of failure."""
-        shapes = shape_of(block)
-        distinct = set(io.BytesIO(self._floods.left_out_of(_one_period(shapes))))
-        roles = {shape: self._roles.get(shape) for shape in distinct}
-        wanted = {shape for shape, role in roles.items() if role is not Role.NOISE}
-        only_signs = all(roles[shape] is Role.SIGN for shape in wanted)
-        passed: set[bytes] = set()
-        for line, shape in zip(io.BytesIO(block), io.BytesIO(shapes)):
-            if not wanted or (only_signs and len(passed) == len(wanted)):
-                return
-            if shape not in wanted or shape in passed:
-                continue
-            role = self.role(line, shape)
-            if role is Role.NOISE:
-                wanted.remove(shape)
-                self._floods.learn(line, shape)
-                continue
-            if role is Role.RECORD:
-                passed.clear()
-            else:
-                passed.add(shape)
-            yield plain_text(line)
-
-
-def _one_period(block: bytes) -> bytes:
-    """The lines that a block repeats from its start to its end, or else all of it."""
-    first_line = block[: block.find(b"\n") + 1]
-    period = block.find(b"\n" + first_line, 0, 1 << 13) + 1
-    return block[:period] if period and block.startswith(memoryview(block)[period:]) else block
-
-
-# Warnings whose copies differ in more than digits: in a file's name, say, or an id.
-
-_WORD_BYTES = f"{string.ascii_letters}_./+-".encode()
-_WORD = re.escape(_WORD_BYTES)
-# A word that had half this many harmless values is a name, more than any list of settings has.
-_EXAMPLES = 2000
-_MOST_WORDINGS = 50
-_LONGEST_SHAPE = 1000
-_HELD_BYTES = 32 << 20
-_EXAMPLE_BYTES = 400
-
-
-class Floods:
-    """Learns each such warning as a pattern, which passes over a run of its copies in one match."""
-
-    def __init__(self) -> None:
-        self._examples: dict[bytes, set[bytes]] = {}  # by what lies between their words
-        self._held_bytes = 0
-        self._wordings: list[bytes] = []
-        self._copies: Optional[re.Pattern[bytes]] = None
-
-    def left_out_of(self, shapes: bytes) -> bytes:
-        return self._copies.sub(b"\n", shapes) if self._copies else shapes
-
-    def learn(self, line: bytes, shape: bytes) -> None:
-        """From a line that was found to be noise."""
-        full = len(self._wordings) == _MOST_WORDINGS
-        if full or len(shape) > _LONGEST_SHAPE or not WARNING.search(plain_text(line)):
-            return
-        if self._held_bytes > _HELD_BYTES:
-            self._examples.clear()
-            self._held_bytes = 0
-        self._held_bytes += len(shape) + _EXAMPLE_BYTES
-        alike = self._examples.setdefault(shape.translate(None, _WORD_BYTES), set())
-        alike.add(shape)
-        if len(alike) == _EXAMPLES:
-            self._wordings.append(_wording(alike))
-            self._copies = re.compile(b"\n(?:%s)+" % b"|".join(self._wordings))
-            alike.clear()
-
-
-def _wording(shapes: Collection[bytes]) -> bytes:
-    places = zip(*(re.split(b"([^%s])" % _WORD, shape) for shape in shapes))
-    return b"".join(_any_of(set(place)) for place in places)
-
-
-def _any_of(words: set[bytes]) -> bytes:
-    if len(words) > _EXAMPLES / 2:
-        return b"[%s]*" % _WORD
-    return b"(?:%s)" % b"|".join(map(re.escape, sorted(words)))
-
-
-# Writes a node's log as it arrives, with repeats folded and its size capped.
 
 # How many copies are written before the rest are only counted.
 _WARNING_COPIES = 1
@@ -177,8 +53,73 @@ _TIME_AND_PLACE = any_of(
 )
 
 
-def _is_evidence(text: str) -> bool:
-    return bool(_EVIDENCE.search(text)) and not WARNING.search(text)
+class Role(Enum):
+    """What a line means to the reader."""
+
+    NOISE = 0  # says nothing about steps, points or failures
+    SIGN = 1  # states a failure; a copy adds nothing until the run has made progress
+    RECORD = 2  # its numbers count, so every copy is read
+
+
+def _shape_of(data: bytes) -> bytes:
+    return data.translate(None, _DIGITS)
+
+
+def role_of(text: str) -> Role:
+    if text.startswith(NOTE):
+        return Role.NOISE
+    if EXIT_CUE.search(text) or any(each.cue.search(text) for each in FORMATS.values()):
+        return Role.RECORD
+    return Role.SIGN if stated_failure(text) else Role.NOISE
+
+
+class Sieve:
+    """Finds the lines that matter, with a bounded cache of each shape's role."""
+
+    def __init__(self, classify: Callable[[str], Role]) -> None:
+        self._classify = classify
+        self._roles: dict[bytes, Role] = {}
+        self._cached_bytes = 0
+
+    def role(self, line: bytes, shape: bytes) -> Role:
+        role = self._roles.get(shape)
+        if role is None:
+            if self._cached_bytes > _CACHE_BYTES:
+                self._roles.clear()
+                self._cached_bytes = 0
+            role = self._roles[shape] = self._classify(plain_text(line))
+            self._cached_bytes += len(shape) + _ENTRY_BYTES
+        return role
+
+    def sift(self, block: bytes) -> Iterator[str]:
+        """Yield a block's records and, between them, each distinct sign of failure."""
+        shapes = _shape_of(block)
+        distinct = set(io.BytesIO(_one_period(shapes)))
+        roles = {shape: self._roles.get(shape) for shape in distinct}
+        wanted = {shape for shape, role in roles.items() if role is not Role.NOISE}
+        only_signs = all(roles[shape] is Role.SIGN for shape in wanted)
+        passed: set[bytes] = set()
+        for line, shape in zip(io.BytesIO(block), io.BytesIO(shapes)):
+            if not wanted or (only_signs and len(passed) == len(wanted)):
+                return
+            if shape not in wanted or shape in passed:
+                continue
+            role = self.role(line, shape)
+            if role is Role.NOISE:
+                wanted.remove(shape)
+                continue
+            if role is Role.RECORD:
+                passed.clear()
+            else:
+                passed.add(shape)
+            yield plain_text(line)
+
+
+def _one_period(block: bytes) -> bytes:
+    """Return the lines that a block repeats from its start to its end, or else all of it."""
+    first_line = block[: block.find(b"\n") + 1]
+    period = block.find(b"\n" + first_line, 0, 1 << 13) + 1
+    return block[:period] if period and block.startswith(memoryview(block)[period:]) else block
 
 
 @dataclass
@@ -190,12 +131,14 @@ class _Repeat:
 
 
 class DedupedLog:
+    """Writes a node's log as it arrives, with repeats counted and its size capped."""
+
     def __init__(self, path: Path, cap_bytes: int) -> None:
         self._path = path
         self._cap = max(cap_bytes, _SMALLEST_CAP)
         self._file = path.open("wb")
         self._buffer = LineBuffer()
-        self._sieve = Sieve()
+        self._sieve = Sieve(role_of)
         self._repeats: dict[int, _Repeat] = {}  # by hash, so that long lines cost no more
         self._records = 0
         self._output: list[bytes] = []
@@ -204,25 +147,26 @@ class DedupedLog:
 
     def write(self, chunk: bytes) -> None:
         block = self._buffer.whole_lines(chunk)
-        for line, shape in zip(io.BytesIO(block), io.BytesIO(shape_of(block))):
-            if self._keeps(line, shape):
-                self._output.append(shortened(line))
+        for line, shape in zip(io.BytesIO(block), io.BytesIO(_shape_of(block))):
+            if self._admit(line, shape):
+                self._output.append(shorten(line))
         self._flush()
 
     def close(self) -> None:
         if self._file.closed:
             return
         with self._file:
-            self._settle_counts()
+            self._write_counts()
             self._output.append(self._buffer.last_line())  # last, so that it still looks cut
             self._flush()
 
-    def _keeps(self, line: bytes, shape: bytes) -> bool:
+    def _admit(self, line: bytes, shape: bytes) -> bool:
+        """Count a line among those of its shape, and return whether to write it."""
         role = self._sieve.role(line, shape)
         if role is Role.RECORD:
             self._records += 1
             return True
-        # A failure that recurs after a step is news: the first was survived, this may not be.
+        # A failure that recurs after a step is kept: the first was survived, this may not be.
         key = hash((shape, self._records) if role is Role.SIGN else shape)
         repeat = self._repeats.get(key)
         if repeat is None:
@@ -231,9 +175,10 @@ class DedupedLog:
             repeat = self._track(key, text, math.inf if _is_evidence(text) else allowed)
         if not self._count(repeat):
             return False
-        return repeat.allowed != _RENUMBERED_COPIES or self._keeps_wording(plain_text(line))
+        return repeat.allowed != _RENUMBERED_COPIES or self._admit_wording(plain_text(line))
 
-    def _keeps_wording(self, text: str) -> bool:
+    def _admit_wording(self, text: str) -> bool:
+        """Do the same among the lines that differ from it only in time and place."""
         if text.isspace():
             return True
         # In a tuple, since a string and the same bytes have one hash.
@@ -243,18 +188,19 @@ class DedupedLog:
 
     def _track(self, key: int, text: str, allowed: float) -> _Repeat:
         if len(self._repeats) >= _TRACKED_LINES:
-            self._settle_counts()
+            self._write_counts()
         repeat = self._repeats[key] = _Repeat(excerpt(text), allowed)
         return repeat
 
     def _count(self, repeat: _Repeat) -> bool:
+        """Count one more copy, and return whether it is still allowed."""
         repeat.seen += 1
         if repeat.seen - repeat.allowed == repeat.next_note:
             self._note(f"{repeat.next_note} more so far like: {repeat.example}")
             repeat.next_note *= 10
         return repeat.seen <= repeat.allowed
 
-    def _settle_counts(self) -> None:
+    def _write_counts(self) -> None:
         for repeat in self._repeats.values():
             if repeat.seen > repeat.allowed:
                 self._note(f"folded {repeat.seen - repeat.allowed} more like: {repeat.example}")
@@ -273,7 +219,7 @@ class DedupedLog:
                 self._drop_middle(source, size)
 
     def _drop_middle(self, source: BinaryIO, size: int) -> None:
-        """Moves the tail up in place, so that the file is always there and needs no more disk."""
+        """Move the tail up in place, so that the file is always there and needs no more disk."""
         position = source.seek(self._settled + len(self._gap_note()))
         self._file.seek(self._settled)
         while size - position > self._cap * _TAIL_SHARE and (line := source.readline()):
@@ -288,7 +234,8 @@ class DedupedLog:
         self._file.flush()
 
     def _share(self, line: bytes) -> float:
-        if self._sieve.role(line, shape_of(line)) is not Role.NOISE:
+        """Return how far into the cap this line is still kept."""
+        if self._sieve.role(line, _shape_of(line)) is not Role.NOISE:
             return _RECORD_SHARE
         if line.startswith(NOTE.encode()) or _is_evidence(plain_text(line)):
             return _EVIDENCE_SHARE
@@ -297,3 +244,8 @@ class DedupedLog:
     def _gap_note(self) -> bytes:
         note = f"{NOTE}{self._left_out} bytes left out above, to stay under the cap]\n"
         return note.encode() if self._left_out else b""
+
+
+def _is_evidence(text: str) -> bool:
+    """Return whether a proof may need this line, so that every copy is kept."""
+    return bool(_EVIDENCE.search(text)) and not WARNING.search(text)

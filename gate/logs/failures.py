@@ -24,7 +24,7 @@ _LINE_CHARS = 300
 
 
 def any_of(*patterns: str) -> re.Pattern[str]:
-    """Several times faster to search when each pattern starts with a plain character."""
+    """Compile alternatives. The search is several times faster if each starts with a literal."""
     return re.compile("|".join(patterns))
 
 
@@ -107,7 +107,7 @@ _BAD_EXIT = re.compile(f"(?:{EXIT_CUE.pattern})-?[1-9]")
 
 
 def stated_failure(text: str) -> Optional[CauseKind]:
-    """The kind of failure that a line states, if any."""
+    """Return the kind of failure that a line states, if any."""
     tables = [_STATEMENTS] if WARNING.search(text) else [_STATEMENTS, _STATEMENTS_UNLESS_WARNING]
     kinds = [kind for table in tables for kind, pattern in table.items() if pattern.search(text)]
     if EXIT_CUE.search(text) and _BAD_EXIT.search(text):
@@ -116,11 +116,12 @@ def stated_failure(text: str) -> Optional[CauseKind]:
 
 
 def root_cause(failures: Iterable[Failure]) -> Optional[Failure]:
+    """Return the failure that most likely caused the others."""
     return min(failures, key=lambda failure: KINDS.index(failure.kind), default=None)
 
 
 def excerpt(text: str) -> str:
-    """A line cut to be quoted. Both ends stay, since either can hold the message."""
+    """Cut a line for quoting. Both ends stay, since either can hold the message."""
     text = text.strip()
     if len(text) <= _LINE_CHARS:
         return text

@@ -9,10 +9,23 @@ from typing import Optional
 
 from gate.core.errors import input_error
 from gate.core.records import Reading, Step
-from gate.logs.base import LineBuffer, Tally, plain_text, read_chunks
+from gate.logs.base import LineBuffer, plain_text, read_chunks
 from gate.logs.dedup import NOTE, Role, Sieve, role_of
 from gate.logs.failures import root_cause, stated_failure
 from gate.logs.formats import FORMATS
+from gate.logs.formats.base import Tally
+
+
+def read_logs(paths: Sequence[Path], log_format: Optional[str] = None) -> Reading:
+    """Read the parts of one launch: its .out and .err, or a log for each node."""
+    readings = []
+    for path in paths:
+        reader = LogReader(log_format)
+        for chunk in read_chunks(path):
+            reader.feed(chunk)
+        reader.close()
+        readings.append(reader.reading())
+    return merge_readings(readings)
 
 
 class LogReader:
@@ -31,25 +44,26 @@ class LogReader:
         ]
         self._mentions: Counter[str] = Counter()
         self._buffer = LineBuffer()
-        self._sieve = Sieve(self._judge)
+        self._sieve = Sieve(self._classify)
         self._reading: Optional[Reading] = None
 
     def feed(self, chunk: bytes) -> None:
         for line in self._sieve.sift(self._buffer.whole_lines(chunk)):
-            self._take(line)
+            self._parse(line)
 
     def close(self) -> None:
         line = plain_text(self._buffer.last_line())
-        if self._judge(line) is not Role.NOISE:
-            self._take(line)
+        if self._classify(line) is not Role.NOISE:
+            self._parse(line)
 
     def reading(self) -> Reading:
-        """The log so far. A failure can still go away, if further steps follow it."""
+        """Return the log so far. A failure can still go away, if further steps follow it."""
         if self._reading is None:
             self._reading = self._read()
         return self._reading
 
-    def _judge(self, line: str) -> Role:
+    def _classify(self, line: str) -> Role:
+        """Return a line's role, and count the formats that it mentions."""
         lowered = "" if line.startswith(NOTE) else line.lower()
         for name in self._tallies:
             if any(word in lowered for word in FORMATS[name].mentions):
@@ -57,7 +71,7 @@ class LogReader:
                 self._reading = None
         return role_of(line)
 
-    def _take(self, line: str) -> None:
+    def _parse(self, line: str) -> None:
         self._reading = None
         for cue, parse in self._parsers:
             if cue.search(line):
@@ -67,13 +81,15 @@ class LogReader:
                 tally.add_sign(kind, line)
 
     def _read(self) -> Reading:
-        name = max(self._tallies, key=self._evidence)
+        name = max(self._tallies, key=self._rank_format)
         tally = self._tallies[name]
-        failure = tally.defect or FORMATS[name].ending(tally.stated_failures(), tally.complete)
+        failure = tally.defect or FORMATS[name].final_failure(
+            tally.stated_failures(), tally.complete
+        )
         if not tally.recognised:
             # A mere mention names the format of a failed log, but does not make any text a log.
-            told = failure and (self._mentions[name] or len(self._tallies) == 1)
-            return Reading(name if told else None, failure)
+            named = failure and (self._mentions[name] or len(self._tallies) == 1)
+            return Reading(name if named else None, failure)
         return Reading(
             log_format=name,
             failure=failure,
@@ -85,40 +101,28 @@ class LogReader:
             spoiled=tally.defect is not None,
         )
 
-    def _evidence(self, name: str) -> tuple[int, ...]:
+    def _rank_format(self, name: str) -> tuple[int, ...]:
         tally = self._tallies[name]
         # A trainer that crashed at start-up outranks the bandwidth check that ran before it.
         trains = tally.recognised and FORMATS[name].has_steps
         return len(tally.steps), trains, bool(tally.points), tally.recognised, self._mentions[name]
 
 
-def read_logs(paths: Sequence[Path], log_format: Optional[str] = None) -> Reading:
-    """Reads the parts of one launch: its .out and .err, or a log for each node."""
-    readings = []
-    for path in paths:
-        reader = LogReader(log_format)
-        for chunk in read_chunks(path):
-            reader.feed(chunk)
-        reader.close()
-        readings.append(reader.reading())
-    return merge_readings(readings)
-
-
 def merge_readings(readings: Iterable[Reading]) -> Reading:
-    """Joins the readings of one launch's parts."""
+    """Join the readings of one launch's parts."""
     parts = list(readings)
-    main = max(parts, key=_substance, default=Reading())
+    main = max(parts, key=_rank_part, default=Reading())
     failures = [part.failure for part in parts if part.failure]
     if main.log_format is None:
         return Reading(failure=root_cause(failures))
     alike = [part for part in parts if part.log_format == main.log_format]
     final_step = next((p.final_step for p in (main, *alike) if p.final_step is not None), None)
-    complete = _completed(alike, final_step)
+    complete = _is_complete(alike, final_step)
     defect = root_cause(part.failure for part in alike if part.spoiled and part.failure)
     return Reading(
         log_format=main.log_format,
-        failure=defect or FORMATS[main.log_format].ending(failures, complete),
-        steps=_joined_steps(alike),
+        failure=defect or FORMATS[main.log_format].final_failure(failures, complete),
+        steps=_merge_steps(alike),
         # A part that only copies another's points, as `tee` does, is no further pass.
         points=sum(dict.fromkeys(part.points for part in alike), ()),
         final_step=final_step,
@@ -128,25 +132,25 @@ def merge_readings(readings: Iterable[Reading]) -> Reading:
     )
 
 
-def _substance(part: Reading) -> tuple[int, ...]:
+def _rank_part(part: Reading) -> tuple[int, ...]:
     last_step = part.steps[-1].step if part.steps else -1
     return last_step, len(part.points), part.complete, part.log_format is not None
 
 
-def _joined_steps(parts: Sequence[Reading]) -> tuple[Step, ...]:
+def _merge_steps(parts: Sequence[Reading]) -> tuple[Step, ...]:
     steps = {step.step: step for part in reversed(parts) for step in part.steps}
     return tuple(steps[number] for number in sorted(steps))
 
 
-def _completed(parts: Sequence[Reading], final_step: Optional[int]) -> bool:
-    """Those parts decide that show the work; a silent node cannot tell how far it got."""
+def _is_complete(parts: Sequence[Reading], final_step: Optional[int]) -> bool:
+    """Return whether the launch finished, by the parts that show work: a silent node cannot say."""
     working = [part for part in parts if part.steps or part.points]
-    verdicts = [_reached_end(part, final_step) for part in working]
-    stopped_short = any(part.failure and not done for part, done in zip(working, verdicts))
-    return not stopped_short and any([*verdicts, *(part.complete for part in parts)])
+    ended = [_is_at_end(part, final_step) for part in working]
+    stopped_short = any(part.failure and not done for part, done in zip(working, ended))
+    return not stopped_short and any([*ended, *(part.complete for part in parts)])
 
 
-def _reached_end(part: Reading, final_step: Optional[int]) -> bool:
+def _is_at_end(part: Reading, final_step: Optional[int]) -> bool:
     if part.complete or part.final_step is not None or final_step is None:
         return part.complete
     return part.steps[-1].step >= final_step  # another part gave the number of steps

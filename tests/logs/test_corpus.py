@@ -70,7 +70,7 @@ def test_cause_in_the_err_file_alone():
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_folding_keeps_the_reading(name, tmp_path):
+def test_deduplication_keeps_the_reading(name, tmp_path):
     log = DedupedLog(tmp_path / "node.log", cap_bytes=1 << 30)
     log.write((LOGS / name).read_bytes())
     log.close()

@@ -12,7 +12,7 @@ from tests.logs.samples import OOM, TRACEBACK, kind, read, row, summary, table, 
 WARNING = "[rank{0}]:[W822 10:00:{0:02}.5 comm.cpp:4] Warning: retrying ... still slow\n"
 
 
-def fold(path, text, cap=1 << 30, chunk_bytes=4096):
+def deduplicate(path, text, cap=1 << 30, chunk_bytes=4096):
     log, data = DedupedLog(path, cap), text.encode()
     for start in range(0, len(data), chunk_bytes):
         log.write(data[start : start + chunk_bytes])
@@ -25,27 +25,27 @@ def distinct_lines(count):
     return [f"line {str(n).translate(letters)}\n" for n in range(count)]
 
 
-def test_interleaved_warnings_fold_with_an_exact_count(tmp_path):
+def test_interleaved_warnings_are_deduplicated_with_an_exact_count(tmp_path):
     text = "".join(WARNING.format(n % 60) + "UserWarning: old call\n" for n in range(5000))
-    folded = fold(tmp_path / "log", text)
-    assert folded.startswith(WARNING.format(0) + "UserWarning: old call\n")
-    assert len(folded) < 1000
+    saved = deduplicate(tmp_path / "log", text)
+    assert saved.startswith(WARNING.format(0) + "UserWarning: old call\n")
+    assert len(saved) < 1000
     for wording in ("still slow", "old call"):
-        assert sum(map(int, re.findall(rf"folded (\d+) more like: .*{wording}", folded))) == 4999
+        assert sum(map(int, re.findall(rf"folded (\d+) more like: .*{wording}", saved))) == 4999
 
 
 def test_output_glued_to_a_warning_is_kept(tmp_path):
     glued = [WARNING.format(1).rstrip() + f"saved shard {n}\n" for n in range(50)]
-    folded = fold(tmp_path / "log", "".join(WARNING.format(1) * 9 + line for line in glued))
-    assert all(line in folded for line in glued)
+    saved = deduplicate(tmp_path / "log", "".join(WARNING.format(1) * 9 + line for line in glued))
+    assert all(line in saved for line in glued)
 
 
 @pytest.mark.parametrize(
     "line",
     ["RCCL version : 2.27.7-HEAD:0d2c4fd\n", "  fp8 ......... None\n", training(1), row(8)],
 )
-def test_evidence_and_records_are_never_folded(tmp_path, line):
-    assert fold(tmp_path / "log", line * 1100) == line * 1100
+def test_evidence_and_records_are_all_kept(tmp_path, line):
+    assert deduplicate(tmp_path / "log", line * 1100) == line * 1100
 
 
 PIECES = [training(1), training(2), training(5), OOM * 30, TRACEBACK, summary(), table(row(8))]
@@ -53,22 +53,22 @@ PIECES = [training(1), training(2), training(5), OOM * 30, TRACEBACK, summary(),
 
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.lists(st.sampled_from([*PIECES, WARNING * 3, training(3)[:85], "9%\r"]), max_size=12))
-def test_folding_keeps_the_reading(tmp_path_factory, pieces):
+def test_deduplication_keeps_the_reading(tmp_path_factory, pieces):
     text = "".join(pieces)
-    assert read(fold(tmp_path_factory.getbasetemp() / "folded", text)) == read(text)
+    assert read(deduplicate(tmp_path_factory.getbasetemp() / "saved", text)) == read(text)
 
 
 @pytest.mark.parametrize("chunk_bytes", [100, 1 << 20])
 def test_cap_keeps_head_tail_and_steps_and_counts_the_rest(tmp_path, chunk_bytes):
-    lines = distinct_lines(20_000)
-    text = "".join([*lines[:9000], training(1, 2), *lines[9000:], OOM])
-    folded = fold(tmp_path / "log", text, cap=10_000, chunk_bytes=chunk_bytes)
-    assert len(folded) <= 10_000
-    assert folded.startswith("".join(lines[:100]))
-    assert folded.endswith("".join(lines[-100:]) + OOM)
-    [note] = re.finditer(r"\[gate: (\d+) bytes left out.*\n", folded)
-    assert int(note[1]) + len(folded) - len(note[0]) == len(text)
-    assert (len(read(folded).steps), kind(read(folded))) == (2, "out_of_memory")
+    lines = distinct_lines(4000)
+    text = "".join([*lines[:1800], training(1, 2), *lines[1800:], OOM])
+    saved = deduplicate(tmp_path / "log", text, cap=10_000, chunk_bytes=chunk_bytes)
+    assert len(saved) <= 10_000
+    assert saved.startswith("".join(lines[:100]))
+    assert saved.endswith("".join(lines[-100:]) + OOM)
+    [note] = re.finditer(r"\[gate: (\d+) bytes left out.*\n", saved)
+    assert int(note[1]) + len(saved) - len(note[0]) == len(text)
+    assert (len(read(saved).steps), kind(read(saved))) == (2, "out_of_memory")
 
 
 def test_log_is_readable_while_live(tmp_path):

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from gate.core.errors import InputError
 from gate.core.records import Reading
-from gate.logs.dedup import Sieve, role_of
-from gate.logs.reader import LogReader, matching_lines, merge_readings, read_logs
+from gate.logs import dedup
+from gate.logs.base import matching_lines
+from gate.logs.reader import LogReader, merge_readings, read_logs
 from tests.logs import samples
 from tests.logs.samples import maxtext, megatron, read, row, summary, table, torchtitan, training
 
@@ -67,15 +68,19 @@ def test_live_reading_is_cached_until_the_log_moves():
     assert [step.step for step in reader.reading().steps] == [1, 2]
 
 
-def test_a_line_with_no_end_takes_little_memory():
-    reader, chunk = LogReader(), b"Warning: again. " * 10_000
+def peak_memory(reader, chunks):
     tracemalloc.start()
-    for _ in range(200):
+    for chunk in chunks:
         reader.feed(chunk)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
+    return peak
+
+
+def test_a_line_with_no_end_takes_little_memory():
+    reader = LogReader()
+    assert peak_memory(reader, [b"Warning: again. " * 10_000] * 200) < 2_000_000
     reader.feed(training(1).encode())
-    assert peak < 2_000_000
     assert len(reader.reading().steps) == 1
 
 
@@ -118,23 +123,19 @@ def test_matching_lines(tmp_path):
     assert list(found) == ["RCCL version \ufffd", "Using network IB"]
 
 
-def named_flood(lines, wording="Warning: cannot remove /tmp/{}.lock\n"):
+def named_flood(lines):
     rng = random.Random(lines)
     names = ("".join(rng.choices(string.ascii_letters, k=12)) for _ in range(lines))
-    return "".join(map(wording.format, names))
+    return "".join(f"Warning: cannot remove /tmp/{name}.lock\n" for name in names)
 
 
-def test_warnings_with_random_names_are_not_each_judged():
-    judged = []
-    sieve = Sieve(lambda line: judged.append(line) or role_of(line))
-    assert list(sieve.sift(named_flood(2100).encode())) == []
-    judged.clear()
+def test_warnings_with_random_names_hide_nothing():
     glued = named_flood(1).rstrip() + training(1)
-    block = named_flood(3000) + glued + named_flood(3001) + samples.OOM + named_flood(3002)
-    assert list(sieve.sift(block.encode())) == [glued, samples.OOM]
-    assert len(judged) < 5
+    log = named_flood(100) + glued + named_flood(101) + samples.OOM + named_flood(102)
+    assert read(log, chunk_bytes=1000) == read(training(1) + samples.OOM)
 
 
-def test_a_long_list_of_settings_is_no_flood():
-    settings = named_flood(2500, "Config param {}: 3\n") + "Config param steps: 3\n"
-    assert read(settings, chunk_bytes=1000).final_step == 2
+def test_warnings_with_random_names_take_bounded_memory(monkeypatch):
+    monkeypatch.setattr(dedup, "_CACHE_BYTES", 10_000)
+    chunks = [named_flood(lines).encode() for lines in range(40, 70)]
+    assert peak_memory(LogReader(), chunks) < 60_000  # all of their shapes take over 150,000

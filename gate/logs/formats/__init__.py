@@ -1,7 +1,7 @@
 """The log formats. Where a log holds several, the one with steps wins."""
 
-from gate.logs.base import Format
 from gate.logs.formats import collectives, maxtext, megatron, serving, torchtitan
+from gate.logs.formats.base import Format
 
 FORMATS: dict[str, Format] = {
     module.FORMAT.name: module.FORMAT

@@ -8,8 +8,8 @@ from typing import Optional
 
 from gate.core.enums import CauseKind
 from gate.core.records import Point
-from gate.logs.base import Format, Tally
 from gate.logs.failures import any_of
+from gate.logs.formats.base import Format, Tally
 
 _OPERATION = "sum|prod|max|min|avg|mulsum|none"
 # Size, count, type and operation. Older tables have no operation, and no root after it.
@@ -30,6 +30,8 @@ _FOOTER = "Avg bus bandwidth"
 
 
 class _Tables:
+    """Turns each row into a point: the bus bandwidth at one size."""
+
     def __init__(self, tally: Tally) -> None:
         self.tally = tally
         self.program = ""
@@ -38,7 +40,7 @@ class _Tables:
         self.kinds: set[tuple[str, ...]] = set()  # program, type and operation
         self.sizes: list[tuple[tuple[str, ...], str]] = []  # kind and size name of each point
 
-    def take(self, line: str) -> None:
+    def parse(self, line: str) -> None:
         if program := _NAMED.search(line) or _PROGRAM.search(line):
             self.program = program[1]
         if _STARTED in line or _RANK.search(line):
@@ -47,14 +49,14 @@ class _Tables:
             self.tally.recognised = True
             self.tally.complete = False
         elif _WRONG_VALUES.search(line):
-            self.tally.spoil(CauseKind.CRASH, line)
+            self.tally.add_defect(CauseKind.CRASH, line)
         elif _FOOTER in line:
             self.tally.complete = True
             self.row = None
         else:
-            self._take_row(line)
+            self._parse_row(line)
 
-    def _take_row(self, line: str) -> None:
+    def _parse_row(self, line: str) -> None:
         # The program prints a row in pieces, so RCCL's debug lines can come in between.
         started = _ROW.search(line)
         row = self.row = started or self.row
@@ -64,9 +66,9 @@ class _Tables:
         self.row = None
         self.tally.recognised = True
         self.tally.complete = False
-        self.tally.progress()
+        self.tally.note_progress()
         if any(wrong.isdigit() and wrong != "0" for _, wrong in results):
-            self.tally.spoil(CauseKind.CRASH, line)
+            self.tally.add_defect(CauseKind.CRASH, line)
         if size := int(row[1]):
             self._add_point((self.program, row[2], row[3] or "none"), size, float(results[0][0]))
 
@@ -79,7 +81,7 @@ class _Tables:
         points.append(Point(self._name(*self.sizes[-1]), busbw, "GB/s", work=size))
 
     def _name(self, kind: tuple[str, ...], size_name: str) -> str:
-        """The size, after as much of the kind as tells this table from the log's others."""
+        """Name a point by its size, and as much of its kind as sets it apart from other tables."""
         parts = []
         rivals = self.kinds
         for place, part in enumerate(kind):
@@ -113,7 +115,7 @@ FORMAT = Format(
         "Out of bounds values",
         _FOOTER,
     ),
-    parser=lambda tally: _Tables(tally).take,
+    parser=lambda tally: _Tables(tally).parse,
     mentions=("nccl-tests", "rccl-tests", "common.cu"),
     has_steps=False,
 )

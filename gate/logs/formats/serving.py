@@ -7,9 +7,8 @@ from typing import Optional
 
 from gate.core.enums import CauseKind
 from gate.core.records import Point
-from gate.logs.base import Format, Tally
 from gate.logs.failures import any_of
-from gate.logs.formats.fields import labelled, value
+from gate.logs.formats.base import Format, Tally, number_field, read_number
 
 _TEST_RUN = "Test run:$"
 _PASS = "RUNNING: the benchserving script for iter: "
@@ -22,12 +21,14 @@ _ROWS = {
     "rate": r"Traffic request rate|Request rate configured \(RPS\)",
     "requests": "Successful requests",
 }
-_FIELDS = {name: labelled(label, r"\s") for name, label in _ROWS.items()}
+_FIELDS = {name: number_field(label, r"\s") for name, label in _ROWS.items()}
 _THROUGHPUT_LABEL = r"Output token throughput(?<!Peak Output token throughput) \(tok/s\)"
-_THROUGHPUT = labelled(_THROUGHPUT_LABEL, r"\s|(?<=\.\d\d)$")
+_THROUGHPUT = number_field(_THROUGHPUT_LABEL, r"\s|(?<=\.\d\d)$")
 
 
 class _Sweep:
+    """Turns each summary into a point, leaving out the warm-up and retried attempts."""
+
     def __init__(self, tally: Tally) -> None:
         self.tally = tally
         self.rows: dict[str, Optional[float]] = {}
@@ -36,7 +37,7 @@ class _Sweep:
         self.attempt: Optional[str] = None
         self.points_before_attempt = 0
 
-    def take(self, line: str) -> None:
+    def parse(self, line: str) -> None:
         if re.search(_TEST_RUN, line):
             self.warming_up = True
         elif _PASS in line:
@@ -45,16 +46,16 @@ class _Sweep:
             self._start_attempt("isl{}_osl{}_con{}".format(*attempt.groups()))
         elif re.search(_GAVE_UP, line):
             self._discard_attempt()
-            self.tally.spoil(CauseKind.CRASH, line)
+            self.tally.add_defect(CauseKind.CRASH, line)
         elif _HEADING in line or re.search(_CLIENT_STARTS, line):
             self.tally.recognised = True
             self.tally.complete = False
-        elif (throughput := value(_THROUGHPUT, line)) is not None:
+        elif (throughput := read_number(_THROUGHPUT, line)) is not None:
             self._add_point(throughput, line)
         else:
             for name, label in _ROWS.items():
                 if re.search(label, line):
-                    self.rows[name] = value(_FIELDS[name], line)
+                    self.rows[name] = read_number(_FIELDS[name], line)
 
     def _start_pass(self) -> None:
         if not self.in_pass:
@@ -83,7 +84,7 @@ class _Sweep:
         self.tally.points.append(Point(name, throughput, "tok/s", work=requests))
         self.tally.complete = requests != 0
         if self.tally.complete:
-            self.tally.progress()
+            self.tally.note_progress()
         else:
             self.tally.add_sign(CauseKind.CRASH, line)
 
@@ -105,7 +106,7 @@ FORMAT = Format(
         _THROUGHPUT_LABEL,
         *_ROWS.values(),
     ),
-    parser=lambda tally: _Sweep(tally).take,
+    parser=lambda tally: _Sweep(tally).parse,
     mentions=("sglang", "vllm"),
     has_steps=False,
 )

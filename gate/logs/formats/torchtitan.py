@@ -8,30 +8,29 @@ from functools import partial
 from typing import Optional
 
 from gate.core.records import Step
-from gate.logs.base import Format, Tally
 from gate.logs.failures import any_of
-from gate.logs.formats.fields import labelled, records, value
+from gate.logs.formats.base import Format, Tally, number_field, read_number, split_records
 
 _HEAD = re.compile(r"(validate )?step: *(\d{1,18})[ |]+loss:")
 _END = r"\s|/"
-_TOKENS = labelled(r"\b[tw]ps", _END)  # "words" until late 2024
-_TFLOPS = labelled("tflops", _END)
-_LOSS = labelled(r"\bloss", _END)
-_GRAD_NORM = labelled("grad_norm", _END)
+_TOKENS = number_field(r"\b[tw]ps", _END)  # "words" until late 2024
+_TFLOPS = number_field("tflops", _END)
+_LOSS = number_field(r"\bloss", _END)
+_GRAD_NORM = number_field("grad_norm", _END)
 _STARTED = "Trainer is initialized with|Training starts at step "
 _TOTAL_STEPS = re.compile(r"total steps (\d{1,18})\D")
 _DONE = "Training completed"
 
 
-def _take(tally: Tally, line: str) -> None:
-    for head, record in records(_HEAD, line):
-        tokens = value(_TOKENS, record)
+def _parse(tally: Tally, line: str) -> None:
+    for head, record in split_records(_HEAD, line):
+        tokens = read_number(_TOKENS, record)
         if head[1] or tokens is None:
             continue
         step = Step(
             step=int(head[2]),
             tokens_per_s_per_gpu=tokens,
-            tflops_per_gpu=value(_TFLOPS, record),
+            tflops_per_gpu=read_number(_TFLOPS, record),
             loss=_loss(record),
         )
         tally.add_step(step, record)
@@ -44,9 +43,9 @@ def _take(tally: Tally, line: str) -> None:
 
 
 def _loss(record: str) -> Optional[float]:
-    if not math.isfinite(value(_GRAD_NORM, record) or 0):
+    if not math.isfinite(read_number(_GRAD_NORM, record) or 0):
         return math.nan
-    loss = value(_LOSS, record)
+    loss = read_number(_LOSS, record)
     # Pipeline stages before the last print a negative placeholder.
     return None if loss is not None and -math.inf < loss < 0 else loss
 
@@ -54,6 +53,6 @@ def _loss(record: str) -> Optional[float]:
 FORMAT = Format(
     name="torchtitan",
     cue=any_of(r"step: *\d+[ |]+loss:", _STARTED, _DONE),
-    parser=lambda tally: partial(_take, tally),
+    parser=lambda tally: partial(_parse, tally),
     mentions=("torchtitan", "[titan]"),
 )

@@ -1,0 +1,109 @@
+"""What a log format is, the tally that its parser fills, and how it reads numbers."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Optional
+
+from gate.core.enums import CauseKind
+from gate.core.records import Failure, Point, Step
+from gate.logs.failures import SLURM_KINDS, TRACEBACK, excerpt, root_cause
+
+_SHOWN_LINES = 5
+_BARE = f"{TRACEBACK}:\n"  # says less than the exception that follows it
+_DIGITS = re.compile("[0-9a-f]+")
+NUMBER = r"[-+]?(?:\d+(?:,\d{3})*(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf))"
+
+
+@dataclass(frozen=True)
+class Format:
+    """One program's way of printing its steps or points."""
+
+    name: str
+    # Finds the lines that the parser needs. It must not depend on the values of their numbers.
+    cue: re.Pattern[str]
+    # Makes the function that takes those lines. One without its newline may have been cut.
+    parser: Callable[[Tally], Callable[[str], None]]
+    mentions: tuple[str, ...]  # lower-case words that give away a log that failed before any cue
+    has_steps: bool = True
+    first_step: int = 1
+
+    def final_failure(self, failures: list[Failure], complete: bool) -> Optional[Failure]:
+        """Return the failure that ended the run. One after the work is done is teardown."""
+        if complete:
+            # A table or a summary does not say whether another was to follow.
+            failures = [] if self.has_steps else [f for f in failures if f.kind in SLURM_KINDS]
+        return root_cause(failures)
+
+
+@dataclass
+class Tally:
+    """What one format has found in one log so far."""
+
+    recognised: bool = False
+    steps: dict[int, Step] = field(default_factory=dict)
+    points: list[Point] = field(default_factory=list)
+    final_step: Optional[int] = None
+    ranks: Optional[int] = None
+    complete: bool = False
+    defect: Optional[Failure] = None  # wrong results: they fail a run even if it goes on
+    _latest_step: Optional[int] = None
+    _signs: dict[CauseKind, dict[str, str]] = field(default_factory=dict)  # kind: wording: line
+
+    def add_step(self, step: Step, line: str) -> None:
+        """Record a step. Its first print stands; another may fill in what a splice took."""
+        self.recognised = True
+        if step.loss is not None and not math.isfinite(step.loss):
+            step = replace(step, loss=math.nan)
+            self.add_defect(CauseKind.NAN_LOSS, line)
+        if step.step != self._latest_step:
+            self._latest_step = step.step
+            self.complete = self.final_step is not None and step.step >= self.final_step
+            self.note_progress()
+        earlier = self.steps.get(step.step)
+        if earlier:
+            step = replace(step, **{k: v for k, v in vars(earlier).items() if v is not None})
+        self.steps[step.step] = step
+
+    def note_progress(self) -> None:
+        """Forget the signs of failure, except Slurm's, whose kill comes after a delay."""
+        self._signs = {kind: self._signs[kind] for kind in SLURM_KINDS if kind in self._signs}
+
+    def add_defect(self, kind: CauseKind, line: str) -> None:
+        self.defect = self.defect or Failure(kind, (excerpt(line),))
+
+    def add_sign(self, kind: CauseKind, line: str) -> None:
+        """Record a line that states a failure, which the run may yet survive."""
+        if CauseKind.TIME_LIMIT in self._signs and kind != CauseKind.TIME_LIMIT:
+            return  # the death throes of a job that Slurm is killing
+        lines = self._signs.setdefault(kind, {})
+        wording = _DIGITS.sub("", line.strip())
+        if wording not in lines and len(lines) < _SHOWN_LINES and not line.endswith(_BARE):
+            lines[wording] = excerpt(line)
+
+    def stated_failures(self) -> list[Failure]:
+        return [
+            Failure(kind, tuple(lines.values()) or (TRACEBACK,))
+            for kind, lines in self._signs.items()
+        ]
+
+
+def number_field(label: str, end: str) -> re.Pattern[str]:
+    """Match `label: number` only before `end`, so that a cut or spliced number is not read."""
+    return re.compile(rf"(?:{label}): *({NUMBER})(?={end})")
+
+
+def read_number(field: re.Pattern[str], record: str) -> Optional[float]:
+    """Return the number that a `number_field` finds in the record, if any."""
+    match = field.search(record)
+    return float(match[1].replace(",", "")) if match else None
+
+
+def split_records(head: re.Pattern[str], line: str) -> Iterator[tuple[re.Match[str], str]]:
+    """Yield each head with its text up to the next, since ranks can print onto one line."""
+    heads = list(head.finditer(line))
+    ends = [match.start() for match in heads[1:]] + [len(line)]
+    return ((match, line[match.start() : end]) for match, end in zip(heads, ends))
