@@ -34,14 +34,16 @@ class PlannedLeg:
 
 
 def plan_legs(site: Site, name: str, cluster: Cluster) -> list[PlannedLeg]:
+    """Expand the legs of the schedule `name` into workloads, each with its budget."""
     return [
         planned
         for at, leg in enumerate(site.schedules[name].legs)
-        for planned in _expanded(site, ("schedules", name, "legs", at), leg, cluster)
+        for planned in _expand_leg(site, ("schedules", name, "legs", at), leg, cluster)
     ]
 
 
 def require_schedule(site: Site, name: str) -> str:
+    """Return `name`, or raise InputError if no schedule is called so."""
     if name not in site.schedules:
         raise input_error(
             "schedule", f"no schedule is called `{name}`", suggest(name, site.schedules)
@@ -50,41 +52,40 @@ def require_schedule(site: Site, name: str) -> str:
 
 
 def is_shipped(site: Site, *key: str) -> bool:
-    """Whether this part of `schedules` is as it was shipped."""
+    """Return whether this part of `schedules` is as it was shipped."""
     return site.document.place(("schedules", *key))[0] != site.document.file
 
 
 def assumed_cluster(site: Site, name: str | None) -> Cluster:
-    """For what must be shown or checked even where no cluster is settled."""
+    """Return the site's cluster, or a stand-in for listing and checking where none is chosen."""
     try:
         return site.cluster(name)
     except InputError:
         return site.clusters.get("mi355x") or Cluster("unknown")
 
 
-def _expanded(site: Site, key: Key, leg: Leg, cluster: Cluster) -> list[PlannedLeg]:
-    def faulty(field: str, cause: str, fix: str) -> list[PlannedLeg]:
+def _expand_leg(site: Site, key: Key, leg: Leg, cluster: Cluster) -> list[PlannedLeg]:
+    def refuse(field: str, cause: str, fix: str) -> list[PlannedLeg]:
         finding = site.document.finding((*key, field), "schedule", cause, fix)
         return [PlannedLeg(leg.workload or leg.tag or "unnamed", findings=(finding,))]
 
     if bool(leg.workload) == bool(leg.tag):
-        return faulty("tag", "a leg needs either `workload` or `tag`", "give exactly one of them")
+        return refuse("tag", "a leg needs either `workload` or `tag`", "give exactly one of them")
     try:
-        files = [_file(site, leg.workload)] if leg.workload else _tagged(site, leg.tag or "")
+        if leg.workload:
+            # A path starts beside gate.yaml, since cron starts anywhere.
+            files = [site.root / find_workload(leg.workload, site.root)]
+        else:
+            files = _find_by_tag(site, leg.tag or "")
         workloads = [load_workload(file, site.root) for file in files]
     except InputError as error:
         first = error.findings[0]
         cause = f"{first.file}: {first.cause}" if first.file else first.cause
-        return faulty("workload" if leg.workload else "tag", cause, first.fix)
-    return [_planned(site, key, leg, workload, cluster) for workload in workloads]
+        return refuse("workload" if leg.workload else "tag", cause, first.fix)
+    return [_plan_leg(site, key, leg, workload, cluster) for workload in workloads]
 
 
-def _file(site: Site, reference: str) -> Path:
-    """A path starts beside gate.yaml, since cron starts anywhere."""
-    return site.root / find_workload(reference, site.root)
-
-
-def _tagged(site: Site, tag: str) -> list[Path]:
+def _find_by_tag(site: Site, tag: str) -> list[Path]:
     entries, _ = list_entries(site.root)
     files = [Path(entry.file) for entry in entries if tag in entry.tags]
     if not files:
@@ -93,14 +94,11 @@ def _tagged(site: Site, tag: str) -> list[Path]:
     return files
 
 
-def _planned(site: Site, key: Key, leg: Leg, workload: Workload, cluster: Cluster) -> PlannedLeg:
+def _plan_leg(site: Site, key: Key, leg: Leg, workload: Workload, cluster: Cluster) -> PlannedLeg:
     least = workload.time_limit + RESERVE + LEAST_QUEUE
     budget = leg.budget or max(least, workload.time_limit + RESERVE + cluster.queue_budget)
-    scales = sorted({workload.required_nodes, *workload.allowed_nodes})
     findings = []
-    if leg.nodes and workload.required_nodes and leg.nodes not in scales:
-        allowed = " or ".join(map(str, scales))
-        cause = f"{workload.name} runs on {allowed} nodes (`required_nodes`), not {leg.nodes}"
+    if leg.nodes and (cause := workload.explain_wrong_scale(leg.nodes)):
         fix = "leave `nodes` out, or add this scale to the workload's `allowed_nodes`"
         findings.append(site.document.finding((*key, "nodes"), "nodes", cause, fix))
     if budget < least:
@@ -120,7 +118,7 @@ def _planned(site: Site, key: Key, leg: Leg, workload: Workload, cluster: Cluste
 
 
 def cron_line(text: str) -> str:
-    """The five fields that cron, scrontab and GitHub all understand. Raises ValueError."""
+    """Return the five fields that cron, scrontab and GitHub all understand, or raise ValueError."""
     line = " ".join(_CRON_WORDS.get(text.strip(), text).split())
     if line.count(" ") != 4:
         raise ValueError(f"it has {line.count(' ') + 1} fields, not 5")
@@ -131,6 +129,7 @@ def cron_line(text: str) -> str:
 
 
 def next_start(line: str) -> datetime:
+    """Return when a cron line is next due, or raise ValueError."""
     from cronsim import CronSim, CronSimError
 
     try:

@@ -1,4 +1,4 @@
-"""Facts about GPUs and NICs."""
+"""Reads `gate.yaml`: a site's clusters, build sources, schedules and notifications."""
 
 from __future__ import annotations
 
@@ -12,6 +12,9 @@ from gate.config.loader import Document, conform, convert, overlay, read_yaml, s
 from gate.config.workload import shipped_path
 from gate.core.errors import InputError, input_error
 from gate.core.rundir import decode
+
+FILE_NAME = "gate.yaml"
+_SECRET_NAME = re.compile(r"(?:^|_)(?:HF_?TOKEN|API_KEY|PASSWORD|SECRET(?:_\w+)?)$")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ GPUS = {
 
 @dataclass(frozen=True)
 class FabricPreset:
+    """What RCCL and a container need for one vendor's NICs."""
+
     device_prefixes: tuple[str, ...]  # of the names under /sys/class/infiniband
     driver: str
     gid_index: int
@@ -71,17 +76,10 @@ FABRICS = {
 }
 
 
-# Where a workload runs.
-
-_SECRET_NAME = re.compile(r"(?:^|_)(?:HF_?TOKEN|API_KEY|PASSWORD|SECRET(?:_\w+)?)$")
-
-
-def is_secret(name: str, declared: tuple[str, ...]) -> bool:
-    return name in declared or _SECRET_NAME.search(name) is not None
-
-
 @dataclass(frozen=True)
 class Fabric:
+    """A cluster's RDMA network: a vendor's preset, and what the site changes in it."""
+
     preset: str = "auto"  # there is one, and RCCL finds its ports
     ports: tuple[str, ...] = ()
     interface: str | None = None
@@ -91,7 +89,7 @@ class Fabric:
 
 @dataclass(frozen=True)
 class Cluster:
-    """The schema describes each key. Times are in seconds."""
+    """Where a workload runs. The schema describes each key, and times are in seconds."""
 
     name: str
     configured: bool = True  # False for a shipped cluster that no site has added to
@@ -155,6 +153,7 @@ class Cluster:
         return "nvidia" if architecture.startswith("sm") else None
 
     def peak(self, precision: str) -> float | None:
+        """Return one GPU's peak TFLOP/s at this precision, if it is known."""
         known = GPUS.get(self.gpu.upper())
         return ((known.peak_tflops if known else {}) | self.peak_tflops).get(precision)
 
@@ -171,6 +170,7 @@ class Cluster:
 
     @property
     def fabric_env(self) -> dict[str, str]:
+        """Return the variables that point RCCL and Gloo at the cluster's network."""
         fabric, preset = self.fabric, FABRICS.get(self.fabric.preset)
         env: dict[str, str] = {}
         if fabric.interface:
@@ -187,13 +187,10 @@ class Cluster:
         return env
 
 
-# `gate.yaml`: a site's clusters, build sources, schedules and notifications.
-
-FILE_NAME = "gate.yaml"
-
-
 @dataclass(frozen=True)
 class BuildSources:
+    """Where a bare `gate run` and the schedules find their candidate."""
+
     candidate: tuple[str, ...] = ()
     workloads: dict[str, tuple[str, ...]] = field(default_factory=dict)
     max_age: float | None = None
@@ -201,6 +198,8 @@ class BuildSources:
 
 @dataclass(frozen=True)
 class Leg:
+    """One entry of a schedule: a workload, or every workload with a tag."""
+
     workload: str | None = None
     tag: str | None = None
     nodes: int | None = None
@@ -224,6 +223,8 @@ class Notification:
 
 @dataclass(frozen=True)
 class Site:
+    """The shipped defaults, with a site's `gate.yaml` over them."""
+
     document: Document
     root: Path  # holds workloads/ and baselines/accepted/
     file: Path | None
@@ -233,9 +234,13 @@ class Site:
     schedules: dict[str, Schedule] = field(default_factory=dict)
     notifications: tuple[Notification, ...] = ()
 
+    @property
+    def own_clusters(self) -> list[Cluster]:
+        return [cluster for cluster in self.clusters.values() if cluster.configured]
+
     def cluster(self, name: str | None, otherwise: str | None = None) -> Cluster:
-        """The one named, or else the site's default or only cluster."""
-        own = [cluster.name for cluster in self.clusters.values() if cluster.configured]
+        """Return the cluster named, or else the site's default or only one."""
+        own = [cluster.name for cluster in self.own_clusters]
         name = name or self.default_cluster or (own[0] if len(own) == 1 else otherwise)
         if name in self.clusters:
             return self.clusters[name]
@@ -254,12 +259,18 @@ class Site:
         )
 
 
+def is_secret(name: str, declared: tuple[str, ...]) -> bool:
+    """Return whether a variable is declared a secret, or is named like one."""
+    return name in declared or _SECRET_NAME.search(name) is not None
+
+
 def site_file(given: Path | None) -> Path:
+    """Return the path of `gate.yaml`: as given, from GATE_CONFIG, or in the working folder."""
     return Path(given or os.environ.get("GATE_CONFIG") or FILE_NAME).expanduser().absolute()
 
 
 def load_site(given: Path | None = None) -> Site:
-    """What is wrong with the file is in `document.findings`."""
+    """Read the site. What is wrong with its file is left in `document.findings`."""
     defaults = read_yaml(shipped_path("site.yaml"))
     convert(defaults, "site")
     file = site_file(given)
@@ -271,7 +282,7 @@ def load_site(given: Path | None = None) -> Site:
     document = Document(file, data, defaults.places | own.places, own.findings)
     clusters = {
         name: {
-            **_extended(document, name, ()),
+            **_resolve_extends(document, name, ()),
             "name": name,
             "configured": name in (own.data.get("clusters") or {}),
         }
@@ -281,10 +292,18 @@ def load_site(given: Path | None = None) -> Site:
     if default and default not in clusters:
         cause = f"no cluster is called `{default}`"
         document.report(("default_cluster",), "cluster", cause, suggest(default, clusters))
-    located = {"document": document, "root": file.parent, "file": file if present else None}
-    site = decode(Site, data | located | {"clusters": clusters})
+    origin = {"document": document, "root": file.parent, "file": file if present else None}
+    site = decode(Site, data | origin | {"clusters": clusters})
     for cluster in site.clusters.values():
         _report_secrets(document, cluster)
+    return site
+
+
+def load_valid_site(given: Path | None = None) -> Site:
+    """Read the site, and raise InputError if anything is wrong with its file."""
+    site = load_site(given)
+    if site.document.findings:
+        raise InputError(*site.document.findings)
     return site
 
 
@@ -296,21 +315,14 @@ def _report_secrets(document: Document, cluster: Cluster) -> None:
             document.report(("clusters", cluster.name, "env", name), "variables", cause, fix)
 
 
-def load_valid_site(given: Path | None = None) -> Site:
-    site = load_site(given)
-    if site.document.findings:
-        raise InputError(*site.document.findings)
-    return site
-
-
-def _extended(document: Document, name: str, children: tuple[str, ...]) -> dict[str, Any]:
+def _resolve_extends(document: Document, name: str, children: tuple[str, ...]) -> dict[str, Any]:
     clusters = document.data["clusters"]
     own: dict[str, Any] = clusters[name]
     parent = own.get("extends")
     if parent in (None, name):
         return own
     if parent in clusters and parent not in children:
-        return overlay(_extended(document, parent, (*children, name)), own)
+        return overlay(_resolve_extends(document, parent, (*children, name)), own)
     if parent in clusters:
         cause, fix = f"`extends: {parent}` goes in a circle", "remove one `extends`"
     else:

@@ -1,4 +1,4 @@
-"""A workload, as its file and the files that it extends describe it."""
+"""Finds and reads workload files, with their `extends`, expectations and published figures."""
 
 from __future__ import annotations
 
@@ -15,9 +15,26 @@ from gate.core.records import Expectation
 from gate.core.rundir import decode
 from gate.core.shape import Shape
 
+_REQUIRED = {
+    "name": "name: my-training",
+    "required_nodes": "required_nodes: 2",
+    "time_limit": 'time_limit: "01:00:00"',
+    "command": "command: [bash, train.sh]",
+    "log_format": "log_format: megatron",
+}
+# Not required by the schema, since a file that extends another may change just one of them.
+_REQUIRED_WITHIN = {
+    "model": "layers hidden ffn heads kv_heads head_size vocabulary sequence",
+    "source": "git commit",
+    "prepare": "dockerfile",
+}
+_SUFFIXES = (".yaml", ".yml")
+
 
 @dataclass(frozen=True)
 class Source:
+    """A folder of a git repository, at a pinned commit."""
+
     git: str
     commit: str
     folder: str = "."
@@ -25,6 +42,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Preparation:
+    """How to build the image that a workload needs on top of its base image."""
+
     dockerfile: str
     base_argument: str = "BASE"
     arguments: dict[str, str] = field(default_factory=dict)
@@ -52,7 +71,7 @@ class ArchitectureSettings:
 
 @dataclass(frozen=True)
 class Workload:
-    """The schema describes each key. Times are in seconds."""
+    """A workload file with its parents. The schema describes each key; times are in seconds."""
 
     document: Document
     name: str
@@ -98,12 +117,21 @@ class Workload:
     def shape(self) -> Shape | None:
         return decode(Shape, self.model) if self.model else None
 
+    def explain_wrong_scale(self, nodes: int) -> str | None:
+        """Say why the workload cannot run on this many nodes, or return None if it can."""
+        scales = sorted({self.required_nodes, *self.allowed_nodes})
+        if not self.required_nodes or nodes in scales:
+            return None
+        allowed = " or ".join(map(str, scales))
+        return f"{self.name} runs on {allowed} nodes (`required_nodes`), not {nodes}"
+
     def beside(self, key: str, path: str) -> Path:
-        """A path as the file that set `key` means it."""
+        """Resolve a path from the folder of the file that set `key`."""
         return (self.document.place((key,))[0].parent / Path(path).expanduser()).resolve()
 
     @property
     def folder(self) -> Path:
+        """Return the folder that the command runs in a copy of, where there is no `source`."""
         return self.beside("files", self.files) if self.files else self.beside("command", ".")
 
     @property
@@ -111,42 +139,21 @@ class Workload:
         return "local" in self.document.data
 
     def local_form(self) -> Workload:
-        """The same layout and knobs on the packaged CPU trainer, with no image."""
+        """Return the same layout and knobs on the packaged CPU trainer, with no image."""
         data, local = self.document.data, self.document.data["local"]
         for_gpus = ("image", "prepare", "source", "allowed_nodes", "mounts", "variants")
         kept = {key: value for key, value in data.items() if key not in for_gpus}
         added = {key: data.get(key, {}) | local.get(key, {}) for key in ("env", "knobs")}
-        return replace(workload_from(self.document, kept | local | added), scaled_down=True)
-
-
-def workload_from(document: Document, data: dict[str, object]) -> Workload:
-    return decode(Workload, {"name": document.file.stem, **data, "document": document})
-
-
-# Finds workload files by name or path, and resolves `extends`.
-
-_REQUIRED = {
-    "name": "name: my-training",
-    "required_nodes": "required_nodes: 2",
-    "time_limit": 'time_limit: "01:00:00"',
-    "command": "command: [bash, train.sh]",
-    "log_format": "log_format: megatron",
-}
-# Not required by the schema, since a file that extends another may change just one of them.
-_REQUIRED_WITHIN = {
-    "model": "layers hidden ffn heads kv_heads head_size vocabulary sequence",
-    "source": "git commit",
-    "prepare": "dockerfile",
-}
-_SUFFIXES = (".yaml", ".yml")
+        return replace(_decode_workload(self.document, kept | local | added), scaled_down=True)
 
 
 def shipped_path(name: str) -> Path:
+    """Return the path of a file or folder that is installed with the gate."""
     return Path(str(files("gate") / "shipped" / name)).resolve()
 
 
 def workload_files(root: Path) -> dict[str, Path]:
-    """By file name. A site's file hides a shipped one of the same name."""
+    """Return the workload files by name. A site's file hides a shipped one of the same name."""
     return _files_in(shipped_path("workloads")) | _files_in(root / "workloads")
 
 
@@ -159,6 +166,7 @@ def _files_in(folder: Path) -> dict[str, Path]:
 
 
 def find_workload(reference: str, root: Path) -> Path:
+    """Return the file that a file name, a path or a workload's `name` refers to."""
     known = workload_files(root)
     if reference in known:
         return known[reference]
@@ -178,17 +186,21 @@ def _stated_name(path: Path) -> object:
 
 
 def load_workload(path: Path, root: Path, *, trust_shipped: bool = False) -> Workload:
-    """What is wrong with it is in `document.findings`, unless it cannot be read at all.
+    """Read a workload with its parents. What is wrong with it is left in `document.findings`.
 
-    `trust_shipped` spares a listing the import of jsonschema.
+    Only an unreadable file raises. `trust_shipped` spares a listing the import of jsonschema.
     """
-    document = _with_parents(path, root, (), trust_shipped)
+    document = _read_with_parents(path, root, (), trust_shipped)
     _drop_incomplete(document, document.data, ())
     _drop_incomplete(document, document.data.get("local", {}), ("local",))
     for key, example in _REQUIRED.items():
-        if key not in document.data and not _explained_already(document, key):
+        if key not in document.data and not _is_explained(document, key):
             document.report((), "schema", f"`{key}` is missing", f"add a line like `{example}`")
-    return workload_from(document, document.data)
+    return _decode_workload(document, document.data)
+
+
+def _decode_workload(document: Document, data: dict[str, object]) -> Workload:
+    return decode(Workload, {"name": document.file.stem, **data, "document": document})
 
 
 def _drop_incomplete(document: Document, data: dict[str, Any], within: Key) -> None:
@@ -202,15 +214,15 @@ def _drop_incomplete(document: Document, data: dict[str, Any], within: Key) -> N
             document.report((*within, section), "schema", cause, "add what is lacking")
 
 
-def _explained_already(document: Document, key: str) -> bool:
-    """A wrong value, a misspelt key or a lost parent is one finding, not two."""
+def _is_explained(document: Document, key: str) -> bool:
+    """Return whether a wrong value, a misspelt key or a lost parent explains a missing key."""
     return any(
         f"`{key}`" in finding.cause + finding.fix or finding.rule == "extends"
         for finding in document.findings
     )
 
 
-def _with_parents(path: Path, root: Path, children: Sequence[Path], trust: bool) -> Document:
+def _read_with_parents(path: Path, root: Path, children: Sequence[Path], trust: bool) -> Document:
     document = read_yaml(path)
     trusted = trust and path.resolve().is_relative_to(shipped_path("workloads"))
     (convert if trusted else conform)(document, "workload")
@@ -219,8 +231,8 @@ def _with_parents(path: Path, root: Path, children: Sequence[Path], trust: bool)
     if parent_file is None:
         document.data = overlay({}, document.data)
         return document
-    parent = _with_parents(parent_file, root, chain, trust)
-    data = overlay(_inherited(parent.data, document.data), document.data)
+    parent = _read_with_parents(parent_file, root, chain, trust)
+    data = overlay(_inherit(parent.data, document.data), document.data)
     findings = parent.findings + document.findings
     return Document(path, data, parent.places | document.places, findings)
 
@@ -243,7 +255,8 @@ def _parent_file(document: Document, root: Path, chain: Sequence[Path]) -> Path 
     return None
 
 
-def _inherited(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
+def _inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
+    """Return the parent's values, less those that the child's own keys make wrong."""
     dropped = {"name", "description"}
     if "required_nodes" in child:
         dropped.add("allowed_nodes")
@@ -258,11 +271,10 @@ def _inherited(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
     return data
 
 
-# What `gate list` shows of each workload.
-
-
 @dataclass(frozen=True)
 class Entry:
+    """What `gate list` shows of a workload."""
+
     name: str
     description: str
     required_nodes: int
@@ -276,7 +288,7 @@ class Entry:
 
 
 def list_entries(root: Path, tags: Sequence[str] = ()) -> tuple[list[Entry], list[Finding]]:
-    """Those with any of the tags, and a warning for each faulty file, which hides no other."""
+    """List the workloads with any of the tags. A faulty file is a warning, and hides no other."""
     entries: list[Entry] = []
     findings: list[Finding] = []
     for file in workload_files(root).values():
@@ -305,11 +317,8 @@ def list_entries(root: Path, tags: Sequence[str] = ()) -> tuple[list[Entry], lis
     return sorted(entries, key=lambda entry: entry.name), warnings
 
 
-# Published figures, from `baselines/`.
-
-
 def published_figures(workload: str, gpu: str, nodes: int) -> dict[str, float]:
-    """tok/s/GPU by variant."""
+    """Return the tok/s/GPU that others have published, by variant, from `baselines/`."""
     file = shipped_path("baselines") / f"{workload}.yaml"
     if not file.exists():
         return {}
@@ -320,11 +329,8 @@ def published_figures(workload: str, gpu: str, nodes: int) -> dict[str, float]:
     }
 
 
-# A suite's expectations file.
-
-
 def load_expectations(workload: Workload, architecture: str) -> tuple[Expectation, ...]:
-    """Those for the architecture, then those for `all`. The first that matches a test counts."""
+    """Read a suite's expectations for the architecture, then for `all`. The first match counts."""
     if workload.expectations:
         file = workload.beside("expectations", workload.expectations)
     else:

@@ -11,7 +11,7 @@ _UNIT_SECONDS = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1}
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from one of Slurm's six forms (a bare number is minutes) or from `1h30m`."""
+    """Return seconds from one of Slurm's six forms (a bare number is minutes) or from `1h30m`."""
     text = text.strip().lower()
     if text in ("unlimited", "infinite"):
         return math.inf
@@ -27,7 +27,7 @@ def parse_duration(text: str) -> float:
 
 
 def slurm_time(seconds: float) -> str:
-    """For `--time`, rounded up to whole minutes as Slurm does."""
+    """Format seconds for `--time`, rounded up to whole minutes as Slurm does."""
     if math.isinf(seconds):
         return "UNLIMITED"
     hours, minutes = divmod(math.ceil(seconds / 60), 60)
@@ -35,6 +35,7 @@ def slurm_time(seconds: float) -> str:
 
 
 def format_duration(seconds: float) -> str:
+    """Format seconds for a person, such as `45 s` or `2 h 5 min`."""
     if seconds < 120:
         return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"
     minutes = round(seconds / 60)

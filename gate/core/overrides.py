@@ -13,15 +13,15 @@ def parse_overrides(words: Sequence[str]) -> dict[str, object]:
     As in Primus, hyphens inside a key stay hyphens and `stray_words` are skipped.
     A dotted key stays one key.
     """
-    return {key: _typed(text) for key, text in _pairs(words) if key is not None}
+    return {key: _parse_value(text) for key, text in _split_pairs(words) if key is not None}
 
 
 def stray_words(words: Sequence[str]) -> list[str]:
-    """The words that belong to no override. Primus skips them with only a warning."""
-    return [text for key, text in _pairs(words) if key is None]
+    """Return the words that belong to no override. Primus skips them with only a warning."""
+    return [text for key, text in _split_pairs(words) if key is None]
 
 
-def _pairs(words: Sequence[str]) -> Iterator[tuple[str | None, str]]:
+def _split_pairs(words: Sequence[str]) -> Iterator[tuple[str | None, str]]:
     left = list(words)
     while left:
         word = left.pop(0).strip()
@@ -35,7 +35,7 @@ def _pairs(words: Sequence[str]) -> Iterator[tuple[str | None, str]]:
             yield None, word
 
 
-def _typed(text: str) -> object:
+def _parse_value(text: str) -> object:
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     with suppress(ValueError, SyntaxError, TypeError):

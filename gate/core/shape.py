@@ -22,11 +22,11 @@ class Shape:
     shared_ffn: int = 0
 
     def padded_vocabulary(self, multiple: int = 128) -> int:
-        """Megatron pads to a multiple of 128 times the tensor-parallel size."""
+        """Return the size as Megatron pads it: to a multiple of 128 x the tensor-parallel size."""
         return -(-self.vocabulary // multiple) * multiple
 
     def flops_per_token(self, vocabulary_multiple: int = 128) -> int:
-        """Forward and backward, as Megatron and MaxText count: causal, without recomputation."""
+        """Count forward and backward as Megatron and MaxText do: causal, with no recomputation."""
         active_ffn = self.experts_per_token * self.ffn + self.shared_ffn
         projections = 2 * self.hidden * self.head_size * (self.heads + self.kv_heads)
         attention = self.sequence * self.heads * self.head_size

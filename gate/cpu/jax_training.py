@@ -1,8 +1,9 @@
-"""The training loop of one JAX process: FSDP over the devices of all the nodes."""
+"""Trains a tiny Llama in JAX, with FSDP over the devices of all the nodes."""
 
 # Much of JAX has no annotations.
 # mypy: allow-untyped-calls
 
+import math
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -19,10 +20,20 @@ from numpy.typing import NDArray
 
 from gate.core.shape import Shape
 from gate.cpu import log
-from gate.cpu.jax_llama import AXIS, initial_weights, token_loss
 from gate.cpu.node import Node
-from gate.cpu.recipe import ADAM_BETAS, ADAM_EPSILON, LEARNING_RATE, mock_batch
+from gate.cpu.recipe import (
+    ADAM_BETAS,
+    ADAM_EPSILON,
+    LEARNING_RATE,
+    NORM_EPSILON,
+    WEIGHT_DEVIATION,
+    mock_batch,
+    rotary_angles,
+)
 from gate.cpu.settings import MaxText
+
+_AXIS = "fsdp"
+Sizes = list[tuple[int, ...]]
 
 
 class Parameter(NamedTuple):
@@ -34,13 +45,14 @@ class Parameter(NamedTuple):
 
 
 def train(settings: MaxText, node: Node, process: int) -> None:
+    """Join the other nodes and train. The first process prints MaxText's log."""
     _connect(node)
     devices = jax.device_count()
     logger = log.primus_logger(process, node.count)
     logger.disabled = process != 0
     for line in log.maxtext_config(settings, devices):
         logger.info(line)
-    for step, (seconds, loss) in enumerate(_steps(settings)):
+    for step, (seconds, loss) in enumerate(_run_steps(settings)):
         logger.info(log.maxtext_step(settings, devices, step, seconds, loss))
     jax.distributed.shutdown()
 
@@ -64,19 +76,19 @@ def _connect(node: Node) -> None:
     xla_bridge.register_backend_factory("cpu", client, fail_quietly=False)
 
 
-def _steps(settings: MaxText) -> Iterator[tuple[float, float]]:
-    """The seconds and the loss of each step."""
-    shape, mesh = settings.shape, Mesh(jax.devices(), (AXIS,))
-    by_row, by_column, whole = PartitionSpec(AXIS), PartitionSpec(None, AXIS), PartitionSpec()
+def _run_steps(settings: MaxText) -> Iterator[tuple[float, float]]:
+    """Train, and yield the seconds and the loss of each step."""
+    shape, mesh = settings.shape, Mesh(jax.devices(), (_AXIS,))
+    by_row, by_column, whole = PartitionSpec(_AXIS), PartitionSpec(None, _AXIS), PartitionSpec()
 
-    def sharded(array: NDArray[Any], spec: PartitionSpec) -> Array:
+    def shard(array: NDArray[Any], spec: PartitionSpec) -> Array:
         return jax.make_array_from_callback(
             array.shape, NamedSharding(mesh, spec), array.__getitem__
         )
 
     parameters = [
-        Parameter(*(sharded(array, by_column) for array in (weights, 0 * weights, 0 * weights)))
-        for weights in initial_weights(shape, mesh.size)
+        Parameter(*(shard(array, by_column) for array in (weights, 0 * weights, 0 * weights)))
+        for weights in _initial_weights(shape, mesh.size)
     ]
     train_step = jax.jit(
         jax.shard_map(
@@ -89,7 +101,7 @@ def _steps(settings: MaxText) -> Iterator[tuple[float, float]]:
     for step in range(settings.steps):
         start = time.perf_counter()
         rows = mock_batch(shape, step, int(settings.per_device_batch_size) * mesh.size)
-        parameters, loss = train_step(parameters, sharded(rows, by_row), step + 1)
+        parameters, loss = train_step(parameters, shard(rows, by_row), step + 1)
         jax.block_until_ready(parameters)
         yield time.perf_counter() - start, float(np.asarray(loss))
 
@@ -98,15 +110,85 @@ def _train_step(
     shape: Shape, parameters: list[Parameter], rows: Array, count: Array
 ) -> tuple[list[Parameter], Array]:
     loss, gradients = jax.value_and_grad(
-        lambda weights: jax.lax.pmean(token_loss(shape, weights, rows), AXIS)
+        lambda weights: jax.lax.pmean(_token_loss(shape, weights, rows), _AXIS)
     )([parameter.weights for parameter in parameters])
-    return [_adam(*pair, count) for pair in zip(parameters, gradients, strict=True)], loss
+    return [_apply_adam(*pair, count) for pair in zip(parameters, gradients, strict=True)], loss
 
 
-def _adam(parameter: Parameter, gradient: Array, count: Array) -> Parameter:
+def _apply_adam(parameter: Parameter, gradient: Array, count: Array) -> Parameter:
     first, second = ADAM_BETAS
     mean = first * parameter.mean + (1 - first) * gradient
     mean_square = second * parameter.mean_square + (1 - second) * gradient**2
     deviation = jnp.sqrt(mean_square / (1 - second**count)) + ADAM_EPSILON
     change = LEARNING_RATE * mean / (1 - first**count) / deviation
     return Parameter(parameter.weights - change, mean, mean_square)
+
+
+# The model. Each part's weights are one flat vector, of which a device holds a slice.
+
+
+def _initial_weights(shape: Shape, devices: int) -> list[NDArray[np.float32]]:
+    """Return the weights at the model's two ends, then the layers'. Devices divide each row."""
+    random = np.random.default_rng(0)
+
+    def row(sizes: Sizes) -> NDArray[np.float32]:
+        parts = [random.normal(0, WEIGHT_DEVIATION, s) if len(s) > 1 else np.ones(s) for s in sizes]
+        flat = np.concatenate(parts, axis=None, dtype=np.float32)
+        return np.pad(flat, (0, -len(flat) % devices))
+
+    layers = [row(_layer_sizes(shape)) for _ in range(shape.layers)]
+    return [np.stack([row(_end_sizes(shape))]), np.stack(layers)]
+
+
+def _token_loss(shape: Shape, weights: list[Array], rows: Array) -> Array:
+    """Return the mean loss over one device's rows of tokens, from its slices of the weights."""
+    ends, layers = weights
+    embedding, norm, output = _gather(ends[0], _end_sizes(shape))
+    x, _ = jax.lax.scan(partial(_apply_layer, shape), embedding[rows[:, :-1]], layers)
+    likelihoods = jax.nn.log_softmax((_normalise(x, norm) @ output).astype(jnp.float32))
+    return -jnp.take_along_axis(likelihoods, rows[:, 1:, None], axis=-1).mean()
+
+
+def _end_sizes(shape: Shape) -> Sizes:
+    return [(shape.vocabulary, shape.hidden), (shape.hidden,), (shape.hidden, shape.vocabulary)]
+
+
+def _layer_sizes(shape: Shape) -> Sizes:
+    return [
+        (shape.hidden,),
+        (shape.hidden, (shape.heads + 2 * shape.kv_heads) * shape.head_size),
+        (shape.heads * shape.head_size, shape.hidden),
+        (shape.hidden,),
+        (shape.hidden, 2 * shape.ffn),
+        (shape.ffn, shape.hidden),
+    ]
+
+
+def _gather(shard: Array, sizes: Sizes) -> list[Array]:
+    flat = jax.lax.all_gather(shard.astype(jnp.bfloat16), _AXIS, tiled=True)
+    *parts, _padding = jnp.split(flat, np.cumsum([math.prod(size) for size in sizes]))
+    return [part.reshape(size) for part, size in zip(parts, sizes, strict=True)]
+
+
+def _apply_layer(shape: Shape, x: Array, shard: Array) -> tuple[Array, None]:
+    attention_norm, qkv, out, ffn_norm, gate_and_up, down = _gather(shard, _layer_sizes(shape))
+    heads = (_normalise(x, attention_norm) @ qkv).reshape(*x.shape[:2], -1, shape.head_size)
+    query, key, value = jnp.split(heads, [shape.heads, shape.heads + shape.kv_heads], axis=2)
+    attended = jax.nn.dot_product_attention(
+        _rotate(shape, query), _rotate(shape, key), value, is_causal=True
+    )
+    x += attended.reshape(*x.shape[:2], -1) @ out
+    gate, up = jnp.split(_normalise(x, ffn_norm) @ gate_and_up, 2, axis=-1)
+    return x + (jax.nn.silu(gate) * up) @ down, None
+
+
+def _rotate(shape: Shape, x: Array) -> Array:
+    angles = rotary_angles(shape)[:, None]
+    cos, sin = np.cos(angles), np.sin(angles)
+    a, b = jnp.split(x, 2, axis=-1)
+    return jnp.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1).astype(x.dtype)
+
+
+def _normalise(x: Array, scale: Array) -> Array:
+    mean_square = jnp.square(x.astype(jnp.float32)).mean(axis=-1, keepdims=True)
+    return (x * jax.lax.rsqrt(mean_square + NORM_EPSILON)).astype(x.dtype) * scale

@@ -23,7 +23,7 @@ class Iteration:
 
 
 def primus_logger(rank: int, world_size: int) -> logging.Logger:
-    """Primus wraps each line in this way, with colour even in a file."""
+    """Return a logger that wraps each line as Primus does, with colour even in a file."""
     blue, plain = "\x1b[34m\x1b[1m", "\x1b[0m"
     wrapper = (
         f"[\x1b[32m{{asctime}}{plain}][\x1b[36mrank-{rank}/{world_size}{plain}]"
@@ -37,6 +37,7 @@ def primus_logger(rank: int, world_size: int) -> logging.Logger:
 
 
 def megatron_arguments(settings: Megatron, world_size: int) -> Iterator[str]:
+    """Yield the lines of Megatron's argument dump."""
     stages = settings.pipeline_model_parallel_size
     arguments = asdict(settings) | {
         "world_size": world_size,
@@ -62,7 +63,7 @@ def megatron_arguments(settings: Megatron, world_size: int) -> Iterator[str]:
 
 
 def megatron_iteration(settings: Megatron, world_size: int, done: Sequence[Iteration]) -> str:
-    """The line of the last iteration of `done`, as Primus v26.4 prints it."""
+    """Return the line of the last iteration of `done`, as Primus v26.4 prints it."""
     number, last = len(done), done[-1]
     parts = [
         f" [{datetime.now():%Y-%m-%d %H:%M:%S.%f}] iteration {number:8d}/{settings.train_iters:8d}",
@@ -98,6 +99,7 @@ def _speeds(settings: Megatron, world_size: int, seconds: Sequence[float]) -> li
 
 
 def maxtext_config(settings: MaxText, devices: int) -> Iterator[str]:
+    """Yield the lines of MaxText's configuration dump."""
     config = asdict(settings) | {
         "dtype": "bfloat16",
         "per_device_batch_size": float(settings.per_device_batch_size),

@@ -10,6 +10,7 @@ from gate.cpu.settings import maxtext_settings
 
 
 def main(words: list[str]) -> int:
+    """Start this node's JAX process, and return the exit status."""
     node = this_node()
     if stray := stray_words(words):
         print(f"error: not of the form key=value: {' '.join(stray)}", file=sys.stderr)

@@ -8,20 +8,19 @@ from functools import partial
 
 from gate.core.errors import InputError
 from gate.core.overrides import parse_overrides, stray_words
-from gate.cpu.limits import is_limited
 from gate.cpu.node import run_ranks, share_cores, this_node
-from gate.cpu.settings import Megatron, megatron_settings, unknown_keys
+from gate.cpu.settings import ignored_keys, megatron_settings
 
 
 def main(words: list[str]) -> int:
+    """Start this node's ranks, and return the exit status."""
     node, overrides = this_node(), parse_overrides(words)
     try:
         settings = megatron_settings(overrides, node.world_size)
     except InputError as error:
         print(error, file=sys.stderr)
         return 2
-    unknown = [key for key in unknown_keys(Megatron, overrides) if not is_limited(key)]
-    if ignored := unknown + stray_words(words):
+    if ignored := ignored_keys(overrides) + stray_words(words):
         print(f"[WARN] These have no effect on the CPU trainer: {' '.join(ignored)}", flush=True)
     # Left to itself, the store would listen on every address, and only once torch has loaded.
     address = (node.master_address, node.master_port)

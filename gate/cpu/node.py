@@ -28,6 +28,7 @@ class Node:
 
 
 def this_node() -> Node:
+    """Read this node's place in the launch from the environment."""
     return Node(
         index=int(os.environ["NODE_RANK"]),
         count=int(os.environ["NNODES"]),
@@ -48,7 +49,7 @@ def run_ranks(ranks: range, train: Callable[[int], None]) -> int:
     """Fork a process for each rank, and return 0, or 1 as soon as one of them fails."""
     fork = multiprocessing.get_context("fork")
     processes = [
-        fork.Process(target=_run, args=(train, rank), name=f"rank {rank}") for rank in ranks
+        fork.Process(target=_run_rank, args=(train, rank), name=f"rank {rank}") for rank in ranks
     ]
     try:
         for process in processes:
@@ -67,7 +68,7 @@ def run_ranks(ranks: range, train: Callable[[int], None]) -> int:
             survivor.join()
 
 
-def _run(train: Callable[[int], None], rank: int) -> None:
+def _run_rank(train: Callable[[int], None], rank: int) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     train(rank)
 

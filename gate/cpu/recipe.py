@@ -14,11 +14,11 @@ _ROTARY_BASE = 500_000.0
 
 
 def mock_batch(shape: Shape, step: int, samples: int) -> NDArray[np.int64]:
-    """Rows of `sequence + 1` tokens, fixed by the step. Zipf's law gives something to learn."""
+    """Return a step's rows of `sequence + 1` tokens. Zipf's law gives something to learn."""
     return np.random.default_rng(step).zipf(1.3, (samples, shape.sequence + 1)) % shape.vocabulary
 
 
 def rotary_angles(shape: Shape) -> NDArray[np.float32]:
-    """The angle of each position, for each pair of a head's channels."""
+    """Return the angle of each position, for each pair of a head's channels."""
     frequencies = _ROTARY_BASE ** (-np.arange(0, shape.head_size, 2) / shape.head_size)
     return np.outer(np.arange(shape.sequence), frequencies).astype(np.float32)

@@ -1,4 +1,7 @@
-"""The two trainers' settings, under the names that Megatron and MaxText give them."""
+"""The trainers' settings, under Megatron's and MaxText's names, and what they cannot do.
+
+It imports neither torch nor JAX, so that validation can ask before a launch.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
@@ -6,13 +9,32 @@ from typing import Any, TypeVar
 
 from gate.core.errors import Finding, InputError
 from gate.core.shape import Shape
-from gate.cpu.limits import find_unsupported
 
 _MAY_BE_ZERO = ("recompute_num_layers", "profile_step_start")
+
+# A Megatron argument, the feature that it turns on, and the values that leave it off.
+_FEATURES: dict[str, tuple[str, tuple[object, ...]]] = {
+    "tensor_model_parallel_size": ("tensor parallelism", (None, 1)),
+    "context_parallel_size": ("context parallelism", (None, 1)),
+    "expert_model_parallel_size": ("expert parallelism", (None, 1)),
+    "virtual_pipeline_model_parallel_size": ("virtual pipeline stages", (None, 1)),
+    "num_virtual_stages_per_pipeline_rank": ("virtual pipeline stages", (None, 1)),
+    "num_layers_per_virtual_pipeline_stage": ("virtual pipeline stages", (None,)),
+    "pipeline_model_parallel_layout": ("uneven pipeline stages", (None,)),
+    "decoder_first_pipeline_num_layers": ("uneven pipeline stages", (None,)),
+    "decoder_last_pipeline_num_layers": ("uneven pipeline stages", (None,)),
+    "num_experts": ("experts", (None, 0)),
+    "fp8": ("FP8", (None, False)),
+    "fp16": ("FP16", (None, False)),
+    "bf16": ("a precision other than BF16", (True,)),
+    "recompute_granularity": ("selective recomputation", (None, "full")),
+}
 
 
 @dataclass(frozen=True)
 class Megatron:
+    """The Megatron arguments that the PyTorch trainer obeys."""
+
     num_layers: int = 4
     hidden_size: int = 32
     ffn_hidden_size: int = 64
@@ -60,6 +82,8 @@ class Megatron:
 
 @dataclass(frozen=True)
 class MaxText:
+    """The MaxText keys that the JAX trainer obeys."""
+
     base_num_decoder_layers: int = 4
     base_emb_dim: int = 32
     base_mlp_dim: int = 64
@@ -90,18 +114,18 @@ Settings = TypeVar("Settings", Megatron, MaxText)
 
 
 def megatron_settings(overrides: Mapping[str, object], world_size: int) -> Megatron:
-    """Like Primus, this passes over keys that it does not know."""
+    """Check the overrides and apply them. Like Primus, pass over unknown keys."""
     _refuse(*find_unsupported(overrides))
-    settings = _filled(Megatron, overrides)
+    settings = _apply_overrides(Megatron, overrides)
     _refuse(*_conflicts(settings, world_size))
     return settings
 
 
 def maxtext_settings(overrides: Mapping[str, object]) -> MaxText:
-    """Like MaxText, this refuses keys that it does not know."""
+    """Check the overrides and apply them. Like MaxText, refuse unknown keys."""
     known = ", ".join(field.name for field in fields(MaxText))
-    _refuse(*(f"unknown key {key}; known: {known}" for key in unknown_keys(MaxText, overrides)))
-    settings = _filled(MaxText, overrides)
+    _refuse(*(f"unknown key {key}; known: {known}" for key in _unknown_keys(MaxText, overrides)))
+    settings = _apply_overrides(MaxText, overrides)
     if settings.quantization:
         _refuse(f"quantization is {settings.quantization}, but the CPU trainer has only BF16")
     if settings.per_device_batch_size % 1:
@@ -109,11 +133,25 @@ def maxtext_settings(overrides: Mapping[str, object]) -> MaxText:
     return settings
 
 
-def unknown_keys(kind: type[Settings], overrides: Mapping[str, object]) -> list[str]:
+def find_unsupported(arguments: Mapping[str, object]) -> list[str]:
+    """Return a sentence for each Megatron argument that asks for what the CPU trainer lacks."""
+    return [
+        f"{key} is {arguments[key]}, but the scaled-down CPU trainer does not support {feature}"
+        for key, (feature, off) in _FEATURES.items()
+        if key in arguments and arguments[key] not in off
+    ]
+
+
+def ignored_keys(overrides: Mapping[str, object]) -> list[str]:
+    """Return the Megatron overrides that the trainer neither obeys nor refuses."""
+    return [key for key in _unknown_keys(Megatron, overrides) if key not in _FEATURES]
+
+
+def _unknown_keys(kind: type[Settings], overrides: Mapping[str, object]) -> list[str]:
     return sorted(overrides.keys() - {field.name for field in fields(kind)})
 
 
-def _filled(kind: type[Settings], overrides: Mapping[str, Any]) -> Settings:
+def _apply_overrides(kind: type[Settings], overrides: Mapping[str, Any]) -> Settings:
     types: dict[str, Any] = {field.name: field.type for field in fields(kind)}
     given = {key: value for key, value in overrides.items() if key in types}
     for key, value in given.items():

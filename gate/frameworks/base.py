@@ -1,4 +1,4 @@
-"""What a family is given, and what it answers."""
+"""What a framework is given and what it answers, and the framework of a user's own command."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ class LaunchContext:
 
 @dataclass(frozen=True)
 class LaunchConfig:
+    """How to launch one variant, and what its log must then show."""
+
     command: tuple[str, ...]
     steps: int | None = None
     env: dict[str, str] = field(default_factory=dict)
@@ -46,18 +48,17 @@ class LaunchConfig:
 
 @dataclass(frozen=True)
 class Framework:
+    """One row of the table of frameworks, which a workload names with its key `family`."""
+
     configure: Callable[[LaunchContext], LaunchConfig]
     proofs: tuple[str, ...] = ()
     launcher: Callable[[LaunchSettings], LaunchSettings] = lambda launcher: launcher
     cpu_trainer: str | None = None  # the package that its scaled-down form needs
 
 
-# A user's own command.
-
-
-def _configure(setting: LaunchContext) -> LaunchConfig:
-    workload, shape = setting.workload, setting.workload.shape
-    command = (*workload.command, *setting.variant.args)
+def _configure_own(context: LaunchContext) -> LaunchConfig:
+    workload, shape = context.workload, context.workload.shape
+    command = (*workload.command, *context.variant.args)
     if not workload.image:
         # The command runs in a copy of its folder, which has other neighbours.
         command = tuple(
@@ -74,4 +75,4 @@ def _configure(setting: LaunchContext) -> LaunchConfig:
     )
 
 
-FAMILY = Framework(_configure)
+OWN_COMMAND = Framework(_configure_own)

@@ -15,31 +15,33 @@ _SHAPE_KEYS = {
 }
 
 
-def _configure(setting: LaunchContext) -> LaunchConfig:
-    workload, shape = setting.workload, setting.workload.shape
+def _configure(context: LaunchContext) -> LaunchConfig:
+    workload, shape = context.workload, context.workload.shape
     steps = workload.steps or DEFAULT_STEPS
     start = workload.command
     if workload.scaled_down:
         sizes = (f"{_SHAPE_KEYS[k]}={v}" for k, v in workload.model.items() if k in _SHAPE_KEYS)
         start = ("bash", "maxtext.sh", *sizes)
-    given = (f"{key}={value}" for key, value in setting.defaults.items())
-    command = (*start, *setting.variant.args, *given, f"steps={steps}")
+    given = (f"{key}={value}" for key, value in context.defaults.items())
+    command = (*start, *context.variant.args, *given, f"steps={steps}")
     overrides = dict(word.split("=", 1) for word in command if "=" in word)
     # With no coordinator each node trains alone, and with no quantization in BF16: both silently.
     arguments = {
-        "Num_devices": str(setting.gpus),
-        "quantization": "*fp8*" if setting.precision == "FP8" else "",  # nanoo_fp8 on gfx942
+        "Num_devices": str(context.gpus),
+        "quantization": "*fp8*" if context.precision == "FP8" else "",  # nanoo_fp8 on gfx942
     }
     if "per_device_batch_size" in overrides:
         arguments["per_device_batch_size"] = overrides["per_device_batch_size"]
     return LaunchConfig(
         command,
         steps,
-        layout=f"FSDP{setting.gpus}",
+        layout=f"FSDP{context.gpus}",
         arguments=arguments,
         sequence=shape.sequence if shape else None,
         flops_per_token=shape.flops_per_token(1) if shape else None,
     )
 
 
-FAMILY = Framework(_configure, proofs=("library", "transport", "layout", "work"), cpu_trainer="jax")
+FRAMEWORK = Framework(
+    _configure, proofs=("library", "transport", "layout", "work"), cpu_trainer="jax"
+)

@@ -8,7 +8,7 @@ from typing import Any
 from gate.core.overrides import parse_overrides
 from gate.core.plan import DEFAULT_STEPS
 from gate.core.shape import Shape
-from gate.cpu.limits import find_unsupported
+from gate.cpu.settings import find_unsupported
 from gate.frameworks.base import Framework, LaunchConfig, LaunchContext
 from gate.frameworks.megatron_args import effective_layout
 
@@ -33,19 +33,19 @@ _PROVED = (
 _PROVED_WHERE_SET = ("micro_batch_size", "global_batch_size")
 
 
-def _configure(setting: LaunchContext) -> LaunchConfig:
-    workload = setting.workload
+def _configure(context: LaunchContext) -> LaunchConfig:
+    workload = context.workload
     shape = {_SHAPE_KEYS[k]: str(size) for k, size in workload.model.items() if k in _SHAPE_KEYS}
-    defaults = [f"{key}={value}" for key, value in (shape | setting.defaults).items()]
+    defaults = [f"{key}={value}" for key, value in (shape | context.defaults).items()]
     knobs = {"PRIMUS_TRAIN_ITERS": str(workload.steps or DEFAULT_STEPS)}
-    layout = effective_layout(parse_overrides(defaults), knobs | setting.env, setting.gpus)
+    layout = effective_layout(parse_overrides(defaults), knobs | context.env, context.gpus)
     arguments: Mapping[str, Any] = layout.arguments
     problems = [(problem.cause, problem.fix) for problem in layout.problems]
-    command = (*workload.command, *setting.variant.args)
+    command = (*workload.command, *context.variant.args)
     if workload.scaled_down:
         command = ("bash", "megatron.sh", *defaults)
         problems += [(cause, "run it on a GPU cluster") for cause in find_unsupported(arguments)]
-    overridden = parse_overrides(setting.env.get("PRIMUS_EXTRA_ARGS", "").split())
+    overridden = parse_overrides(context.env.get("PRIMUS_EXTRA_ARGS", "").split())
     proved = (*_PROVED, *(key for key in _PROVED_WHERE_SET if key in overridden))
     model = _effective_shape(workload.model, arguments)
     return LaunchConfig(
@@ -61,12 +61,13 @@ def _configure(setting: LaunchContext) -> LaunchConfig:
 
 
 def _effective_shape(model: Mapping[str, int], arguments: Mapping[str, Any]) -> Shape | None:
+    """Return the workload's model with the sizes that Megatron will really get."""
     if not model:
         return None
     sizes = {name: arguments.get(key) for name, key in _SHAPE_KEYS.items()}
     return Shape(**{**model, **{name: size for name, size in sizes.items() if type(size) is int}})
 
 
-FAMILY = Framework(
+FRAMEWORK = Framework(
     _configure, proofs=("library", "transport", "layout", "knobs", "work"), cpu_trainer="torch"
 )

@@ -9,16 +9,16 @@ from gate.frameworks.base import Framework, LaunchConfig, LaunchContext
 _PMIX_ACROSS_CONTAINERS = {"PMIX_MCA_gds": "hash", "PMIX_MCA_psec": "native"}
 
 
-def _configure(setting: LaunchContext) -> LaunchConfig:
+def _configure(context: LaunchContext) -> LaunchConfig:
     return LaunchConfig(
-        (*setting.workload.command, *setting.variant.args),
-        env=_PMIX_ACROSS_CONTAINERS | _mpi_over_tcp(setting.cluster.fabric.interface),
-        layout=f"{setting.gpus} ranks",
+        (*context.workload.command, *context.variant.args),
+        env=_PMIX_ACROSS_CONTAINERS | _mpi_over_tcp(context.cluster.fabric.interface),
+        layout=f"{context.gpus} ranks",
     )
 
 
 def _mpi_over_tcp(interface: str | None) -> dict[str, str]:
-    """MPI carries only RCCL's id and the timings, so it takes the way that needs least."""
+    """Return the variables that keep MPI on TCP: it carries only RCCL's id and the timings."""
     env = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp"}
     if interface:
         return env | {"OMPI_MCA_btl_tcp_if_include": interface}
@@ -26,10 +26,10 @@ def _mpi_over_tcp(interface: str | None) -> dict[str, str]:
     return env | {"OMPI_MCA_btl_tcp_if_exclude": "lo,docker0"}
 
 
-def _launcher(launcher: LaunchSettings) -> LaunchSettings:
+def _adapt_launcher(launcher: LaunchSettings) -> LaunchSettings:
     return replace(
         launcher, task_per_gpu=True, container=replace(launcher.container, host_pids=True)
     )
 
 
-FAMILY = Framework(_configure, ("library", "transport", "ranks", "work"), _launcher)
+FRAMEWORK = Framework(_configure, ("library", "transport", "ranks", "work"), _adapt_launcher)

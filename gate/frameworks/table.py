@@ -1,12 +1,12 @@
-"""The families. `None` is a user's own workload."""
+"""The frameworks, by a workload's `family`."""
 
 from gate.frameworks import maxtext, megatron, rccl_tests, sglang
-from gate.frameworks.base import FAMILY, Framework
+from gate.frameworks.base import OWN_COMMAND, Framework
 
 FRAMEWORKS: dict[str | None, Framework] = {
-    None: FAMILY,
-    "megatron": megatron.FAMILY,
-    "maxtext": maxtext.FAMILY,
-    "sglang": sglang.FAMILY,
-    "rccl-tests": rccl_tests.FAMILY,
+    None: OWN_COMMAND,
+    "megatron": megatron.FRAMEWORK,
+    "maxtext": maxtext.FRAMEWORK,
+    "sglang": sglang.FRAMEWORK,
+    "rccl-tests": rccl_tests.FRAMEWORK,
 }

@@ -1,4 +1,4 @@
-"""What a command does to the shell that runs it: functions and builtins."""
+"""Runs functions and builtins: the commands that change the shell itself."""
 
 from __future__ import annotations
 
@@ -10,15 +10,13 @@ from itertools import pairwise, takewhile
 
 from tree_sitter import Node
 
-from gate.knobs.machine import Shell
 from gate.knobs.programs import Call, run_program, source_script
-from gate.knobs.records import Place
-from gate.knobs.state import GAP, HOLE, Value, distinct
-from gate.knobs.syntax import parts_of, text_of
+from gate.knobs.shell import GAP, HOLE, Shell, Value, distinct
+from gate.knobs.syntax import Place, parts_of, text_of
 from gate.knobs.words import split
 
 # Builtins that lead nowhere else, whatever their arguments say.
-_INCURIOUS = {"printf", "shift", "return", "exit"}
+_TEXT_BLIND = {"printf", "shift", "return", "exit"}
 
 
 def execute(shell: Shell, words: list[Value], node: Node) -> None:
@@ -26,7 +24,7 @@ def execute(shell: Shell, words: list[Value], node: Node) -> None:
     for word in words:
         shell.use(word)
     name = text_of(node.child_by_field_name("name") or node)
-    if "$" in name or (name in _BUILTINS and name not in _INCURIOUS):
+    if "$" in name or (name in _BUILTINS and name not in _TEXT_BLIND):
         shell.depend_on_texts()
     lines = distinct(
         GAP.join(word.texts[i % len(word.texts)] for word in words)
@@ -37,7 +35,7 @@ def execute(shell: Shell, words: list[Value], node: Node) -> None:
     for line in filter(None, map(split, lines)):
         by_name.setdefault(line[0], []).append(Call(line, place, text))
     if by_name:
-        shell.state.one_of([partial(_dispatch, shell, *calls) for calls in by_name.values()])
+        shell.state.run_one_of([partial(_dispatch, shell, *calls) for calls in by_name.values()])
 
 
 def _dispatch(shell: Shell, *calls: Call) -> None:
@@ -52,11 +50,11 @@ def _dispatch(shell: Shell, *calls: Call) -> None:
         if prefix or call.text.lstrip('"').startswith(("$@", "$1", "${1", "${@")):
             for key, (known, _, _) in list(shell.functions.items()):
                 if known.startswith(prefix):
-                    shell.state.maybe(partial(_call_function, shell, calls, key))
+                    shell.state.run_maybe(partial(_call_function, shell, calls, key))
     run = _BUILTINS.get(name, run_program)
-    other = partial(shell.state.one_of, [partial(run, shell, each) for each in calls])
+    other = partial(shell.state.run_one_of, [partial(run, shell, each) for each in calls])
     keys = shell.state.get(f"{name}()").texts
-    shell.state.one_of(
+    shell.state.run_one_of(
         [other if key == HOLE else partial(_call_function, shell, calls, key) for key in keys]
     )
 
@@ -67,15 +65,15 @@ def _call_function(shell: Shell, calls: Sequence[Call], key: str) -> None:
     shell.notes.called.add(name)
     arguments = ("@", Value(distinct(GAP.join(call.words[1:]) for call in calls)))
     # The inner frame undoes a `shift`, so that it is no part of the call's summary.
-    run = partial(shell.within, "function", partial(shell.run_in, source, *redirects, body))
-    summarised = partial(shell.call, key, calls[0].place, partial(run, arguments))
-    shell.within("arguments", summarised, arguments)
+    run = partial(shell.run_in_frame, "function", partial(shell.run_in, source, *redirects, body))
+    cached = partial(shell.call, key, calls[0].place, partial(run, arguments))
+    shell.run_in_frame("arguments", cached, arguments)
 
 
 def declare(
     shell: Shell, keyword: str, operands: Sequence[tuple[str, Value] | Value], place: Place
 ) -> None:
-    """`export`, `local`, `declare`, `typeset` and `readonly`; an operand is `X=...` or a word."""
+    """Run `export`, `local`, `declare`, `typeset` or `readonly` on words and assignments."""
     flags = ""
     for operand in operands:
         if not isinstance(operand, Value):
@@ -89,7 +87,7 @@ def declare(
                 else:
                     value = Value((rest,)) if equals else None
                     one = partial(_declare_one, shell, keyword, flags, name, value, place)
-                    shell.state.one_of([one, lambda: None] if operand.texts[1:] else [one])
+                    shell.state.run_one_of([one, lambda: None] if operand.texts[1:] else [one])
 
 
 def _declare_one(
@@ -98,7 +96,7 @@ def _declare_one(
     if "f" in flags:
         # The function is handed to another shell, often one that cannot be followed.
         shell.export(f"{name}()")
-        shell.subshell(partial(_dispatch, shell, Call([name, HOLE], place, name)))
+        shell.run_subshell(partial(_dispatch, shell, Call([name, HOLE], place, name)))
         return
     if "p" in flags:
         shell.read(name, place)
@@ -122,7 +120,7 @@ def _declare_one(
 
 
 def _operands(call: Call, valued: str = "") -> list[str]:
-    """The words after the options. The option letters in `valued` take a value."""
+    """Return the words after the options. The option letters in `valued` take a value."""
     words = call.words[1:]
     while words and words[0].startswith("-"):
         words = words[2 if words[0][-1] in valued else 1 :]
@@ -159,6 +157,7 @@ def _test(shell: Shell, call: Call) -> None:
 
 
 def _leave(kinds: tuple[str, ...], shell: Shell, _: Call) -> None:
+    """Leave the innermost frame of these kinds, as `return` and `break` do."""
     frame = next((f for f in reversed(shell.frames) if f.kind in (*kinds, "subshell")), None)
     if frame:
         frame.exits.append(shell.state.changes(frame.mark))
@@ -176,7 +175,7 @@ def _exec(shell: Shell, call: Call) -> None:
         shell.state.reachable = False
 
 
-def _command(shell: Shell, call: Call) -> None:
+def _bypass_functions(shell: Shell, call: Call) -> None:
     if (words := _operands(call)) and call.words[1] not in ("-v", "-V"):
         _BUILTINS.get(words[0], run_program)(shell, replace(call, words=words))
 
@@ -203,7 +202,7 @@ def _shift(shell: Shell, call: Call) -> None:
     shell.state.set("@", Value(distinct(rests)))
 
 
-def _resolved(shell: Shell, call: Call) -> Value:
+def _resolve_operand(shell: Shell, call: Call) -> Value:
     paths = [path for word in _operands(call)[:1] for path in shell.paths(word)]
     return Value(distinct(map(str, paths)) or (HOLE,))
 
@@ -212,12 +211,13 @@ def _cd(shell: Shell, call: Call) -> None:
     if call.words[0] == "pushd":
         shell.state.set("-pushed", shell.state.get("PWD"))
     back = {"popd": "-pushed", "-": "OLDPWD"}.get(call.words[-1])
-    target = shell.state.get(back) if back else _resolved(shell, call)
+    target = shell.state.get(back) if back else _resolve_operand(shell, call)
     shell.state.set("OLDPWD", shell.state.get("PWD"))
     shell.state.set("PWD", Value(target.texts, exported=True))
 
 
-def _prints(output: Callable[[Shell, Call], Value]) -> Callable[[Shell, Call], None]:
+def _make_printer(output: Callable[[Shell, Call], Value]) -> Callable[[Shell, Call], None]:
+    """Return a builtin that prints `output`, for a command substitution to pick up."""
     return lambda shell, call: shell.state.set("-output", output(shell, call))
 
 
@@ -230,8 +230,8 @@ _BUILTINS: Mapping[str, Callable[[Shell, Call], None]] = {
     **dict.fromkeys(("source", "."), source_script),
     **dict.fromkeys(("break", "continue"), partial(_leave, ("loop",))),
     **dict.fromkeys(("cd", "pushd", "popd"), _cd),
-    **dict.fromkeys(("command", "builtin"), _command),
-    **dict.fromkeys(("realpath", "readlink"), _prints(_resolved)),
+    **dict.fromkeys(("command", "builtin"), _bypass_functions),
+    **dict.fromkeys(("realpath", "readlink"), _make_printer(_resolve_operand)),
     "return": partial(_leave, ("function", "source")),
     "exit": _exit,
     "exec": _exec,
@@ -248,6 +248,6 @@ _BUILTINS: Mapping[str, Callable[[Shell, Call], None]] = {
     "test": _test,
     "set": _set,
     "shift": _shift,
-    "dirname": _prints(_dirname),
-    "pwd": _prints(lambda shell, _: shell.state.get("PWD")),
+    "dirname": _make_printer(_dirname),
+    "pwd": _make_printer(lambda shell, _: shell.state.get("PWD")),
 }

@@ -1,4 +1,4 @@
-"""Following a command into the scripts that it sources or starts."""
+"""Follows a command into the scripts that it sources or starts."""
 
 from __future__ import annotations
 
@@ -10,11 +10,9 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-from gate.knobs.machine import Shell
 from gate.knobs.python_reads import is_readable, module_files, reads_of_code, reads_of_file
-from gate.knobs.records import Place, Unfollowed
-from gate.knobs.state import GAP, HOLE, Action, Value
-from gate.knobs.syntax import parse
+from gate.knobs.shell import GAP, HOLE, Action, Shell, Unfollowed, Value
+from gate.knobs.syntax import Place, parse
 
 _SHELL = re.compile(r"(ba|da|k|z|a)?sh")
 _PYTHON = re.compile(r"python[\d.]*|torchrun|deepspeed|accelerate|pytest")
@@ -27,6 +25,8 @@ _WRAPPER = re.compile(
 
 @dataclass(frozen=True)
 class Call:
+    """One command, with its words expanded."""
+
     words: list[str]
     place: Place
     text: str  # as written
@@ -36,66 +36,75 @@ Runner = Callable[[Shell, Call], None]
 
 
 def run_program(shell: Shell, call: Call) -> None:
-    if runner := _runner(shell, call.words[0]):
+    """Follow an external command, if it is one that can read a knob or start a script."""
+    if runner := _find_runner(shell, call.words[0]):
         shell.depend_on_texts()
         runner(shell, call)
     elif call.words[0].endswith(HOLE) and any(w.endswith(".py") for w in call.words):
-        _python(shell, call)  # "$PYTHON" train.py
+        _run_python(shell, call)  # "$PYTHON" train.py
     elif call.words[0].endswith(HOLE):
-        _wrapper(shell, call)  # $LAUNCHER bash train.sh
+        _run_wrapper(shell, call)  # $LAUNCHER bash train.sh
 
 
 def source_script(shell: Shell, call: Call) -> None:
-    def run(path: Path) -> None:
-        body = partial(shell.within, "source", partial(_run_file, shell, path))
-        arguments = [("@", Value((GAP.join(call.words[2:]),)))] if call.words[2:] else []
-        shell.within("arguments", partial(shell.call, path, call.place, body), *arguments)
+    """Run `source FILE` in the caller's scope."""
 
-    if paths := _find(shell, call, call.words[1] if call.words[1:] else HOLE):
-        shell.state.one_of([partial(run, path) for path in paths])
+    def run(path: Path) -> None:
+        body = partial(shell.run_in_frame, "source", partial(_run_file, shell, path))
+        arguments = [("@", Value((GAP.join(call.words[2:]),)))] if call.words[2:] else []
+        shell.run_in_frame("arguments", partial(shell.call, path, call.place, body), *arguments)
+
+    if paths := _find_script(shell, call, call.words[1] if call.words[1:] else HOLE):
+        shell.state.run_one_of([partial(run, path) for path in paths])
 
 
 def start_script(shell: Shell, path: Path, arguments: list[str], place: Place) -> None:
+    """Run a script in a child shell."""
     shell.notes.script = shell.notes.script or path
     body = partial(shell.call, path, place, partial(_run_file, shell, path))
-    _child(shell, [str(path), *arguments], place, body)
+    _run_child(shell, [str(path), *arguments], place, body)
 
 
-def _runner(shell: Shell, word: str) -> Runner | None:
+def _find_runner(shell: Shell, word: str) -> Runner | None:
     name = word.rpartition("/")[2]
-    if "/" in word and any(map(_interpreter, shell.paths(word))) and not _PYTHON.fullmatch(name):
-        return _executable
+    if (
+        "/" in word
+        and any(map(_find_interpreter, shell.paths(word)))
+        and not _PYTHON.fullmatch(name)
+    ):
+        return _run_executable
     for pattern, runner in _PROGRAMS:
         if pattern.fullmatch(name):
             return runner
-    return _executable if name.endswith((".sh", ".bash", ".py")) else None
+    return _run_executable if name.endswith((".sh", ".bash", ".py")) else None
 
 
-def _interpreter(path: Path) -> Runner | None:
-    """What runs an executable file, going by its first line and else by its suffix."""
+def _find_interpreter(path: Path) -> Runner | None:
+    """Return what runs an executable file, going by its first line and else by its suffix."""
     with suppress(OSError):
         if path.is_file():
             with path.open(encoding="utf-8-sig", errors="replace") as file:
                 first = file.readline(200)
             names = re.split(r"[\s/]+", first) if first.startswith("#!") else []
             if any(map(_PYTHON.fullmatch, names)):
-                return _python
+                return _run_python
             if any(map(_SHELL.fullmatch, names)) or path.suffix in (".sh", ".bash"):
-                return _shell
+                return _run_shell
     return None
 
 
-def _executable(shell: Shell, call: Call) -> None:
-    known = next(filter(None, map(_interpreter, shell.paths(call.words[0]))), None)
-    runner = known or (_python if call.words[0].endswith(".py") else _shell)
+def _run_executable(shell: Shell, call: Call) -> None:
+    known = next(filter(None, map(_find_interpreter, shell.paths(call.words[0]))), None)
+    runner = known or (_run_python if call.words[0].endswith(".py") else _run_shell)
     runner(shell, replace(call, words=["", *call.words]))
 
 
-def _find(shell: Shell, call: Call, word: str) -> list[Path]:
-    return _found(shell, call, [path for path in shell.paths(word) if is_readable(path)])
+def _find_script(shell: Shell, call: Call, word: str) -> list[Path]:
+    return _note_targets(shell, call, [path for path in shell.paths(word) if is_readable(path)])
 
 
-def _found(shell: Shell, call: Call, paths: list[Path]) -> list[Path]:
+def _note_targets(shell: Shell, call: Call, paths: list[Path]) -> list[Path]:
+    """Note the call as followed if it has `paths`, else as unfollowed, and return them."""
     if paths:
         shell.notes.followed.add(Unfollowed(call.place, call.text))
     else:
@@ -112,11 +121,11 @@ def _run_file(shell: Shell, path: Path) -> None:
     shell.run_in(shell.notes.files[path], shell.notes.files[path].root)
 
 
-def _child(shell: Shell, argv: list[str], place: Place, body: Action) -> None:
+def _run_child(shell: Shell, argv: list[str], place: Place, body: Action) -> None:
     def run() -> None:
         shell.state.set("0", Value((argv[0],)))
         shell.state.set("@", Value((GAP.join(argv[1:]),)))
-        shell.within("subshell", body)
+        shell.run_in_frame("subshell", body)
         if shell.state.reachable:
             shell.run_traps(place)
 
@@ -127,7 +136,7 @@ def _child(shell: Shell, argv: list[str], place: Place, body: Action) -> None:
     shell.frames = frames
 
 
-def _shell(shell: Shell, call: Call) -> None:
+def _run_shell(shell: Shell, call: Call) -> None:
     words, flags = call.words[1:], ""
     while words and words[0].startswith(("-", "+")):
         flags += "" if words[0].startswith("--") else words[0]
@@ -136,17 +145,17 @@ def _shell(shell: Shell, call: Call) -> None:
         return
     if words and "c" not in flags and "s" not in flags:
         shell.notes.script = shell.notes.script or next(iter(shell.paths(words[0])), None)
-        for path in _find(shell, call, words[0]):
+        for path in _find_script(shell, call, words[0]):
             start_script(shell, path, words[1:], call.place)
     elif code := (words[0], call.place) if words and "c" in flags else shell.stdin:
         shell.notes.script = shell.notes.script or call.place.file
         if code[0] == HOLE:
-            _found(shell, call, [])
+            _note_targets(shell, call, [])
         argv = words[1:] if "c" in flags else ["bash", *words]
-        _child(shell, argv or ["bash"], call.place, partial(shell.run_text, *code))
+        _run_child(shell, argv or ["bash"], call.place, partial(shell.run_text, *code))
 
 
-def _python(shell: Shell, call: Call) -> None:
+def _run_python(shell: Shell, call: Call) -> None:
     for name, place in _python_reads(shell, call):
         shell.read(name, place)
 
@@ -157,13 +166,13 @@ def _python_reads(shell: Shell, call: Call) -> Iterator[tuple[str, Place]]:
             yield from reads_of_code(word.replace(HOLE, "_"), call.place)
             return
         if previous in ("--no-python", "--no_python"):
-            _wrapper(shell, replace(call, words=call.words[index - 1 :]))
+            _run_wrapper(shell, replace(call, words=call.words[index - 1 :]))
             return
         if previous in ("-m", "--module") and not word.startswith(("torch.", "pip", "pytest")):
             modules = [path for cwd in shell.paths(".") for path in module_files(cwd, word)]
-            paths = _found(shell, call, modules)
-        elif word.endswith(".py") or (index == 1 and _interpreter_is_python(shell, word)):
-            paths = _find(shell, call, word)
+            paths = _note_targets(shell, call, modules)
+        elif word.endswith(".py") or (index == 1 and _is_python_script(shell, word)):
+            paths = _find_script(shell, call, word)
         else:
             continue
         for path in paths:
@@ -172,22 +181,22 @@ def _python_reads(shell: Shell, call: Call) -> Iterator[tuple[str, Place]]:
     if shell.stdin:
         yield from reads_of_code(shell.stdin[0].replace(HOLE, "_"), shell.stdin[1])
     elif HOLE in call.words[1:2]:
-        _found(shell, call, [])
+        _note_targets(shell, call, [])
 
 
-def _interpreter_is_python(shell: Shell, word: str) -> bool:
-    return _python in map(_interpreter, shell.paths(word))
+def _is_python_script(shell: Shell, word: str) -> bool:
+    return _run_python in map(_find_interpreter, shell.paths(word))
 
 
-def _wrapper(shell: Shell, call: Call) -> None:
+def _run_wrapper(shell: Shell, call: Call) -> None:
     """Skip a launcher's own options, up to the first word that can be followed."""
     for index, word in enumerate(call.words[1:], 1):
-        if not word.startswith("-") and (runner := _runner(shell, word)):
+        if not word.startswith("-") and (runner := _find_runner(shell, word)):
             runner(shell, replace(call, words=call.words[index:]))
             return
 
 
-def _env(shell: Shell, call: Call) -> None:
+def _run_env(shell: Shell, call: Call) -> None:
     def run() -> None:
         words = call.words[1:]
         while words and (words[0].startswith("-") or "=" in words[0]):
@@ -207,13 +216,13 @@ def _env(shell: Shell, call: Call) -> None:
     shell.state.attempt(run)
 
 
-def _printenv(shell: Shell, call: Call) -> None:
+def _run_printenv(shell: Shell, call: Call) -> None:
     for name in call.words[1:]:
         shell.read(name, call.place)
 
 
-def _container(shell: Shell, call: Call) -> None:
-    """Only the variables passed by name get into a container."""
+def _run_container(shell: Shell, call: Call) -> None:
+    """Read the variables that are passed by name: only those get into a container."""
     for previous, word in pairwise(call.words):
         if previous in ("-e", "--env"):
             shell.read(word, call.place)
@@ -222,10 +231,10 @@ def _container(shell: Shell, call: Call) -> None:
 
 
 _PROGRAMS: tuple[tuple[re.Pattern[str], Runner], ...] = (
-    (_SHELL, _shell),
-    (_PYTHON, _python),
-    (_WRAPPER, _wrapper),
-    (_CONTAINER, _container),
-    (re.compile("env"), _env),
-    (re.compile("printenv"), _printenv),
+    (_SHELL, _run_shell),
+    (_PYTHON, _run_python),
+    (_WRAPPER, _run_wrapper),
+    (_CONTAINER, _run_container),
+    (re.compile("env"), _run_env),
+    (re.compile("printenv"), _run_printenv),
 )

@@ -1,4 +1,4 @@
-"""The environment variables that Python code reads by a literal name."""
+"""Finds the environment variables that Python code reads by a literal name."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from gate.knobs.records import Place
+from gate.knobs.syntax import Place
 
 Reads = list[tuple[str, Place]]
 
@@ -18,13 +18,14 @@ def is_readable(path: Path) -> bool:
 
 
 def module_files(root: Path, module: str) -> list[Path]:
+    """Return the files under `root` that importing or running `module` may load."""
     base = root.joinpath(*module.split("."))
     paths = [Path(f"{base}.py"), base / "__init__.py", base / "__main__.py"]
     return [path for path in paths if "\0" not in module and is_readable(path)]
 
 
 def reads_of_file(script: Path, known: dict[Path, Reads]) -> Reads:
-    """The reads of a script and of the modules beside it that it imports, kept in `known`."""
+    """Return the reads of a script and of its imports beside it, and cache them in `known`."""
     if script not in known:
         known[script], files = [], [script]
         for file in files:
@@ -77,7 +78,7 @@ def _reads(tree: ast.AST, start: Place) -> Iterator[tuple[str, Place]]:
 
 
 def _key(node: ast.AST, environs: set[str], getters: set[str]) -> ast.AST | None:
-    """The expression that names the variable, if `node` reads one."""
+    """Return the expression that names the variable, if `node` reads one."""
     match node:
         case ast.Subscript(value=owner, slice=key, ctx=ast.Load()):
             pass

@@ -1,32 +1,26 @@
-"""The variables whose value from the environment can reach something in a launch script."""
+"""Finds the variables whose value from the environment can reach something in a launch script.
+
+It interprets the script without running it: `syntax` parses, `statements` walks every path, `words`
+expands, `builtins` and `programs` follow commands, and `shell` holds the state.
+"""
 
 from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+from tree_sitter import Node
+
 from gate.core.errors import input_error
-from gate.knobs.flow import run_statement
-from gate.knobs.machine import Notes, Shell
-from gate.knobs.mentions import mentions, unreached_reads
 from gate.knobs.programs import start_script
 from gate.knobs.python_reads import is_readable
-from gate.knobs.records import DeadKnob, Knobs, Place, Unfollowed
-from gate.knobs.state import HOLE, Value
-from gate.knobs.syntax import Source, parse
-
-__all__ = [
-    "COMMAND",
-    "DeadKnob",
-    "Knobs",
-    "Place",
-    "Unfollowed",
-    "read_command_knobs",
-    "read_knobs",
-]
+from gate.knobs.shell import HOLE, DeadKnob, Notes, Shell, Unfollowed, Value
+from gate.knobs.statements import run_statement
+from gate.knobs.syntax import NAME, Place, Source, is_quoted_heredoc, parse, text_of, walk
 
 COMMAND = Path("<command>")  # the file of a place in the command itself, as in `bash -c TEXT`
 _SET_BY_THE_SHELL = re.compile(
@@ -34,6 +28,27 @@ _SET_BY_THE_SHELL = re.compile(
     r"|GROUPS|HOST(NAME|TYPE)|IFS|LINENO|MACHTYPE|MAPFILE|(OLD)?PWD|OPT(ARG|ERR|IND)|OSTYPE"
     r"|PIPESTATUS|PPID|S?RANDOM|REPLY|SECONDS|SHELLOPTS|SHLVL"
 )
+
+# Anything after a dollar sign, and other words only if they look like a variable.
+_MENTION = re.compile(rf"(\\?\$\{{?)({NAME.pattern})|\b([A-Z_][A-Z0-9_]+)\b")
+_UNREACHED = "read only in code that cannot be reached, as after an exit or exec"
+_INERT = {
+    "comment": "only in a comment",
+    "raw_string": "only in single quotes",
+    "ansi_c_string": "only in single quotes",
+}
+
+
+@dataclass(frozen=True)
+class Knobs:
+    """The variables that a script reads, those that it only seems to read, and its faults."""
+
+    script: Path | None  # None: the command runs no shell code
+    reads: Mapping[str, Place]
+    dead: Mapping[str, DeadKnob]
+    unfollowed: tuple[Unfollowed, ...]
+    syntax_errors: tuple[Place, ...]
+    crlf: tuple[Path, ...]  # read here as if they had plain line ends, but bash fails on them
 
 
 def read_knobs(script: Path, cwd: Path | None = None) -> Knobs:
@@ -51,6 +66,7 @@ def read_knobs(script: Path, cwd: Path | None = None) -> Knobs:
 
 
 def read_command_knobs(command: Sequence[str], cwd: Path) -> Knobs:
+    """Analyse a command line, with the scripts that it starts from `cwd`."""
     source = parse(shlex.join(command), COMMAND)
     return _analyse(source, cwd, lambda shell: shell.run(source.root))
 
@@ -69,23 +85,58 @@ def _analyse(source: Source, cwd: Path, start: Callable[[Shell], None]) -> Knobs
     return Knobs(
         script=notes.script,
         reads={name: notes.expanded[name] for name in used},
-        dead=_dead(notes),
+        dead=_find_dead(notes),
         unfollowed=tuple(u for u in dict.fromkeys(notes.unfollowed) if u not in notes.followed),
         syntax_errors=tuple(sorted({p for file in notes.files.values() for p in file.errors()})),
         crlf=tuple(notes.crlf),
     )
 
 
-def _dead(notes: Notes) -> dict[str, DeadKnob]:
-    """The most telling reason for each name that is not read."""
+def _find_dead(notes: Notes) -> dict[str, DeadKnob]:
+    """Return the most specific reason for each name that is not read."""
     dead: dict[str, DeadKnob] = {}
     for name, knob in chain(
         notes.copied.items(),
         notes.too_late.items(),
-        *(unreached_reads(file, notes.called) for file in notes.files.values()),
+        *(_unreached_reads(file, notes.called) for file in notes.files.values()),
         notes.assigned.items(),
-        *map(mentions, notes.files.values()),
+        *map(_mentions, notes.files.values()),
     ):
         if name not in notes.used and name.isidentifier() and not _SET_BY_THE_SHELL.fullmatch(name):
             dead.setdefault(name, knob)
     return dead
+
+
+def _unreached_reads(source: Source, called: set[str]) -> Iterator[tuple[str, DeadKnob]]:
+    """Yield every expansion, with the reason that holds if the analysis never came to it."""
+    pending = [(source.root, _UNREACHED)]
+    while pending:
+        node, reason = pending.pop()
+        if node.type == "function_definition":
+            name = text_of(node.named_children[0])
+            if name not in called:
+                reason = f"read only in the function {name}, which is never called"
+        for child in node.named_children:
+            if child.type == "variable_name" and node.type.endswith(("expansion", "_expression")):
+                yield text_of(child), DeadKnob(source.place(child), reason)
+        pending += [(child, reason) for child in reversed(node.named_children)]
+
+
+def _mentions(source: Source) -> Iterator[tuple[str, DeadKnob]]:
+    """Yield the names in text that the shell does not expand; those in comments come last."""
+    leaves = [node for node in walk(source.root) if node.is_named and not node.named_children]
+    for leaf in sorted(leaves, key=lambda node: node.type == "comment"):
+        for offset, line in enumerate(text_of(leaf).split("\n")):
+            for dollar, expanded, bare in _MENTION.findall(line):
+                place = Place(source.file, source.place(leaf).line + offset)
+                yield expanded or bare, DeadKnob(place, _why_not_expanded(leaf, dollar))
+
+
+def _why_not_expanded(leaf: Node, dollar: str) -> str:
+    if leaf.type in _INERT:
+        return _INERT[leaf.type]
+    if leaf.type == "heredoc_body" and leaf.parent and is_quoted_heredoc(leaf.parent):
+        return "only in a quoted here-document"
+    if dollar.startswith("\\"):
+        return "only written with an escaped dollar sign"
+    return "only mentioned by name, and never expanded"

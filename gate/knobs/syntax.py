@@ -1,4 +1,4 @@
-"""Shell text as a tree-sitter tree that knows where it came from."""
+"""Parses shell text into a tree-sitter tree that knows where it came from."""
 
 from __future__ import annotations
 
@@ -11,9 +11,16 @@ from pathlib import Path
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from gate.knobs.records import Place
-
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    file: Path
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +40,12 @@ class Source:
 
 
 def parse(text: str, file: Path, first_line: int = 1) -> Source:
+    """Parse shell code, rewording what bash accepts and the grammar gets wrong."""
     # The grammar rejects a base before a variable, as in $((10#$X)).
     code = re.sub(r"(?<=[(\s=<>+*-])10#(?=\$)", "", text).encode(errors="replace") + b"\n"
     root = _parser().parse(code).root_node
     if root.has_error:
-        code = _simplified(code)
+        code = _simplify(code)
         root = _parser().parse(code).root_node
     # It also loses the last variable of words like $A/$B.sh, which braces bring back.
     lost = {n.start_byte for n in walk(root) if n.type == "$" and _is_loose(n)}
@@ -62,6 +70,7 @@ def walk(root: Node) -> Iterator[Node]:
 
 
 def parts_of(node: Node) -> list[Node]:
+    """Return a node's named children, less the comments."""
     return [child for child in node.named_children if child.type != "comment"]
 
 
@@ -70,7 +79,7 @@ def is_quoted_heredoc(redirect: Node) -> bool:
     return any(quote in mark for mark in marks for quote in "'\"\\")
 
 
-def _simplified(code: bytes) -> bytes:
+def _simplify(code: bytes) -> bytes:
     """Reword what bash accepts and the grammar does not: `[ -d / ]`, `${X#*[}`, `${X:-a;b}`."""
     code = re.sub(rb"(?<![^\s;&|(])\[(?=\s)", b"test", code)
     return re.sub(

@@ -1,4 +1,4 @@
-"""Expansion: the texts that a word may become, and the variables that flow into it."""
+"""Expands words: finds the texts that each may become, and the variables that flow into it."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from tree_sitter import Node
 
-from gate.knobs.machine import Shell
-from gate.knobs.state import GAP, HOLE, Value, concatenate, distinct
+from gate.knobs.shell import GAP, HOLE, Shell, Value, concatenate, distinct
 from gate.knobs.syntax import NAME, is_quoted_heredoc, parse, parts_of, text_of
 
 EXPANSIONS = ("simple_expansion", "expansion", "command_substitution", "arithmetic_expansion")
@@ -17,9 +16,12 @@ _TRIMS: Mapping[str, Callable[[str], str]] = {
     "##*/": lambda text: text.rsplit("/", 1)[-1],
 }
 
+_QUOTE = "%%%"  # stands in for a double quote: plain text anywhere, and it ends a name
+
 
 def evaluate(shell: Shell, node: Node) -> Value:
-    return _WORDS.get(node.type, _opaque)(shell, node)
+    """Return the value of one word."""
+    return _WORDS.get(node.type, _expand_unknown)(shell, node)
 
 
 def evaluate_split(shell: Shell, node: Node) -> Value:
@@ -37,34 +39,34 @@ def split(text: str) -> list[str]:
     return [word for word in text.split(GAP) if word]
 
 
-def assignment(shell: Shell, node: Node) -> tuple[str, Value]:
-    """The name and the new value of `X=...`, `X+=...` or `X[i]=...`."""
+def evaluate_assignment(shell: Shell, node: Node) -> tuple[str, Value]:
+    """Return the name and the new value of `X=...`, `X+=...` or `X[i]=...`."""
     target, operator, *rest = node.children
     value = concatenate(evaluate(shell, part) for part in rest)
     if target.type != "subscript" and operator.type != "+=":
         return text_of(target), value
-    name, old = _variable(shell, target)
+    name, old = _look_up(shell, target)
     is_array = target.type == "subscript" or any(part.type == "array" for part in rest)
     return name, concatenate([old, value], GAP if is_array else "")
 
 
-def arithmetic(shell: Shell, node: Node) -> Value:
+def evaluate_arithmetic(shell: Shell, node: Node) -> Value:
     """Evaluate a node in which a bare name is a variable."""
     if node.type in EXPANSIONS and node.type != "arithmetic_expansion":
         return Value(origins=evaluate(shell, node).origins)
     children, place = node.children, shell.source.place(node)
     if len(children) == 3 and children[1].type == "=" and NAME.fullmatch(text_of(children[0])):
-        value = arithmetic(shell, children[2])
+        value = evaluate_arithmetic(shell, children[2])
         shell.assign(text_of(children[0]), value, place)
         return value
     if children:
-        return _blend(arithmetic(shell, child) for child in parts_of(node))
+        return _blend(evaluate_arithmetic(shell, child) for child in parts_of(node))
     names = re.findall(rf"(?<![\w#]){NAME.pattern}", text_of(node))
     return _blend(shell.expand(name, place) for name in names)
 
 
-def heredoc(shell: Shell, redirect: Node, body: Node) -> str:
-    """Expand a here-document, and give the text that its reader gets."""
+def expand_heredoc(shell: Shell, redirect: Node, body: Node) -> str:
+    """Expand a here-document, and return the text that its reader gets."""
     text, place = text_of(body), shell.source.place(body)
     if is_quoted_heredoc(redirect):
         return text
@@ -77,14 +79,12 @@ def heredoc(shell: Shell, redirect: Node, body: Node) -> str:
     return value.texts[0].replace(_QUOTE, '"')
 
 
-_QUOTE = "%%%"  # stands in for a double quote: plain text anywhere, and it ends a name
-
-
 def _blend(values: Iterable[Value]) -> Value:
+    """Return an unknown text into which all of `values` flow."""
     return Value(origins=frozenset[str]().union(*(value.origins for value in values)))
 
 
-def _opaque(shell: Shell, node: Node) -> Value:
+def _expand_unknown(shell: Shell, node: Node) -> Value:
     return _blend(evaluate(shell, child) for child in parts_of(node))
 
 
@@ -92,47 +92,47 @@ def _literal(_: Shell, node: Node) -> Value:
     return Value((re.sub(r"\\(.)", r"\1", text_of(node)),))
 
 
-def _single_quoted(_: Shell, node: Node) -> Value:
+def _raw_string(_: Shell, node: Node) -> Value:
     return Value((text_of(node).removeprefix("$")[1:-1],))
 
 
-def _string(shell: Shell, node: Node) -> Value:
+def _expand_string(shell: Shell, node: Node) -> Value:
     # The text between expansions is cut from the source: the tree drops its line breaks.
     raw, parts, done = node.text or b"", [], 1
     for child in node.named_children:
         if child.type != "string_content":
             own = child.text or b""
             start = child.end_byte - node.start_byte - len(own.lstrip())
-            parts += [_unescaped(raw[done:start]), evaluate(shell, child)]
+            parts += [_unescape(raw[done:start]), evaluate(shell, child)]
             done = child.end_byte - node.start_byte
-    return concatenate([*parts, _unescaped(raw[done:-1])])
+    return concatenate([*parts, _unescape(raw[done:-1])])
 
 
-def _unescaped(raw: bytes) -> Value:
+def _unescape(raw: bytes) -> Value:
     return Value((re.sub(r'\\([$`"\\])|\\\n', r"\1", raw.decode(errors="replace")),))
 
 
-def _concatenation(shell: Shell, node: Node) -> Value:
+def _expand_concatenation(shell: Shell, node: Node) -> Value:
     return concatenate(evaluate(shell, child) for child in node.children)
 
 
-def _array(shell: Shell, node: Node) -> Value:
+def _expand_array(shell: Shell, node: Node) -> Value:
     return concatenate((evaluate_split(shell, child) for child in parts_of(node)), GAP)
 
 
-def _substitution(shell: Shell, node: Node) -> Value:
+def _run_substitution(shell: Shell, node: Node) -> Value:
     printed = []
 
     def run() -> None:
         shell.state.set("-output", Value())
-        shell.within("subshell", lambda: shell.run(*parts_of(node)))
+        shell.run_in_frame("subshell", lambda: shell.run(*parts_of(node)))
         printed.append(shell.state.get("-output"))
 
     shell.state.attempt(run)
     return Value(printed[0].texts)
 
 
-def _variable(shell: Shell, node: Node) -> tuple[str, Value]:
+def _look_up(shell: Shell, node: Node) -> tuple[str, Value]:
     """Look up `X`, `X[index]`, `1` or `@`."""
     base, *index = parts_of(node) if node.type == "subscript" else [node]
     name = text_of(base).strip()
@@ -144,7 +144,7 @@ def _variable(shell: Shell, node: Node) -> tuple[str, Value]:
     value = shell.expand("@" if name == "*" else name, shell.source.place(node))
     if index and text_of(index[0]) not in ("@", "*"):
         items = distinct(item for text in value.texts for item in text.split(GAP))
-        key = evaluate if "keyed" in shell.state.get(f"{name}[]").texts else arithmetic
+        key = evaluate if "keyed" in shell.state.get(f"{name}[]").texts else evaluate_arithmetic
         value = Value(items, _blend([value, *(key(shell, part) for part in index)]).origins)
     return name, value
 
@@ -156,7 +156,7 @@ def _argument(arguments: str, number: int) -> str:
     return HOLE if HOLE in arguments else ""
 
 
-def _expansion(shell: Shell, node: Node) -> Value:
+def _expand_parameter(shell: Shell, node: Node) -> Value:
     children = [child for child in node.children if child.type not in ("$", "${", "}")]
     prefix = children.pop(0).type if children[1:] and children[0].type in ("!", "#") else ""
     if not children:
@@ -165,24 +165,24 @@ def _expansion(shell: Shell, node: Node) -> Value:
     operator = rest[0].type if rest else ""
     if prefix == "!" and operator in ("*", "@"):
         return Value()
-    name, value = _variable(shell, target)
+    name, value = _look_up(shell, target)
     if prefix == "!" and target.type != "subscript":
         shell.depend_on_texts()
         names = [text for text in value.texts if NAME.fullmatch(text)]
         value = _blend([value, *(shell.expand(n, shell.source.place(node)) for n in names)])
     elif prefix:
         value = _blend([value])
-    return _operate(shell, name, value, rest) if rest else value
+    return _apply_operator(shell, name, value, rest) if rest else value
 
 
-def _operate(shell: Shell, name: str, value: Value, nodes: list[Node]) -> Value:
+def _apply_operator(shell: Shell, name: str, value: Value, nodes: list[Node]) -> Value:
     """Apply what follows the name in `${name...}`."""
     operator, operands = nodes[0].type, [node for node in nodes[1:] if node.is_named]
     if operator == ":":
-        return _blend([value, *(arithmetic(shell, operand) for operand in operands)])
+        return _blend([value, *(evaluate_arithmetic(shell, operand) for operand in operands)])
     if trim := _TRIMS.get("".join(map(text_of, nodes))):
         return value._replace(texts=distinct(map(trim, value.texts)))
-    other = concatenate(_operand(shell, operand) for operand in operands)
+    other = concatenate(_expand_operand(shell, operand) for operand in operands)
     result = _blend([value, other])
     if operator in (":-", "-", ":=", "="):
         unset = "" in value.texts or HOLE in value.texts
@@ -197,27 +197,27 @@ def _operate(shell: Shell, name: str, value: Value, nodes: list[Node]) -> Value:
     return result
 
 
-def _operand(shell: Shell, node: Node) -> Value:
+def _expand_operand(shell: Shell, node: Node) -> Value:
     outer = node.parent and node.parent.parent
     if node.type == "raw_string" and outer and outer.type == "string":
-        return _pattern(shell, node)  # single quotes are plain characters there
+        return _expand_pattern(shell, node)  # single quotes are plain characters there
     return evaluate(shell, node)
 
 
-def _pattern(shell: Shell, node: Node) -> Value:
-    """The grammar leaves a pattern as one token, variables and all."""
+def _expand_pattern(shell: Shell, node: Node) -> Value:
+    """Expand a pattern, which the grammar leaves as one token, variables and all."""
     names = re.findall(rf"(?<!\\)\$\{{?({NAME.pattern})", text_of(node))
     return _blend(shell.expand(name, shell.source.place(node)) for name in names)
 
 
 _WORDS: Mapping[str, Callable[[Shell, Node], Value]] = {
     **dict.fromkeys(("word", "number", "variable_name", "$", "=", "=="), _literal),
-    **dict.fromkeys(("raw_string", "ansi_c_string"), _single_quoted),
-    **dict.fromkeys(("concatenation", "command_name"), _concatenation),
-    **dict.fromkeys(("simple_expansion", "expansion"), _expansion),
-    **dict.fromkeys(("command_substitution", "process_substitution"), _substitution),
-    **dict.fromkeys(("regex", "extglob_pattern"), _pattern),
-    "string": _string,
-    "array": _array,
-    "arithmetic_expansion": arithmetic,
+    **dict.fromkeys(("raw_string", "ansi_c_string"), _raw_string),
+    **dict.fromkeys(("concatenation", "command_name"), _expand_concatenation),
+    **dict.fromkeys(("simple_expansion", "expansion"), _expand_parameter),
+    **dict.fromkeys(("command_substitution", "process_substitution"), _run_substitution),
+    **dict.fromkeys(("regex", "extglob_pattern"), _expand_pattern),
+    "string": _expand_string,
+    "array": _expand_array,
+    "arithmetic_expansion": evaluate_arithmetic,
 }

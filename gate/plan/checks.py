@@ -1,9 +1,9 @@
-"""Rules about a workload on a cluster."""
+"""The rules that a workload must meet on a cluster. Each yields its findings."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.resources import files
 from importlib.util import find_spec
@@ -16,35 +16,45 @@ from gate.config.site import is_secret
 from gate.config.workload import load_expectations
 from gate.core.durations import format_duration, slurm_time
 from gate.core.errors import Finding, InputError
-from gate.knobs.reader import read_command_knobs
-from gate.knobs.records import Knobs
+from gate.knobs.reader import Knobs, read_command_knobs
 from gate.plan.scenario import PAIRS_TO_FIT, Scenario
 from gate.verdict.launch_check import has_steps
 
-LOCAL_NODES = 4
+_LOCAL_NODES = 4
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".py")
+
+
+def check_rules(scenario: Scenario) -> Iterator[Finding]:
+    """Apply every rule that needs only the workload's and the site's files."""
+    yield from _check_scale(scenario)
+    yield from _check_variants(scenario)
+    yield from _check_skips(scenario)
+    yield from check_cluster(scenario)
+    yield from _check_variables(scenario)
+    yield from check_layout(scenario)
+    yield from _check_proofs(scenario)
+    yield from _check_time_limit(scenario)
+    yield from _check_expectations(scenario)
 
 
 def _finding(scenario: Scenario, key: Key, rule: str, cause: str, fix: str) -> Finding:
     return scenario.workload.document.finding(key, rule, cause, fix)
 
 
-def scale(scenario: Scenario) -> Iterator[Finding]:
+def _check_scale(scenario: Scenario) -> Iterator[Finding]:
     workload, cluster = scenario.workload, scenario.cluster
-    allowed = sorted({workload.required_nodes, *workload.allowed_nodes})
-    if workload.required_nodes and scenario.nodes not in allowed:
-        scales = " or ".join(map(str, allowed))
-        cause = f"{workload.name} runs on {scales} nodes (`required_nodes`), not {scenario.nodes}"
+    if cause := workload.explain_wrong_scale(scenario.nodes):
         fix = "leave --nodes out, or add this scale to `allowed_nodes`"
         yield _finding(scenario, ("required_nodes",), "nodes", cause, fix)
-    elif cluster.embedded and scenario.nodes > LOCAL_NODES:
-        cause = f"the local cluster has {LOCAL_NODES} nodes, not {scenario.nodes}"
+    elif cluster.embedded and scenario.nodes > _LOCAL_NODES:
+        cause = f"the local cluster has {_LOCAL_NODES} nodes, not {scenario.nodes}"
         yield _finding(scenario, ("required_nodes",), "nodes", cause, "use a larger cluster")
     if scenario.gpus_per_node > cluster.gpus_per_node:
         cause = f"nodes of {cluster.name} have {cluster.gpus_per_node} GPUs"
         yield _finding(scenario, ("gpus_per_node",), "nodes", cause, "ask for fewer")
 
 
-def variants(scenario: Scenario) -> Iterator[Finding]:
+def _check_variants(scenario: Scenario) -> Iterator[Finding]:
     known, workload = scenario.all_variants, scenario.workload
     by_lower = {name.lower(): name for name in known}
     for chosen in scenario.chosen:
@@ -68,7 +78,7 @@ def variants(scenario: Scenario) -> Iterator[Finding]:
             )
 
 
-def skipped_variants(scenario: Scenario) -> Iterator[Finding]:
+def _check_skips(scenario: Scenario) -> Iterator[Finding]:
     known = scenario.workload.document.data.get("variants", {})
     for architecture, settings in scenario.workload.architectures.items():
         for name in settings.skip.keys() - known.keys():
@@ -76,7 +86,8 @@ def skipped_variants(scenario: Scenario) -> Iterator[Finding]:
             yield _finding(scenario, key, "variant", f"no variant is {name}", suggest(name, known))
 
 
-def cluster_fit(scenario: Scenario) -> Iterator[Finding]:
+def check_cluster(scenario: Scenario) -> Iterator[Finding]:
+    """Refuse a cluster that lacks the GPUs or the container runtime that the workload needs."""
     workload, cluster = scenario.workload, scenario.cluster
     fetched = workload.source or workload.prepare
     if workload.family and fetched and cluster.on_cpu and not workload.scaled_down:
@@ -87,7 +98,7 @@ def cluster_fit(scenario: Scenario) -> Iterator[Finding]:
         yield _finding(scenario, ("image",), "cluster", cause, "set `runtime` in gate.yaml")
 
 
-def variables(scenario: Scenario) -> Iterator[Finding]:
+def _check_variables(scenario: Scenario) -> Iterator[Finding]:
     workload = scenario.workload
     sections: dict[Key, dict[str, str]] = {("env",): workload.env, ("knobs",): workload.knobs}
     for name, variant in workload.variants.items():
@@ -106,7 +117,8 @@ def variables(scenario: Scenario) -> Iterator[Finding]:
                 yield _finding(scenario, (*section, name), "variables", cause, fix)
 
 
-def layout(scenario: Scenario) -> Iterator[Finding]:
+def check_layout(scenario: Scenario) -> Iterator[Finding]:
+    """Refuse a layout that the framework would, and launches that would do unequal work."""
     several = len(scenario.configured) > 1
     names_by_problem: dict[tuple[str, str], list[str]] = {}
     for name, builds in scenario.configured.items():
@@ -115,21 +127,23 @@ def layout(scenario: Scenario) -> Iterator[Finding]:
     for (cause, fix), names in names_by_problem.items():
         which = f" ({', '.join(names)})" if several else ""
         yield _finding(scenario, _layout_key(scenario, names[0]), "layout", cause + which, fix)
-    work = {name: {(b.steps, b.sequence) for b in bs} for name, bs in scenario.configured.items()}
-    steps = {steps for found in work.values() for steps, _ in found}
-    if len(steps) > 1 or any(len(found) > 1 for found in work.values()):
+    variants = scenario.configured.values()
+    steps_differ = len({build.steps for builds in variants for build in builds}) > 1
+    sequences_differ = any(len({build.sequence for build in builds}) > 1 for builds in variants)
+    if steps_differ or sequences_differ:
         cause = "the launches would differ in their number of steps or their sequence length"
         yield _finding(scenario, ("steps",), "layout", cause, "set both for the whole workload")
 
 
 def _layout_key(scenario: Scenario, variant: str) -> Key:
+    """Return the key whose line most likely holds a variant's layout."""
     sections = [("variants", variant, "knobs"), ("knobs",), ("env",)]
     keys: list[Key] = [(*section, "PRIMUS_EXTRA_ARGS") for section in sections]
     return next((key for key in keys if key in scenario.workload.document.places), ("defaults",))
 
 
-def proofs(scenario: Scenario) -> Iterator[Finding]:
-    """A proof that cannot succeed would waste the allocation."""
+def _check_proofs(scenario: Scenario) -> Iterator[Finding]:
+    """Refuse a proof that cannot succeed, which would waste the allocation."""
     workload, wanted = scenario.workload, set(scenario.proofs) - scenario.cluster.waivers.keys()
     if "library" in wanted and not workload.image:
         cause = "the proof `library` hashes RCCL in a container, and there is no image"
@@ -147,7 +161,7 @@ def proofs(scenario: Scenario) -> Iterator[Finding]:
         yield _finding(scenario, ("loss_tolerance",), "proofs", cause, "remove `loss_tolerance`")
 
 
-def time_limit(scenario: Scenario) -> Iterator[Finding]:
+def _check_time_limit(scenario: Scenario) -> Iterator[Finding]:
     limit, needed = scenario.workload.time_limit, scenario.seconds_for(PAIRS_TO_FIT)
     if limit and needed and needed > limit:
         cause = (
@@ -162,30 +176,15 @@ def time_limit(scenario: Scenario) -> Iterator[Finding]:
         yield _finding(scenario, ("time_limit",), "time-limit", cause, fix)
 
 
-def expectations(scenario: Scenario) -> Iterator[Finding]:
+def _check_expectations(scenario: Scenario) -> Iterator[Finding]:
     try:
         load_expectations(scenario.workload, scenario.cluster.gpu_architecture)
     except InputError as error:
         yield from error.findings
 
 
-RULES: tuple[Callable[[Scenario], Iterator[Finding]], ...] = (
-    scale,
-    variants,
-    skipped_variants,
-    cluster_fit,
-    variables,
-    layout,
-    proofs,
-    time_limit,
-    expectations,
-)
-
-
-# What must be in place on the day of a run. A workload file is valid without it.
-
-
 def check_readiness(scenario: Scenario) -> Iterator[Finding]:
+    """Check what must be in place on the day of a run. A workload file is valid without it."""
     workload = scenario.workload
     trainer = scenario.family.cpu_trainer
     if workload.scaled_down and trainer and find_spec(trainer) is None:
@@ -194,15 +193,15 @@ def check_readiness(scenario: Scenario) -> Iterator[Finding]:
             "local", cause, "install the gate with its extra `local`, or use scripts/gate"
         )
     if workload.weights:
-        yield from _weights(scenario, workload.weights)
+        yield from _check_weights(scenario, workload.weights)
     for name in workload.secrets:
         if not os.environ.get(name) and not workload.scaled_down:
             cause = f"{name} is not set, and {workload.name} may need it"
             yield Finding("secrets", cause, f"export {name}", severity="warning")
 
 
-def _weights(scenario: Scenario, weights: str) -> Iterator[Finding]:
-    """Where they are missing, MAD's script downloads hundreds of gigabytes inside the job."""
+def _check_weights(scenario: Scenario, weights: str) -> Iterator[Finding]:
+    """Refuse missing weights: MAD's script would download hundreds of gigabytes in the job."""
     document, models = scenario.workload.document, scenario.cluster.models
     if not models:
         cause = f"{scenario.cluster.name} does not say where its model weights are"
@@ -215,13 +214,8 @@ def _weights(scenario: Scenario, weights: str) -> Iterator[Finding]:
         yield document.finding(("weights",), "weights", cause, "download the model there first")
 
 
-# The launch script: where it is, that it can start, and that it reads every knob.
-
-_SCRIPT_SUFFIXES = (".sh", ".bash", ".py")
-
-
 def script_folder(scenario: Scenario, sources: Path, offline: bool) -> Path | None:
-    """What the command runs in a copy of. None where it is offline and not in the cache."""
+    """Return the folder that the command runs in a copy of; None if offline and not cached."""
     workload = scenario.workload
     if workload.scaled_down and scenario.family.cpu_trainer:
         return Path(str(files("gate.cpu") / "launchers"))
@@ -232,17 +226,18 @@ def script_folder(scenario: Scenario, sources: Path, offline: bool) -> Path | No
 
 
 def check_scripts(scenario: Scenario, folder: Path) -> Iterator[Finding]:
+    """Check that each variant's launch script can start, and that it reads every knob."""
     document = scenario.workload.document
     if not folder.is_dir():
         key: Key = ("source", "folder") if scenario.workload.source else ("files",)
         yield document.finding(key, "script", f"there is no folder {folder}", "correct the path")
         return
     for name, (configured, *_) in scenario.configured.items():
-        missing = list(_cannot_start(scenario, configured.command, folder))
+        missing = list(_check_startable(scenario, configured.command, folder))
         yield from missing
         if missing or not configured.command:
             continue
-        knobs = _read(configured.command, folder)
+        knobs = _read_knobs_once(configured.command, folder)
         for file in knobs.crlf:
             cause = "this script has Windows line ends (CRLF), on which bash fails"
             yield Finding("script", cause, "convert it with dos2unix", str(file), 1)
@@ -251,15 +246,17 @@ def check_scripts(scenario: Scenario, folder: Path) -> Iterator[Finding]:
         wanted |= {k: ("variants", name, "knobs", k) for k in scenario.variants[name].knobs}
         for knob, key in wanted.items():
             if knob not in knobs.reads:
-                yield document.finding(key, "knobs", *_unread(knob, knobs, configured.command))
+                yield document.finding(
+                    key, "knobs", *_explain_unread(knob, knobs, configured.command)
+                )
 
 
 @cache
-def _read(command: tuple[str, ...], folder: Path) -> Knobs:
+def _read_knobs_once(command: tuple[str, ...], folder: Path) -> Knobs:
     return read_command_knobs(command, folder)
 
 
-def _cannot_start(scenario: Scenario, command: Sequence[str], folder: Path) -> Iterator[Finding]:
+def _check_startable(scenario: Scenario, command: Sequence[str], folder: Path) -> Iterator[Finding]:
     document = scenario.workload.document
     words = (word for word in command[:3] if word.endswith(_SCRIPT_SUFFIXES) and " " not in word)
     script = next(words, None)
@@ -274,7 +271,8 @@ def _cannot_start(scenario: Scenario, command: Sequence[str], folder: Path) -> I
         yield document.finding(("command",), "script", cause, f"write [bash, {script}]")
 
 
-def _unread(knob: str, knobs: Knobs, command: Sequence[str]) -> tuple[str, str]:
+def _explain_unread(knob: str, knobs: Knobs, command: Sequence[str]) -> tuple[str, str]:
+    """Return the cause and the fix for a knob that the script does not read."""
     script = knobs.script.name if knobs.script else command[0]
     cause = f"{script} does not read the knob {knob}"
     if knob in knobs.dead:

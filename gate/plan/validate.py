@@ -1,4 +1,4 @@
-"""All the checks of a workload, with the site's waivers applied."""
+"""Runs the checks: of one workload before a run, and of a whole site for `gate validate`."""
 
 from __future__ import annotations
 
@@ -19,57 +19,37 @@ from gate.config.workload import (
     workload_files,
 )
 from gate.core.errors import Finding, GateError, InputError
-from gate.plan.checks import RULES, check_scripts, cluster_fit, layout, script_folder
+from gate.plan.checks import check_cluster, check_layout, check_rules, check_scripts, script_folder
 from gate.plan.scenario import Scenario, scenario_for
 
 WAIVABLE_RULES = ("knobs", "layout", "time-limit", "weights")
 
 
 def check(scenario: Scenario, folder: Path | None, more: Iterable[Finding] = ()) -> list[Finding]:
-    """`folder` holds the launch script, where it is at hand."""
-    findings = [*scenario.workload.document.findings, *more]
-    findings += [finding for rule in RULES for finding in rule(scenario)]
+    """Run every rule, with the site's waivers. `folder` holds the launch script, if at hand."""
+    findings = [*scenario.workload.document.findings, *more, *check_rules(scenario)]
     if folder:
         findings += check_scripts(scenario, folder)
-    return [_waived(finding, scenario.cluster.waivers) for finding in dict.fromkeys(findings)]
+    return [_apply_waiver(finding, scenario.cluster.waivers) for finding in dict.fromkeys(findings)]
 
 
-def _waived(finding: Finding, waivers: Mapping[str, str]) -> Finding:
+def _apply_waiver(finding: Finding, waivers: Mapping[str, str]) -> Finding:
     if finding.rule not in waivers or finding.rule not in WAIVABLE_RULES:
         return finding
     cause = f"{finding.cause} (waived: {waivers[finding.rule]})"
     return replace(finding, cause=cause, severity="warning")
 
 
-def validate(scenario: Scenario, sources: Path, offline: bool) -> list[Finding]:
-    """At each of the workload's scales. A source that is not at hand is only a notice."""
-    workload, reason = scenario.workload, "it is not in the cache"
-    try:
-        folder = script_folder(scenario, sources, offline)
-    except GateError as error:
-        folder, reason = None, str(error)
-    more = []
-    if folder is None:
-        cause = f"the knobs of {workload.name} are not checked, for want of its script: {reason}"
-        fix = "a run fetches it and checks them"
-        more.append(workload.document.finding(("source",), "knobs", cause, fix, severity="notice"))
-    for nodes in set(workload.allowed_nodes) - {scenario.nodes}:
-        found = layout(scenario_for(workload, scenario.cluster, nodes))
-        known = set(layout(scenario))
-        more += [replace(f, cause=f"on {nodes} nodes, {f.cause}") for f in found if f not in known]
-    return check(scenario, folder, more)
-
-
 def raise_errors(findings: Sequence[Finding]) -> None:
+    """Raise all the findings as an InputError if any of them is an error."""
     if any(finding.severity == "error" for finding in findings):
         raise InputError(*findings)
 
 
-# `gate validate`: the site's file, its workloads and its schedules, with all findings at once.
-
-
 @dataclass(frozen=True)
 class Report:
+    """What `gate validate` checked, and what it found."""
+
     workloads: list[str]
     clusters: list[str]
     findings: list[Finding]
@@ -83,7 +63,11 @@ def validate_site(
     sources: Path,
     offline: bool,
 ) -> Report:
-    clusters = _clusters(site, cluster_name)
+    """Check the workloads named, or else all of them with the schedules and notifications."""
+    if cluster_name:
+        clusters = [site.cluster(cluster_name)]
+    else:
+        clusters = site.own_clusters or [site.clusters["mi355x"]]
     findings = list(site.document.findings)
     names = list(references or workload_files(site.root))
     for name in names:
@@ -93,20 +77,38 @@ def validate_site(
             findings += error.findings
             continue
         for cluster in clusters:
-            found = validate(scenario_for(workload, cluster, nodes), sources, offline)
-            findings += found if references else _unasked(workload, cluster, found)
+            found = _validate_workload(scenario_for(workload, cluster, nodes), sources, offline)
+            findings += found if references else _soften_findings(workload, cluster, found)
     if not references:
         findings += (*check_schedules(site), *check_notifications(site))
     return Report(names, [cluster.name for cluster in clusters], list(dict.fromkeys(findings)))
 
 
-def _unasked(workload: Workload, cluster: Cluster, found: list[Finding]) -> list[Finding]:
-    """Not every workload is meant for every cluster, least of all a shipped one."""
+def _validate_workload(scenario: Scenario, sources: Path, offline: bool) -> list[Finding]:
+    """Check a workload at each of its scales. A source that is not at hand is only a notice."""
+    workload, reason = scenario.workload, "it is not in the cache"
+    try:
+        folder = script_folder(scenario, sources, offline)
+    except GateError as error:
+        folder, reason = None, str(error)
+    more = []
+    if folder is None:
+        cause = f"the knobs of {workload.name} are not checked, for want of its script: {reason}"
+        fix = "a run fetches it and checks them"
+        more.append(workload.document.finding(("source",), "knobs", cause, fix, severity="notice"))
+    for nodes in set(workload.allowed_nodes) - {scenario.nodes}:
+        found = check_layout(scenario_for(workload, scenario.cluster, nodes))
+        known = set(check_layout(scenario))
+        more += [replace(f, cause=f"on {nodes} nodes, {f.cause}") for f in found if f not in known]
+    return check(scenario, folder, more)
+
+
+def _soften_findings(workload: Workload, cluster: Cluster, found: list[Finding]) -> list[Finding]:
+    """Excuse a workload that nobody named: not every one is meant for every cluster."""
     if any(finding.rule == "cluster" for finding in found):
         return workload.document.findings
-    if not (
-        cluster.configured and workload.document.file.is_relative_to(shipped_path("workloads"))
-    ):
+    shipped = workload.document.file.is_relative_to(shipped_path("workloads"))
+    if not (shipped and cluster.configured):
         return found
     where = f"{workload.name} does not fit {cluster.name}"
     return [
@@ -115,16 +117,8 @@ def _unasked(workload: Workload, cluster: Cluster, found: list[Finding]) -> list
     ]
 
 
-def _clusters(site: Site, name: str | None) -> list[Cluster]:
-    own = [cluster for cluster in site.clusters.values() if cluster.configured]
-    return [site.cluster(name)] if name else own or [site.clusters["mi355x"]]
-
-
-# Rules about the schedules and the notifications of gate.yaml.
-
-
 def check_schedules(site: Site) -> Iterator[Finding]:
-    """A shipped schedule that the site never mentions may be one that it does not use."""
+    """Check every schedule. A shipped one that the site never mentions gives only notices."""
     for name in site.schedules:
         for finding in check_schedule(site, name):
             cause = f"in the shipped schedule `{name}`, {finding.cause}"
@@ -133,6 +127,7 @@ def check_schedules(site: Site) -> Iterator[Finding]:
 
 
 def check_schedule(site: Site, name: str) -> Iterator[Finding]:
+    """Check one schedule's cron line, cluster and legs."""
     schedule, key = site.schedules[name], ("schedules", name)
     finding = site.document.finding
     try:
@@ -153,11 +148,12 @@ def check_schedule(site: Site, name: str) -> Iterator[Finding]:
     for leg in plan_legs(site, name, cluster):
         yield from leg.findings
         if leg.workload and schedule.cluster == cluster.name:
-            for unfit in cluster_fit(scenario_for(leg.workload, cluster)):
+            for unfit in check_cluster(scenario_for(leg.workload, cluster)):
                 yield finding((*key, "cluster"), unfit.rule, unfit.cause, unfit.fix)
 
 
 def check_notifications(site: Site) -> Iterator[Finding]:
+    """Check that each notification has a URL that can be used."""
     for at, notification in enumerate(site.notifications):
         finding = partial(site.document.finding, ("notifications", at), "notification")
         try:
@@ -169,29 +165,31 @@ def check_notifications(site: Site) -> Iterator[Finding]:
 
 
 class UnsetVariable(InputError):
-    """It may well be set where the schedule runs."""
+    """A notification's variable is not set here, though it may be where the schedule runs."""
 
 
 def notification_url(notification: Notification) -> str:
-    """One that Apprise understands. No error repeats it, since it is a secret."""
+    """Return a URL that Apprise understands. No error repeats it, since it is a secret."""
     variable = notification.url_env
     if bool(notification.url) == bool(variable):
-        raise InputError(_wrong("a notification needs either `url` or `url_env`", "give just one"))
+        raise InputError(
+            _url_finding("a notification needs either `url` or `url_env`", "give just one")
+        )
     if variable and not variable.isidentifier():
         fix = "write the name alone, like TEAMS_WEBHOOK; a URL goes under `url`"
-        raise InputError(_wrong("`url_env` is not the name of a variable", fix))
+        raise InputError(_url_finding("`url_env` is not the name of a variable", fix))
     url = (notification.url or os.environ.get(variable or "", "")).strip()
     if variable and not url:
-        raise UnsetVariable(_wrong(f"{variable} is not set", "export it where the gate runs"))
+        raise UnsetVariable(_url_finding(f"{variable} is not set", "export it where the gate runs"))
 
     from apprise import Apprise
 
     if Apprise.instantiate(url) is None:
         cause = f"Apprise does not understand the URL in {variable or '`url`'}"
         fix = "give the webhook's URL as Teams or Slack shows it, or one like mailtos://USER@HOST"
-        raise InputError(_wrong(cause, fix))
+        raise InputError(_url_finding(cause, fix))
     return url
 
 
-def _wrong(cause: str, fix: str) -> Finding:
+def _url_finding(cause: str, fix: str) -> Finding:
     return Finding("notification", cause, fix)

@@ -1,4 +1,4 @@
-"""`gate init`: a commented gate.yaml."""
+"""`gate init`: writes a commented gate.yaml from what Slurm reports and this host shows."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ from gate.store.home import Home
 
 @dataclass(frozen=True)
 class Setting:
+    """One key of the cluster, with the reason that is written above it."""
+
     key: str
     value: object  # None: the key is only suggested, in a comment
     reason: str
@@ -35,6 +37,8 @@ class Setting:
 
 
 _SHIPPED, _LOCAL = "mi355x", "local"
+_USUAL_GPU = "MI355X"
+_USUAL_PLACES = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf", "/usr/local/etc")
 _SUGGESTED = (
     Setting("scratch", None, "On each node's own disk, and seen by the runtime. Unset: /var/tmp."),
     Setting("models", None, "The shared folder of model weights, which serving workloads need."),
@@ -50,14 +54,15 @@ _FOOT = """
 
 
 @dataclass(frozen=True)
-class Written:
+class InitResult:
     file: str
     cluster: str
     settings: dict[str, object]
     guesses: dict[str, str]  # by key, each with its reason
 
 
-def initialise(file: Path, home: Home, name: str | None, force: bool) -> Written:
+def initialise(file: Path, home: Home, name: str | None, force: bool) -> InitResult:
+    """Survey the cluster, and write its settings to `file`."""
     name = _SHIPPED if name is None else name
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name):
         fix = "use letters, digits, dots, hyphens and underscores"
@@ -67,13 +72,13 @@ def initialise(file: Path, home: Home, name: str | None, force: bool) -> Written
     if file.is_dir() or not file.parent.is_dir():
         raise input_error("init", f"{file} is not a file in an existing folder", "correct --config")
     embedded = Setting("embedded", True, "A private Slurm on this machine, for scaled-down runs.")
-    settings = [embedded] if name == _LOCAL else _surveyed(name, home)
+    settings = [embedded] if name == _LOCAL else _survey(name, home)
     write_bytes(file.resolve(), site_text(name, settings).encode())
     values = {setting.key: setting.value for setting in settings if setting.value is not None}
-    return Written(str(file), name, values, {s.key: s.reason for s in settings if s.guess})
+    return InitResult(str(file), name, values, {s.key: s.reason for s in settings if s.guess})
 
 
-def _surveyed(name: str, home: Home) -> list[Setting]:
+def _survey(name: str, home: Home) -> list[Setting]:
     try:
         with connect(located(SlurmAccess()), home.path) as slurm:
             reported = slurm_settings(slurm.nodes(), slurm.partitions(), slurm.accounts())
@@ -90,48 +95,54 @@ def _surveyed(name: str, home: Home) -> list[Setting]:
 
 
 def site_text(name: str, settings: Sequence[Setting]) -> str:
+    """Return the text of a gate.yaml with one cluster."""
     body = [f"    {line}" for setting in settings for line in _lines(setting)]
-    head = [_HEAD, f"default_cluster: {_flow(name)}", "clusters:", f"  {_flow(name)}:"]
+    head = [
+        _HEAD,
+        f"default_cluster: {_inline_yaml(name)}",
+        "clusters:",
+        f"  {_inline_yaml(name)}:",
+    ]
     return "\n".join([*head, *body, _FOOT])
 
 
 def _lines(setting: Setting) -> Iterator[str]:
     reason = f"GUESS: {setting.reason}" if setting.guess else setting.reason
     yield from (f"# {line}" for line in textwrap.wrap(reason, 92))
-    yield f"# {setting.key}:" if setting.value is None else f"{setting.key}: {_flow(setting.value)}"
+    yield (
+        f"# {setting.key}:"
+        if setting.value is None
+        else f"{setting.key}: {_inline_yaml(setting.value)}"
+    )
 
 
-def _flow(value: object) -> str:
-    """In a list, so that YAML writes one line and no end-of-document mark."""
+def _inline_yaml(value: object) -> str:
+    """Return a value as one line. Dumped in a list, it gets no end-of-document mark."""
     return yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=math.inf)[1:-2]
-
-
-# A cluster's settings, from what Slurm reports and what this host shows.
-
-_USUAL_GPU = "MI355X"
 
 
 def slurm_settings(
     nodes: Sequence[Node], partitions: Sequence[Partition], accounts: Sequence[Account]
 ) -> Iterator[Setting]:
-    gpu, chosen = _gpu_nodes(nodes)
+    """Yield the settings that follow from Slurm's nodes, partitions and accounts."""
+    gpu, chosen = _choose_gpu(nodes)
     yield gpu
-    yield from _gres(chosen)
+    yield from _gres_settings(chosen)
     holding = [p for p in partitions if any(p.name in node.partitions for node in chosen)]
     serving = [p for p in holding if p.up] or holding
     if chosen:
         yield Setting("partitions", [p.name for p in serving], "Those that hold these GPU nodes.")
         names = {partition.name for partition in serving}
-        yield from _kept_apart(chosen, [n for n in nodes if names & set(n.partitions)])
+        yield from _exclude_others(chosen, [n for n in nodes if names & set(n.partitions)])
     else:
         every = ", ".join(partition.name for partition in partitions) or "none"
         default = [partition.name for partition in partitions if partition.default]
         reason = f"No node shows a GPU, so this is Slurm's default. It has: {every}."
         yield Setting("partitions", default or None, reason, guess=True)
-    yield from _billing(accounts)
+    yield from _account_settings(accounts)
 
 
-def _model(node: Node) -> str | None:
+def _gpu_model(node: Node) -> str | None:
     words = " ".join((node.gpu_type or "", *node.features)).upper()
     # Sites write both mi355x and mi355.
     known = (
@@ -140,11 +151,14 @@ def _model(node: Node) -> str | None:
     return next(known, node.gpu_type)
 
 
-def _gpu_nodes(nodes: Sequence[Node]) -> tuple[Setting, list[Node]]:
-    with_gpus = [node for node in nodes if node.gpus] or [node for node in nodes if _model(node)]
-    models = Counter(map(_model, with_gpus))
+def _choose_gpu(nodes: Sequence[Node]) -> tuple[Setting, list[Node]]:
+    """Choose the GPU model to run on, and return its setting and its nodes."""
+    with_gpus = [node for node in nodes if node.gpus] or [
+        node for node in nodes if _gpu_model(node)
+    ]
+    models = Counter(map(_gpu_model, with_gpus))
     model = max(models, key=lambda m: (m == _USUAL_GPU, m in GPUS, models[m]), default=None)
-    chosen = [node for node in with_gpus if _model(node) == model]
+    chosen = [node for node in with_gpus if _gpu_model(node) == model]
     if model is None:
         reason = f"Slurm names no GPU model. Known ones: {', '.join(GPUS)}."
         return Setting("gpu", _USUAL_GPU, reason, guess=True), chosen
@@ -156,7 +170,7 @@ def _gpu_nodes(nodes: Sequence[Node]) -> tuple[Setting, list[Node]]:
     return Setting("gpu", model, reason, guess=bool(others) or model not in GPUS), chosen
 
 
-def _gres(nodes: Sequence[Node]) -> Iterator[Setting]:
+def _gres_settings(nodes: Sequence[Node]) -> Iterator[Setting]:
     counts = Counter(node.gpus for node in nodes if node.gpus)
     if not counts:
         yield Setting("gres", False, "Slurm has no GPU GRES, so jobs ask for whole nodes only.")
@@ -167,14 +181,16 @@ def _gres(nodes: Sequence[Node]) -> Iterator[Setting]:
     yield Setting("gpus_per_node", counts.most_common(1)[0][0], reason, guess=len(counts) > 1)
 
 
-def _kept_apart(chosen: Sequence[Node], reachable: Sequence[Node]) -> Iterator[Setting]:
-    """From the other nodes of the same partitions, where asking for GPUs does not do that."""
+def _exclude_others(chosen: Sequence[Node], reachable: Sequence[Node]) -> Iterator[Setting]:
+    """Keep jobs off the partitions' other nodes, where asking for GPUs does not do that."""
     by_gres = any(node.gpus for node in chosen)
     others = [node for node in reachable if node not in chosen and (node.gpus or not by_gres)]
     common = set.intersection(*(set(node.features) for node in chosen))
-    telling = sorted(common.difference(*(node.features for node in others)))
-    if others and telling:
-        yield Setting("constraint", telling[0], "It tells these nodes from the partitions' others.")
+    distinctive = sorted(common.difference(*(node.features for node in others)))
+    if others and distinctive:
+        yield Setting(
+            "constraint", distinctive[0], "It tells these nodes from the partitions' others."
+        )
     elif others:
         reason = "These share the partitions and have other GPUs or none; no feature tells them."
         yield Setting("exclude", [node.name for node in others], reason)
@@ -182,7 +198,7 @@ def _kept_apart(chosen: Sequence[Node], reachable: Sequence[Node]) -> Iterator[S
         yield Setting("constraint", None, f"The nodes' features: {', '.join(features)}.")
 
 
-def _billing(accounts: Sequence[Account]) -> Iterator[Setting]:
+def _account_settings(accounts: Sequence[Account]) -> Iterator[Setting]:
     if not accounts:
         yield Setting("account", None, "Slurm lists no account of yours, and so no QOS.")
         return
@@ -196,6 +212,7 @@ def _billing(accounts: Sequence[Account]) -> Iterator[Setting]:
 
 
 def runtime_setting() -> Setting:
+    """Choose a container runtime among those that this host has."""
     found = [name for name, runtime in RUNTIMES.items() if shutil.which(runtime.program)]
     if not found:
         reason = f"This host has none of {', '.join(RUNTIMES)}; the compute nodes may."
@@ -205,7 +222,10 @@ def runtime_setting() -> Setting:
 
 
 def fabric_setting(port_states: Mapping[str, str]) -> Setting:
-    active = sorted((p for p, state in port_states.items() if state == "ACTIVE"), key=_numbered)
+    """Choose the fabric preset with the most active ports on this host."""
+    active = sorted(
+        (p for p, state in port_states.items() if state == "ACTIVE"), key=_natural_order
+    )
     by_preset = {
         name: [port for port in active if port.startswith(preset.device_prefixes)]
         for name, preset in FABRICS.items()
@@ -220,16 +240,12 @@ def fabric_setting(port_states: Mapping[str, str]) -> Setting:
     return Setting("fabric", {"preset": preset, "ports": by_preset[preset]}, reason, guess=True)
 
 
-def _numbered(port: str) -> str:
+def _natural_order(port: str) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(4), port)
 
 
-# Finds Slurm's configuration. A client that has none would ask DNS for a controller.
-
-_USUAL_PLACES = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf", "/usr/local/etc")
-
-
 def located(access: SlurmAccess) -> SlurmAccess:
+    """Return `access` with Slurm's configuration found: without one, a client would ask DNS."""
     if access.local or access.conf or any(map(os.environ.get, ("SLURM_CONF", "SLURM_CONF_SERVER"))):
         return access
     client = shutil.which("sinfo")

@@ -6,11 +6,11 @@ from gate.core.errors import InputError
 
 @pytest.fixture
 def site(tmp_path):
-    def loaded(text):
+    def load(text):
         (tmp_path / "gate.yaml").write_text(text)
         return load_valid_site(tmp_path / "gate.yaml")
 
-    return loaded
+    return load
 
 
 def test_a_site_extends_the_shipped_cluster_with_its_own_facts(site):

@@ -25,12 +25,12 @@ log_format: megatron
 
 @pytest.fixture
 def load(tmp_path):
-    def loaded(content, name="mine.yaml"):
+    def write_and_load(content, name="mine.yaml"):
         file = tmp_path / name
         file.write_bytes(content if isinstance(content, bytes) else content.encode())
         return load_workload(file, tmp_path)
 
-    return loaded
+    return write_and_load
 
 
 def findings(workload):

@@ -22,7 +22,7 @@ def launch(script, *arguments, cwd, **environment):
 
 
 @pytest.fixture
-def echoed(tmp_path):
+def echo(tmp_path):
     """Run a launcher whose Python only shows what it was given."""
     python = tmp_path / "python"
     python.write_text('#!/bin/sh\necho "flags $XLA_FLAGS"\nshift 2\nIFS=,\necho "$*"\n')
@@ -36,8 +36,8 @@ def echoed(tmp_path):
     return run
 
 
-def test_primus_knobs_come_last_split_and_unglobbed(echoed):
-    lines = echoed(
+def test_primus_knobs_come_last_split_and_unglobbed(echo):
+    lines = echo(
         "megatron.sh",
         "--a=1",
         PRIMUS_TRAIN_ITERS="7",
@@ -50,14 +50,14 @@ def test_primus_knobs_come_last_split_and_unglobbed(echoed):
     assert lines[-1].split(",") == ["--a=1", *knobs.split()]
 
 
-def test_only_1_disables_the_profiler(echoed):
-    lines = echoed("megatron.sh", "--a=1", PRIMUS_DISABLE_PROFILE="true", GATE_STEPS="9")
+def test_only_1_disables_the_profiler(echo):
+    lines = echo("megatron.sh", "--a=1", PRIMUS_DISABLE_PROFILE="true", GATE_STEPS="9")
     assert lines[-1] == "train_iters=9,--a=1"
     assert not any("knobs" in line for line in lines)
 
 
-def test_the_autotune_level_reaches_xla(echoed):
-    *_, flags, words = echoed("maxtext.sh", "steps=3", XLA_GPU_AUTOTUNE_LEVEL="0", XLA_FLAGS="--x")
+def test_the_autotune_level_reaches_xla(echo):
+    *_, flags, words = echo("maxtext.sh", "steps=3", XLA_GPU_AUTOTUNE_LEVEL="0", XLA_FLAGS="--x")
     assert flags.endswith("--xla_gpu_autotune_level=0 --x")
     assert words == "steps=3"
 

@@ -2,11 +2,10 @@ import pytest
 
 from gate.core.errors import InputError
 from gate.core.overrides import parse_overrides
-from gate.cpu.limits import find_unsupported
-from gate.cpu.settings import maxtext_settings, megatron_settings
+from gate.cpu.settings import find_unsupported, maxtext_settings, megatron_settings
 
 
-def parsed(line):
+def parse(line):
     return parse_overrides(line.split())
 
 
@@ -22,15 +21,15 @@ def parsed(line):
     ],
 )
 def test_a_missing_feature_is_named(line, feature):
-    [message] = find_unsupported(parsed(line))
+    [message] = find_unsupported(parse(line))
     assert feature in message
     with pytest.raises(InputError, match=feature):
-        megatron_settings(parsed(line), world_size=4)
+        megatron_settings(parse(line), world_size=4)
 
 
 def test_features_that_are_off_are_supported():
     line = "--pipeline_model_parallel_size 4 --tensor_model_parallel_size 1 --fp8 None --bf16"
-    assert find_unsupported(parsed(line)) == []
+    assert find_unsupported(parse(line)) == []
 
 
 @pytest.mark.parametrize(
@@ -50,7 +49,7 @@ def test_features_that_are_off_are_supported():
 )
 def test_megatron_refuses(line, cause):
     with pytest.raises(InputError, match=cause):
-        megatron_settings(parsed(line), world_size=4)
+        megatron_settings(parse(line), world_size=4)
 
 
 @pytest.mark.parametrize(
@@ -62,11 +61,11 @@ def test_megatron_refuses(line, cause):
     ],
 )
 def test_recomputed_layers(line, layers):
-    assert megatron_settings(parsed(line), world_size=4).recomputed_layers == layers
+    assert megatron_settings(parse(line), world_size=4).recomputed_layers == layers
 
 
 def test_the_last_maxtext_value_wins():
-    settings = maxtext_settings(parsed("steps=5 quantization=fp8 steps=7 quantization="))
+    settings = maxtext_settings(parse("steps=5 quantization=fp8 steps=7 quantization="))
     assert (settings.steps, settings.quantization) == (7, "")
 
 
@@ -80,4 +79,4 @@ def test_the_last_maxtext_value_wins():
 )
 def test_maxtext_refuses(line, cause):
     with pytest.raises(InputError, match=cause):
-        maxtext_settings(parsed(line))
+        maxtext_settings(parse(line))

@@ -199,6 +199,12 @@ def test_a_long_chain_is_no_deep_nest(tmp_path):
     assert "X" in analyse(tmp_path, "true && " * 2000 + "echo $X").reads
 
 
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """One for all of Hypothesis's examples, each of which replaces the script."""
+    return tmp_path_factory.mktemp("generated")
+
+
 SIMPLE = ["X=1", "Y=$X", "X=$Y", "Y=2", "unset X", "echo $X", "echo $Y", "exit", "f", "return"]
 NESTS = [
     "if [ -d / ]; then {}; else {}; fi",
@@ -218,8 +224,7 @@ PROGRAMS = st.recursive(
 
 @settings(derandomize=True, deadline=None, max_examples=150)
 @given(PROGRAMS)
-def test_what_bash_reads_is_never_called_dead(tmp_path_factory, code):
-    folder = tmp_path_factory.mktemp("program")
+def test_what_bash_reads_is_never_called_dead(folder, code):
     knobs = analyse(folder, f"f() {{ Y=$X; X=3; }}\n{code}\necho $Y")
     assert "X" in knobs.reads or not bash_reads_x(folder)
 
@@ -230,6 +235,6 @@ WORDS = "local X= export env -u bash -c source eval trap exec cd shift set -- re
 
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.lists(st.sampled_from(f"{TOKENS} {WORDS}".split(" ")), max_size=14))
-def test_broken_scripts_get_an_answer(tmp_path_factory, tokens):
-    knobs = analyse(tmp_path_factory.mktemp("broken"), " ".join(tokens))
+def test_broken_scripts_get_an_answer(folder, tokens):
+    knobs = analyse(folder, " ".join(tokens))
     assert not knobs.reads.keys() & knobs.dead.keys()

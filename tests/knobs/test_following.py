@@ -2,7 +2,7 @@ import pytest
 
 from gate.core.errors import InputError
 from gate.knobs.reader import COMMAND, read_command_knobs, read_knobs
-from gate.knobs.records import Place
+from gate.knobs.syntax import Place
 
 
 def write(folder, files):

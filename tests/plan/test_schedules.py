@@ -2,7 +2,7 @@ import pytest
 
 from gate.config.schedule import cron_line, plan_legs
 from gate.config.site import load_site
-from gate.plan.validate import check_notifications, check_schedules
+from gate.plan.validate import check_notifications, check_schedules, validate_site
 
 
 def site_with(space, text):
@@ -116,4 +116,5 @@ def test_validate_checks_schedules_only_where_no_workload_is_named(space):
     done = space.gate("validate", "--offline")
     assert done.status == 2
     assert "too short for scripted" in done.stdout
-    assert space.gate("validate", "scripted", "--offline").status == 0
+    site = load_site(space.root / "gate.yaml")
+    assert validate_site(site, ["scripted"], None, None, space.home.sources, True).findings == []

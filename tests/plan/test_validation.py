@@ -13,13 +13,15 @@ PP4 = "llama-3.1-70b-pp4-training"
 
 @pytest.fixture
 def errors(space):
-    def found(name="scripted", cluster="mi355x", nodes=None, offline=True, severity="error"):
+    def validate(name="scripted", cluster="mi355x", nodes=None, offline=True, severity="error"):
         config = space.root / "gate.yaml"
         site = load_site(config if config.exists() else space.write("gate.yaml", ""))
-        report = validate_site(site, [name], cluster, nodes, space.home.sources, offline)
+        report = validate_site(
+            site, [name] if name else [], cluster, nodes, space.home.sources, offline
+        )
         return [str(finding) for finding in report.findings if finding.severity == severity]
 
-    return found
+    return validate
 
 
 def child(space, text, parent=PP4):
@@ -69,9 +71,9 @@ def test_on_a_gpu_cluster_the_pinned_script_is_checked_and_fetched_once(space, e
     assert errors(offline=False) == errors(offline=True) == refusal
 
 
-def test_a_run_never_leaves_the_knob_check_out(space, tmp_path):
+def test_a_run_never_leaves_the_knob_check_out(space, errors, tmp_path):
     child(space, f"source: {{git: '{tmp_path / 'nowhere'}'}}\nimage: localhost/none:1")
-    assert space.gate("validate", "scripted").status == 0
+    assert errors(offline=False) == []
     done = space.gate("run", "scripted", "--cluster", "mi355x", "--json")
     assert (done.status, done.json["cause"]["kind"], done.json["job_id"]) == (3, "source", None)
 
@@ -110,11 +112,12 @@ def test_a_workload_for_gpus_alone_is_refused_on_the_local_cluster(errors, name)
     assert "no scaled-down form" in errors(name, cluster="local")[0]
 
 
-def test_a_shipped_workload_that_does_not_fit_the_site_is_a_notice_until_it_is_named(space):
+def test_a_shipped_workload_that_does_not_fit_the_site_is_a_notice_until_it_is_named(space, errors):
     space.write("gate.yaml", "clusters: {small: {extends: mi355x, gpus_per_node: 4}}")
-    done = space.gate("validate", "--offline")
-    assert (done.status, "gpt-oss-120b-training does not fit small" in done.stdout) == (0, True)
-    assert space.gate("validate", "gpt-oss-120b-training", "--offline").status == 2
+    assert errors(None, cluster=None) == []
+    notices = errors(None, cluster=None, severity="notice")
+    assert any("gpt-oss-120b-training does not fit small" in notice for notice in notices)
+    assert errors("gpt-oss-120b-training", cluster=None)
 
 
 def test_a_script_that_cannot_start_is_refused(space, errors):

@@ -19,7 +19,7 @@ def node(name, partitions, gres="(null)", features="(null)"):
     return read_node(name, "idle", partitions, gres, features, name, "none")
 
 
-def surveyed(nodes, accounts=()):
+def survey(nodes, accounts=()):
     names = dict.fromkeys(name for each in nodes for name in each.partitions)
     partitions = [Partition(name, name == "batch", math.inf, name != "old") for name in names]
     settings = list(slurm_settings(nodes, partitions, accounts))
@@ -74,7 +74,7 @@ def test_a_client_is_started_only_with_a_configuration(tmp_path, monkeypatch):
 
 def test_a_plain_site_needs_no_guess():
     nodes = [node("c1", "batch"), node("g1", "amd,old", "gpu:amd_instinct_mi355_oam:8(S:0-1)")]
-    values, guesses, _ = surveyed(nodes, [Account("rccl", ("high",))])
+    values, guesses, _ = survey(nodes, [Account("rccl", ("high",))])
     assert values == {
         **{"gpu": "MI355X", "gres": True, "gpus_per_node": 8},
         **{"partitions": ["amd"], "account": "rccl", "qos": "high"},
@@ -84,23 +84,23 @@ def test_a_plain_site_needs_no_guess():
 
 def test_other_gpus_in_the_partition_are_kept_out():
     old = [node(name, "all", "gpu:mi300x:8", "ib") for name in ("a", "b")]
-    values, guesses, _ = surveyed([*old, node("c", "all", "gpu:mi355x:8", "ib,new")])
+    values, guesses, _ = survey([*old, node("c", "all", "gpu:mi355x:8", "ib,new")])
     assert (values["gpu"], values["constraint"], guesses) == ("MI355X", "new", {"gpu"})
-    values, *_ = surveyed([*old, node("c", "all", "gpu:mi355x:8", "ib")])
+    values, *_ = survey([*old, node("c", "all", "gpu:mi355x:8", "ib")])
     assert values["exclude"] == ["a", "b"]
 
 
 def test_without_gres_the_features_tell_or_else_it_is_a_guess():
-    values, guesses, _ = surveyed([node("c", "batch"), node("g", "amd", features="MI325X")])
+    values, guesses, _ = survey([node("c", "batch"), node("g", "amd", features="MI325X")])
     assert (values["gpu"], values["gres"], values["partitions"]) == ("MI325X", False, ["amd"])
     assert guesses == {"gpus_per_node"}
-    values, guesses, _ = surveyed([node("c", "batch"), node("g", "amd")])
+    values, guesses, _ = survey([node("c", "batch"), node("g", "amd")])
     assert (values["partitions"], guesses) == (["batch"], {"gpu", "gpus_per_node", "partitions"})
 
 
 def test_odd_names_stay_text():
     accounts = [Account("007", ("a", "b")), Account("x: #y", ())]
-    values, guesses, settings = surveyed([node("g", "no,1e3", "gpu:8")], accounts)
+    values, guesses, settings = survey([node("g", "no,1e3", "gpu:8")], accounts)
     assert guesses == {"gpu", "account", "qos"}
     assert yaml.safe_load(site_text("on", settings))["clusters"] == {"on": values}
 

@@ -1,25 +1,169 @@
-"""The shell as the analysis runs it: every path at once, noting which values get used."""
+"""The shell as the analysis runs it: what each variable may hold, over all paths at once."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice, product
 from pathlib import Path
+from typing import NamedTuple
 
 from tree_sitter import Node
 
-from gate.knobs.records import DeadKnob, Place, Unfollowed
-from gate.knobs.state import HOLE, Action, Changes, State, Value, distinct
-from gate.knobs.syntax import NAME, Source, parse
+from gate.knobs.syntax import NAME, Place, Source, parse
+
+HOLE = "\0"  # stands for text that is known only at run time
+GAP = "\x1f"  # separates the words that one expansion gives
+_MAX_TEXTS = 64
+_MAX_LENGTH = 20_000
 
 # Setting one of these has an effect without an `export`.
 _ALWAYS_EXPORTED = {"PATH", "HOME", "IFS", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "TMPDIR"}
 _MAX_CALL_DEPTH = 32
 _EXACT_CALLS = 500
+
+
+@dataclass(frozen=True)
+class DeadKnob:
+    """A name that occurs, though its value from the environment cannot reach anything."""
+
+    place: Place
+    reason: str  # completes "NAME is ..."
+
+
+@dataclass(frozen=True)
+class Unfollowed:
+    """A script that is sourced or run, and that could not be resolved or read."""
+
+    place: Place
+    text: str
+
+
+class Value(NamedTuple):
+    """All that a variable or a word may hold at one point, over the paths that lead there."""
+
+    texts: tuple[str, ...] = (HOLE,)  # alternatives; they resolve paths, commands and names
+    origins: frozenset[str] = frozenset()  # the environment variables that were copied into it
+    inherited: bool = False  # on some path it is still the environment's own value
+    exported: bool = False
+    depth: int = 0  # how many child shells down it was set
+    lost: DeadKnob | None = None  # what replaced the environment's
+
+
+_INHERITED = Value(inherited=True)
+Changes = Mapping[str, Value]
+Action = Callable[[], object]
+
+
+def distinct(texts: Iterable[str]) -> tuple[str, ...]:
+    """Drop duplicate texts, and put a HOLE for those that are too long or too many."""
+    kept = tuple(dict.fromkeys(text if len(text) < _MAX_LENGTH else HOLE for text in texts))
+    return kept if len(kept) <= _MAX_TEXTS else distinct((*kept[: _MAX_TEXTS - 1], HOLE))
+
+
+def concatenate(values: Iterable[Value], separator: str = "") -> Value:
+    """Join the values in every combination of their texts."""
+    parts = list(values)
+    choices = islice(product(*(part.texts for part in parts)), _MAX_TEXTS + 1)
+    return Value(distinct(map(separator.join, choices)), _all_origins(parts))
+
+
+def _either(values: list[Value]) -> Value:
+    if len(values) == 1:
+        return values[0]
+    return Value(
+        distinct(text for value in values for text in value.texts),
+        _all_origins(values),
+        any(value.inherited for value in values),
+        any(value.exported for value in values),
+        lost=next((value.lost for value in values if value.lost), None),
+    )
+
+
+def _all_origins(values: list[Value]) -> frozenset[str]:
+    return frozenset[str]().union(*(value.origins for value in values))
+
+
+def _same(new: Value, old: Value) -> bool:
+    return new == old or (old is _INHERITED and new._replace(depth=0) == old)
+
+
+class State:
+    """Variables with an undo trail, so that a branch costs only as much as it changes.
+
+    Functions (`name()`), arguments (`@`) and options are kept as variables too, under names
+    that no variable can have: branches, subshells and child shells treat them alike.
+    """
+
+    def __init__(self) -> None:
+        self._values: dict[str, Value | None] = {}
+        self._trail: list[tuple[str, Value | None]] = []
+        self.consulted: set[str] = set()
+        self.depth = 0
+        self.reachable = True
+
+    def get(self, name: str) -> Value:
+        self.consulted.add(name)
+        value = self._values.get(name) or _INHERITED
+        if value.depth == self.depth or value.exported or value is _INHERITED:
+            return value
+        # A variable that came from the environment is passed on even without `export`.
+        return value._replace(texts=(HOLE,), origins=value.origins & {name})
+
+    def set(self, name: str, value: Value) -> None:
+        self.consulted.add(name)
+        self._trail.append((name, self._values.get(name)))
+        self._values[name] = (
+            value if value.depth == self.depth else value._replace(depth=self.depth)
+        )
+
+    def mark(self) -> int:
+        return len(self._trail)
+
+    def changes(self, mark: int) -> Changes:
+        """Return the variables that have changed since `mark`."""
+        at_mark = dict(reversed(self._trail[mark:]))
+        now = ((name, self._values[name], old or _INHERITED) for name, old in at_mark.items())
+        return {name: new for name, new, old in now if new and not _same(new, old)}
+
+    def attempt(self, action: Action) -> list[Changes]:
+        """Run `action`, undo it, and return its changes: none if it never comes to its end."""
+        mark = self.mark()
+        action()
+        outcomes = [self.changes(mark)] if self.reachable else []
+        while len(self._trail) > mark:
+            name, self._values[name] = self._trail.pop()
+        self.reachable = True
+        return outcomes
+
+    def join(self, outcomes: list[Changes]) -> None:
+        """Go on from any one of `outcomes`."""
+        self.reachable = bool(outcomes)
+        changed: dict[str, list[Value]] = {}
+        for outcome in outcomes:
+            for name, value in outcome.items():
+                changed.setdefault(name, []).append(value)
+        for name, values in changed.items():
+            untouched = [self.get(name)] if len(values) < len(outcomes) else []
+            self.set(name, _either(untouched + values))
+
+    def run_one_of(self, actions: list[Action]) -> None:
+        """Go on from any one of `actions`, as after a branch."""
+        if len(actions) == 1:
+            actions[0]()
+        else:
+            self.join([outcome for action in actions for outcome in self.attempt(action)])
+
+    def run_maybe(self, action: Action) -> None:
+        """Go on both with and without `action`."""
+        self.join([{}, *self.attempt(action)])
+
+
+# The shell that runs on that state.
 
 
 @dataclass
@@ -51,6 +195,8 @@ class Notes:
 
 
 class Shell:
+    """Runs a script along every path at once, and notes which values get used."""
+
     def __init__(self, source: Source, run: Callable[[Shell, Node], None]) -> None:
         self.source = source
         self.state = State()
@@ -75,6 +221,8 @@ class Shell:
             self.run(*nodes)
 
     def run_text(self, text: str, place: Place) -> None:
+        """Run code that was given as text, as to `eval`."""
+
         def run() -> None:
             source = parse(text.replace(HOLE, "${?}"), place.file, place.line)
             self.run_in(source, source.root)
@@ -88,6 +236,7 @@ class Shell:
         self.source = outer
 
     def expand(self, name: str, place: Place) -> Value:
+        """Return a variable's value, with itself as an origin if it may be the environment's."""
         value = self.state.get(name)
         if not NAME.fullmatch(name):
             return Value(value.texts)
@@ -99,6 +248,7 @@ class Shell:
         return Value(value.texts, value.origins)
 
     def use(self, value: Value) -> Value:
+        """Note that `value` has an effect, so the variables that flowed into it are read."""
         self.notes.used |= value.origins
         return value
 
@@ -111,6 +261,7 @@ class Shell:
         self.use(self.expand(name, place))
 
     def assign(self, name: str, value: Value, place: Place, how: str = "overwritten") -> None:
+        """Set a variable, and note why the values involved would be dead if never used."""
         if not NAME.fullmatch(name):
             return
         exported = self.state.get(name).exported or name in _ALWAYS_EXPORTED
@@ -127,7 +278,7 @@ class Shell:
     def export(self, name: str) -> None:
         self.state.set(name, self.use(self.state.get(name))._replace(exported=True))
 
-    def within(self, kind: str, action: Action, *local: tuple[str, Value]) -> None:
+    def run_in_frame(self, kind: str, action: Action, *local: tuple[str, Value]) -> None:
         """Run `action` in a frame, with the `local` variables, and join the ways out of it."""
         frame = Frame(kind, self.state.mark())
 
@@ -144,8 +295,8 @@ class Shell:
         for name, value in frame.shadowed.items():
             self.state.set(name, value)
 
-    def subshell(self, action: Action) -> None:
-        self.state.attempt(lambda: self.within("subshell", action))
+    def run_subshell(self, action: Action) -> None:
+        self.state.attempt(lambda: self.run_in_frame("subshell", action))
 
     def call(self, key: Hashable, place: Place, action: Action) -> None:
         """Run a function or script, unless an earlier run from the same values can stand in.
@@ -159,7 +310,7 @@ class Shell:
             return
         exact = self._runs[key] < _EXACT_CALLS
         for inputs, outcomes in self._summaries[key]:
-            if all(_alike(self.state.get(name), old, exact) for name, old in inputs.items()):
+            if all(_is_alike(self.state.get(name), old, exact) for name, old in inputs.items()):
                 self.state.join(outcomes)
                 return
         self._runs[key] += 1
@@ -177,16 +328,16 @@ class Shell:
     def run_traps(self, place: Place) -> None:
         for handler in self.state.get("-trap").texts:
             if handler != HOLE:
-                self.subshell(partial(self.run_text, handler, place))
+                self.run_subshell(partial(self.run_text, handler, place))
 
     def paths(self, word: str) -> list[Path]:
-        """Where `word` may point from the working folder, as far as that is known."""
+        """Return where `word` may point from the working folder, as far as that is known."""
         paths = distinct(os.path.normpath(Path(cwd, word)) for cwd in self.state.get("PWD").texts)
         return [Path(path) for path in paths if HOLE not in path and HOLE not in word]
 
 
-def _alike(new: Value, old: Value, exact: bool) -> bool:
-    """A function that has run very often is no longer told apart by its texts."""
+def _is_alike(new: Value, old: Value, exact: bool) -> bool:
+    """Compare two values. The texts count only if `exact`: until a function has run very often."""
     if new is old:
         return True
     flows = (new.origins, new.inherited, new.exported) == (old.origins, old.inherited, old.exported)
