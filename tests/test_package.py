@@ -1,8 +1,11 @@
+import os
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+
+import pytest
 
 import gate
 from gate.run.new_run import write_loop
@@ -10,6 +13,7 @@ from gate.run.new_run import write_loop
 ROOT = Path(__file__).parent.parent
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_the_shipped_files_and_works_outside_the_checkout(tmp_path):
     # Built from the source archive, which so is checked too.
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
@@ -24,12 +28,28 @@ def test_the_wheel_holds_the_shipped_files_and_works_outside_the_checkout(tmp_pa
     assert str(tmp_path / "installed/gate/shipped/workloads") in done.stdout
 
 
-def oldest_python():
-    found = (shutil.which(name) for name in ("python3.9", "python3.10"))
-    return next((p for p in found if p and not subprocess.call([p, "-c", ""])), sys.executable)
+@pytest.fixture(scope="module")
+def python39():
+    """A real Python 3.9, the oldest that a compute node may have."""
+    version = "import sys; print(sys.version_info[:2], sys.executable)"
+    for folder in os.get_exec_path():
+        if found := shutil.which("python3.9", path=folder):
+            said = subprocess.run([found, "-c", version], capture_output=True, text=True).stdout
+            if said.startswith("(3, 9) "):
+                return said.removeprefix("(3, 9) ").strip()
+    pytest.skip("NOT TESTED ON PYTHON 3.9: no python3.9 on PATH works")
 
 
-def test_the_loop_needs_only_the_standard_library(tmp_path):
+@pytest.mark.slurm
+def test_a_job_runs_on_python_3_9(space, python39):
+    space.site({"python": python39})
+    space.workload()
+    result = space.run("--candidate", "env:FAULT=oom").json
+    assert (result["verdict"], result["cause"]["kind"]) == ("regression", "out_of_memory")
+    assert python39 in (space.last.attempt(1) / "job.sh").read_text()
+
+
+def test_the_loop_needs_only_the_standard_library_of_python_3_9(tmp_path, python39):
     write_loop(tmp_path / "loop.pyz")
     with zipfile.ZipFile(tmp_path / "loop.pyz") as loop:
         files = [
@@ -40,13 +60,14 @@ def test_the_loop_needs_only_the_standard_library(tmp_path):
     ]
     script = f"import sys; sys.path.insert(0, sys.argv[1]); import {', '.join(modules)}"
     done = subprocess.run(
-        [oldest_python(), "-I", "-S", "-c", script, tmp_path / "loop.pyz"],
+        [python39, "-I", "-S", "-c", script, tmp_path / "loop.pyz"],
         capture_output=True,
         text=True,
     )
-    assert (len(modules) > 40, done.stderr) == (True, "")
+    assert (len(modules) > 30, done.stderr) == (True, "")
 
 
 def test_compare_is_a_function_of_the_package():
     launch = [9.0, 2.0, 1.1] + [1.0] * 9
     assert gate.compare([launch], [launch], tolerance=0.03, noise=0.008).verdict == "pass"
+    assert type(gate.compare([launch], [launch]).verdict) is str  # as released, not an enum

@@ -40,7 +40,7 @@ def run_command(
     whole environment. In its `own_session` a command has no terminal to prompt on, and is ended
     together with its children.
     """
-    call, began, name = shlex.join(command), time.monotonic(), Path(command[0]).name
+    call, began, name = _quote(command), time.monotonic(), Path(command[0]).name
     if timeout > 10 * ANSWER_SECONDS:
         log.info("%s -> starting", call)  # or a pull would be an hour of silence
     try:
@@ -88,13 +88,18 @@ class Child(subprocess.Popen):  # type: ignore[type-arg]
     """A command that runs beside the caller, who reads its output and then calls `log_end`."""
 
     def __init__(self, command: Sequence[str], **options: Any) -> None:
-        self._call, self._began = shlex.join(command), time.monotonic()
+        self._call, self._began = _quote(command), time.monotonic()
         log.info("%s -> starting", self._call)
         super().__init__(command, **options)
 
     def log_end(self) -> None:
         outcome = "still running" if self.poll() is None else f"exit {self.returncode}"
         log_call(f"{self._call.partition(' ')[0]} ...", outcome, self._began)
+
+
+def _quote(command: Sequence[str]) -> str:
+    """Return a command for the log. Quoting would disguise a secret, so those go first."""
+    return shlex.join(map(hide_secrets, command))
 
 
 class Process(NamedTuple):

@@ -40,7 +40,7 @@ from gate.plan.request import job_request, node_site, slurm_access
 from gate.plan.scenario import container_for
 from gate.run.new_run import write_loop
 from gate.run.waiting import LOCAL, REMOTE
-from gate.setup.init import located
+from gate.setup.init import locate_slurm
 from gate.slurm.client import connect
 from gate.slurm.commands import job_environment
 from gate.slurm.script import LOG_NAME, job_script
@@ -92,7 +92,7 @@ def diagnose(
     checks = list(_check_host(cluster, home))
     try:
         if checks[0].status == OK:
-            with connect(located(slurm_access(cluster, site.root)), home.path) as slurm:
+            with connect(locate_slurm(slurm_access(cluster, site.root)), home.path) as slurm:
                 checks += _check_slurm(cluster, slurm)
                 checks += _run_job(doctor, slurm)
     except GateError as error:

@@ -80,7 +80,7 @@ def initialise(file: Path, home: Home, name: str | None, force: bool) -> InitRes
 
 def _survey(name: str, home: Home) -> list[Setting]:
     try:
-        with connect(located(SlurmAccess()), home.path) as slurm:
+        with connect(locate_slurm(SlurmAccess()), home.path) as slurm:
             reported = slurm_settings(slurm.nodes(), slurm.partitions(), slurm.accounts())
     except GateError as error:
         advice = "Run it on a Slurm login node, or use `gate init --cluster local`"
@@ -244,7 +244,7 @@ def _natural_order(port: str) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(4), port)
 
 
-def located(access: SlurmAccess) -> SlurmAccess:
+def locate_slurm(access: SlurmAccess) -> SlurmAccess:
     """Return `access` with Slurm's configuration found: without one, a client would ask DNS."""
     if access.local or access.conf or any(map(os.environ.get, ("SLURM_CONF", "SLURM_CONF_SERVER"))):
         return access

@@ -177,14 +177,15 @@ def _sentence(ratio: float, low: float, high: float, reason: str, more_pairs: in
         return f"{start}, {reason}."
     if more_pairs == MOST_PAIRS:
         return f"{start}, but {reason}; it would take {MOST_PAIRS} or more pairs to settle it."
-    return f"{start}, but {reason}; {more_pairs} more pair{'s' if more_pairs > 1 else ''} should settle it."
+    pairs = "1 more pair" if more_pairs == 1 else f"{more_pairs} more pairs"
+    return f"{start}, but {reason}; {pairs} should settle it."
 
 
 # How much faster the candidate is, as a distribution. All values are logs of speeds.
 #
-# A launch is its side's speed plus normal noise, and now and then it is simply slow. Each assumption at
-# which launches were slow, and at whether the stated noise holds, gives an ordinary Student
-# interval. The estimate is their mixture, weighted by how well each one explains the launches.
+# A launch is its side's speed plus normal noise, and now and then it is simply slow. Each choice of
+# which launches were slow, and of whether the stated noise holds, gives an ordinary Student
+# interval. The estimate is their mixture, weighted by how well each explains the launches.
 
 SLOW_CHANCE = 0.05
 SLOW_BY = 0.06  # the usual slow launch; any size is possible

@@ -82,6 +82,7 @@ def train(extra_arguments, folder):
     return losses, float(re.search(r"grad norm: (\S+)", result.stdout)[1])
 
 
+@pytest.mark.slow
 def test_every_layout_trains_the_same_model(tmp_path):
     expected, expected_norm = train("--use_torch_fsdp2", tmp_path)
     assert len(expected) == 4

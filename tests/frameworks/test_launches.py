@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import images
 
+pytestmark = pytest.mark.slurm
+
 
 @pytest.mark.parametrize("runtime", ["apptainer"], indirect=True)
 def test_sglang_meets_in_a_shared_folder_and_is_scored_from_its_benchmark_log(lab):

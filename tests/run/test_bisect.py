@@ -1,3 +1,6 @@
+import pytest
+
+
 def builds(*times):
     """Each has a variable of its own, as real builds differ whether or not their speed does."""
     fault = {0: "env:FAULT=crash"}
@@ -26,6 +29,7 @@ def test_a_skipped_build_leaves_two_suspects(space):
     assert (found["first_bad"], found["suspects"]) == (None, listed[1:])
 
 
+@pytest.mark.slurm
 def test_the_same_command_takes_up_a_search_that_was_cut_short(space):
     pause = "[[ $BUILD != 2 || -e $STATE/go ]] || { echo waiting; sleep 600; }"
     space.workload(required_nodes=1, env={"AT_START": pause})

@@ -1,6 +1,5 @@
 """The quick faults of `scripts/fault_drill.py`, on the real local Slurm."""
 
-import signal
 from pathlib import Path
 
 import pytest
@@ -10,9 +9,8 @@ from tests.support.faults.table import FAULTS, markdown
 
 
 @pytest.mark.parametrize("fault", [f for f in FAULTS if f.quick], ids=lambda fault: fault.name)
+@pytest.mark.slurm
 def test_a_fault_gets_its_verdict_and_leaves_nothing_running(fault, tmp_path):
-    # In a shell's background job Ctrl-C is ignored, which `gate` would inherit.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     rehearse(fault, tmp_path)
 
 

@@ -12,6 +12,8 @@ import pytest
 from gate.containers.launch import runtime_of
 from tests.support import images
 
+pytestmark = pytest.mark.slurm
+
 both_runtimes = pytest.mark.parametrize("runtime", ["podman", "apptainer"], indirect=True)
 TOKEN = "hf_a-token-for-this-test"
 

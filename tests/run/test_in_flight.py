@@ -1,6 +1,10 @@
 """`gate status` and `gate cancel`."""
 
+import pytest
+
 from gate.slurm.local import running_conf
+
+pytestmark = pytest.mark.slurm
 
 
 def test_status_shows_running_and_queued_jobs_and_cancel_ends_them(space):

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slurm
+
 
 @pytest.mark.parametrize(
     ("name", "layout"),

@@ -14,6 +14,7 @@ def sides(space):
     return "".join(launch.side[0] for launch in space.last.launches())
 
 
+@pytest.mark.slurm
 def test_an_a_a_passes_after_one_pair_and_leaves_nothing_running(space):
     space.workload(knobs={"MY_LAYOUT": "pp4"})
     done = space.run()
@@ -32,6 +33,7 @@ def test_an_a_a_passes_after_one_pair_and_leaves_nothing_running(space):
     assert not list(space.home.path.glob("scratch/*/jobs/*"))
 
 
+@pytest.mark.slurm
 def test_a_slower_candidate_is_measured_again_and_is_a_regression(space):
     space.workload()
     done = space.gate("run", "scripted", "--cluster", "local", "--candidate", "env:STEP_MS=1250")
@@ -63,6 +65,7 @@ def test_every_variant_gets_its_first_pair_before_any_gets_a_second(space):
     assert result["verdict"] == "regression"
 
 
+@pytest.mark.slurm
 def test_the_command_gets_its_variables_a_fresh_folder_and_no_stray_token(space):
     script = 'test ! -e mark && touch mark && env >"$GATE_OUTPUT/env-$NODE_RANK"'
     text = "a 'b' \"c\" $(touch pwned) `x`\nnext"
@@ -81,6 +84,7 @@ def test_the_command_gets_its_variables_a_fresh_folder_and_no_stray_token(space)
     assert not list(space.root.parent.rglob("pwned"))
 
 
+@pytest.mark.slurm
 def test_a_secret_reaches_the_command_and_no_file(space):
     script = 'echo "token $HF_TOKEN" | tee notes.txt "$GATE_OUTPUT/$NODE_RANK.txt"'
     script += "; [[ $HF_TOKEN == hf_* ]] || exit 1"
@@ -92,6 +96,7 @@ def test_a_secret_reaches_the_command_and_no_file(space):
     assert not any(b"verysecret" in file.read_bytes() for file in files)
 
 
+@pytest.mark.slurm
 def test_servers_that_outlive_their_client_get_only_the_time_for_teardown(space):
     summary = "Successful requests: 8\nOutput token throughput (tok/s): 900.00"
     space.write("workloads/serve.sh", f"((NODE_RANK == 0)) || sleep 600\necho '{summary}'\n")
@@ -102,6 +107,7 @@ def test_servers_that_outlive_their_client_get_only_the_time_for_teardown(space)
     assert "hung at teardown" in result["warnings"][0]
 
 
+@pytest.mark.slurm
 def test_odd_characters_in_paths_stay_text(space, tmp_path):
     space.workload()
     home = tmp_path / "a b'c\"d $(touch pwned) %j #x"
@@ -148,6 +154,7 @@ def test_a_run_repeats_from_its_folder_whatever_became_of_the_workload(space):
     assert again.json["variants"][0]["ratio"] == first["variants"][0]["ratio"]
 
 
+@pytest.mark.slurm
 def test_rescore_reads_the_logs_again_and_prune_keeps_the_result(space):
     space.workload()
     first = space.run().json
@@ -163,6 +170,7 @@ def test_rescore_reads_the_logs_again_and_prune_keeps_the_result(space):
     assert "no saved logs" in space.gate("rescore", "last").stderr
 
 
+@pytest.mark.slurm
 def test_runs_at_the_same_time_share_the_cluster_and_do_not_collide(space):
     space.workload()
     running = [space.start("run", "scripted", "--cluster", "local", "--json") for _ in range(3)]
@@ -179,6 +187,7 @@ def test_with_no_cluster_the_run_says_how_to_get_one(space):
     assert not space.home.path.exists()
 
 
+@pytest.mark.slurm
 def test_a_candidate_whose_mpi_step_is_killed_twice_is_a_regression(space):
     row = "1073741824 268435456 float sum -1 5592.4 192.00 360.00 0 5592.4 192.00 360.00 0"
     space.write(

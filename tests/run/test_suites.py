@@ -56,6 +56,7 @@ def test_the_xml_decides_and_a_flaky_test_is_no_regression(suite):
     assert "known failure: rounding (4711)" in covered
 
 
+@pytest.mark.slurm
 def test_a_new_failure_that_repeats_is_named(suite):
     done = suite.gate("run", "scripted", "--cluster", "local", "--candidate", "env:BROKEN=off by 1")
     assert done.status == 1
@@ -72,6 +73,7 @@ def test_vanished_tests_and_no_results_never_pass(suite, fault, status, kind):
     assert (done.status, done.json["cause"]["kind"]) == (status, kind)
 
 
+@pytest.mark.slurm
 def test_the_shipped_example(space):
     pytest.importorskip("torch")
     done = space.run(workload="torch-distributed-tests")

@@ -6,6 +6,8 @@ import pytest
 
 from gate.slurm.local import running_conf
 
+pytestmark = pytest.mark.slurm
+
 
 def by_name(done, status):
     return {check["name"]: check for check in done.json["checks"] if check["status"] == status}
@@ -18,7 +20,7 @@ def assert_nothing_is_left(space):
     assert running_conf(space.home.path) is None
 
 
-def test_the_local_cluster_is_sound_without_a_runtime_and_says_what_was_skipped(space):
+def test_the_local_cluster_is_fit_without_a_runtime_and_says_what_was_skipped(space):
     done = space.gate("doctor", "--cluster", "local")
     assert done.status == 0, done.text
     lines = {" ".join(line.split()[:2]) for line in done.stdout.splitlines()}

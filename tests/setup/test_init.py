@@ -10,7 +10,7 @@ from gate.config.site import load_valid_site
 from gate.core.errors import GateError
 from gate.core.plan import SlurmAccess
 from gate.setup import init
-from gate.setup.init import fabric_setting, located, runtime_setting, site_text, slurm_settings
+from gate.setup.init import fabric_setting, locate_slurm, runtime_setting, site_text, slurm_settings
 from gate.slurm.client import connect
 from gate.slurm.types import Account, Partition, read_node
 
@@ -27,6 +27,7 @@ def survey(nodes, accounts=()):
     return values, {s.key for s in settings if s.guess}, settings
 
 
+@pytest.mark.slurm
 def test_it_describes_a_real_slurm_that_the_doctor_then_reaches(space):
     with connect(SlurmAccess(local=True), space.home.path) as slurm:
         done = space.gate("init", "--cluster", "lab", "--json", **slurm.env)
@@ -66,10 +67,10 @@ def test_a_client_is_started_only_with_a_configuration(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", {"PATH": str(tmp_path / "bin")})
     monkeypatch.setattr(init, "_USUAL_PLACES", ())
     with pytest.raises(GateError, match="SLURM_CONF"):
-        located(SlurmAccess())
+        locate_slurm(SlurmAccess())
     (tmp_path / "etc").mkdir()
     (tmp_path / "etc/slurm.conf").touch()
-    assert located(SlurmAccess()).conf == str(tmp_path / "etc/slurm.conf")
+    assert locate_slurm(SlurmAccess()).conf == str(tmp_path / "etc/slurm.conf")
 
 
 def test_a_plain_site_needs_no_guess():

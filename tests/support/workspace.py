@@ -104,6 +104,11 @@ class Workspace:
     def last(self):
         return self.home.find("last")
 
+    @property
+    def story(self):
+        """The last run's launches by side, with `!` after each that failed: "b c! b c"."""
+        return " ".join(x.side[0] + ("" if x.counts else "!") for x in self.last.launches())
+
     def wait_until(self, condition, timeout=90):
         deadline = time.monotonic() + timeout
         while not (value := condition()):

@@ -76,11 +76,6 @@ class Scene(Workspace):
     def job_id(self):
         return next((submission.job_id for submission in self.last.submissions()[::-1]), None)
 
-    @property
-    def story(self):
-        """The launches by side; a failed one has a `!`."""
-        return " ".join(x.side[0] + ("" if x.counts else "!") for x in self.last.launches())
-
     def daemon(self, name):
         return int(running_conf(self.home.path).with_name(f"{name}.pid").read_text())
 
