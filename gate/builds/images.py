@@ -1,4 +1,4 @@
-"""From `image:REF` to one image, pinned by its digest where that can be done from here."""
+"""Finds the image that `image:REF` names, and pins it by its digest where this host can."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gate.builds.spec import DAY, day_in, is_pattern, missing, newest, wrong
+from gate.builds.patterns import DAY, day_in, find_newest, is_pattern
+from gate.builds.spec import join_digest, missing_build, spec_error, split_digest
 from gate.containers import references, registry
 from gate.containers.references import Reference
 from gate.core.errors import GateError
@@ -19,59 +20,63 @@ _FILE_RUNTIMES = {".sif": ("apptainer",), ".sqsh": ("apptainer", "pyxis")}
 class FoundImage:
     reference: str
     digest: str | None
-    pinned: str
+    pinned: str  # names exactly this image again, as far as that is known
     made: float | None = None
-    unresolved: str | None = None
+    unresolved: str | None = None  # what is left for the nodes to find out
 
 
 def find_image(text: str, site: NodeSite, base: Path, offline: bool) -> FoundImage:
-    path, pin, digest = text.rpartition("@sha256:")
-    if references.is_file(path if pin else text):
-        return _file(path if pin else text, f"sha256:{digest}" if pin else None, site, base)
+    """Find the image that a name, a dated pattern or a file means. Offline, ask no registry."""
+    name, digest = split_digest(text)
+    if references.is_file(name):
+        return _find_file(name, digest, site, base)
     text = text.removeprefix("docker://")
-    image = _parsed(text)
+    image = _parse_reference(text)
     if is_pattern(image.tag) and not image.digest:
         if offline:
             return FoundImage(text, None, text, unresolved=f"the newest tag of {text}")
-        tag, day = _newest_tag(image, site)
-        return replace(_pinned(f"{image.name}:{tag}", replace(image, tag=tag), site), made=day)
+        tag, day = _find_newest_tag(image, site)
+        return replace(_pin(f"{image.name}:{tag}", replace(image, tag=tag), site), made=day)
     if offline or image.local:
-        return _unpinned(text, image, None if image.digest else "no registry was asked")
-    return _pinned(text, image, site)
+        return _leave_unpinned(text, image, None if image.digest else "no registry was asked")
+    return _pin(text, image, site)
 
 
-def _parsed(text: str) -> Reference:
+def _parse_reference(text: str) -> Reference:
     try:
         image = references.parse(text)
     except ValueError as error:
         forms = "REPOSITORY:TAG, REPOSITORY@sha256:DIGEST, or a .sif or .sqsh file"
-        raise wrong(str(error), f"write {forms}; a repository has no capitals") from error
+        raise spec_error(str(error), f"write {forms}; a repository has no capitals") from error
     if "*" in image.tag and DAY not in image.tag:
-        raise wrong(f"nothing says which tag of {text} is newest", "put YYYYMMDD where the day is")
+        raise spec_error(
+            f"nothing says which tag of {text} is newest", "put YYYYMMDD where the day is"
+        )
     return image
 
 
-def _pinned(text: str, image: Reference, site: NodeSite) -> FoundImage:
+def _pin(text: str, image: Reference, site: NodeSite) -> FoundImage:
     try:
-        digest = registry.digest_of(site, image)
+        digest = registry.fetch_digest(site, image)
     except GateError as error:
-        return _unpinned(text, image, None if image.digest else str(error))
+        return _leave_unpinned(text, image, None if image.digest else str(error))
     if not digest:
-        return _unpinned(text, image, f"{image.host} does not have it")
-    return FoundImage(text, digest, f"{image.name}@{digest}")
+        return _leave_unpinned(text, image, f"{image.host} does not have it")
+    return FoundImage(text, digest, join_digest(image.name, digest))
 
 
-def _unpinned(text: str, image: Reference, reason: str | None) -> FoundImage:
-    """The nodes may reach a registry that this host does not, or hold the image already."""
-    sequel = "the nodes must hold it" if image.digest else "the first node pins it"
-    unresolved = reason and f"the digest of {text}: {reason}, so {sequel}"
+def _leave_unpinned(text: str, image: Reference, reason: str | None) -> FoundImage:
+    """Leave the pinning to the nodes, which may reach the registry or have the image already."""
+    consequence = "the nodes must hold it" if image.digest else "the first node pins it"
+    unresolved = reason and f"the digest of {text}: {reason}, so {consequence}"
     return FoundImage(text, image.digest, text, unresolved=unresolved)
 
 
-def _newest_tag(image: Reference, site: NodeSite) -> tuple[str, float]:
-    days = {tag: day for tag in registry.tags_of(site, image) if (day := day_in(tag, image.tag))}
+def _find_newest_tag(image: Reference, site: NodeSite) -> tuple[str, float]:
+    """Return the tag with the latest day that fits the pattern, and that day."""
+    days = {tag: day for tag in registry.fetch_tags(site, image) if (day := day_in(tag, image.tag))}
     if not days:
-        raise missing(
+        raise missing_build(
             f"{image.name} has no tag like {image.tag}", "check the pattern against its tags"
         )
     # Among one day's tags, build 10 follows build 9.
@@ -79,16 +84,16 @@ def _newest_tag(image: Reference, site: NodeSite) -> tuple[str, float]:
     return tag, days[tag]
 
 
-def _file(text: str, digest: str | None, site: NodeSite, base: Path) -> FoundImage:
+def _find_file(text: str, digest: str | None, site: NodeSite, base: Path) -> FoundImage:
     runtimes = _FILE_RUNTIMES[Path(text).suffix]
     if site.runtime not in runtimes:
-        raise wrong(
+        raise spec_error(
             f"{text} is an image file, which the runtime {site.runtime} cannot start",
             f"name an image in a registry, or use {' or '.join(runtimes)}",
         )
-    if digest and not re.fullmatch(r"sha256:[0-9a-f]{64}", digest):
-        raise wrong(f"{digest} is not a digest", "give all 64 digits")
-    file = newest(text, base)
-    pinned = f"{file}@{digest}" if digest else str(file)
+    if digest and not re.fullmatch(references.DIGEST, digest):
+        raise spec_error(f"{digest} is not a digest", "give all 64 digits")
+    file = find_newest(text, base)
+    pinned = join_digest(str(file), digest)
     unresolved = None if digest else f"the hash of {file}: the first node reads it"
     return FoundImage(str(file), digest, pinned, file.stat().st_mtime, unresolved)

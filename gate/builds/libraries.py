@@ -1,4 +1,4 @@
-"""From `lib:PATH` to a library that is kept by its hash, with its kernels."""
+"""Finds the library that `lib:PATH` names, and keeps it by its hash, with its kernels."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from gate.builds.spec import missing, newest, wrong
+from gate.builds.patterns import find_newest
+from gate.builds.spec import BuildSpec, by_hash, missing_build, spec_error
 from gate.containers import elf
 from gate.containers.library_swap import KPACK, LIBRARY
 from gate.core.enums import CauseKind
@@ -22,38 +23,42 @@ from gate.core.plan import Library
 KEPT_FILE = f"lib/{LIBRARY}"
 
 
-def find_library(text: str, home: Path, base: Path, store: bool) -> tuple[Library, float]:
-    """The library, and when it was made."""
-    shelf = home.absolute() / "libraries"
+def find_library(spec: BuildSpec, home: Path, base: Path, store: bool) -> tuple[Library, float]:
+    """Return the spec's library and when it was built. With `store`, copy it into `home`."""
+    text, libraries = spec.library or "", home.absolute() / "libraries"
     try:
-        if text.startswith("sha256:"):
-            return _kept(text.removeprefix("sha256:"), shelf)
-        path = newest(text, base)
+        if spec.library_hash is not None:
+            return _find_by_hash(spec.library_hash, libraries)
+        path = find_newest(text, base)
         if not path.name.endswith(".tar.zst"):
-            return _keep(_library_in(path, path) if path.is_dir() else path, path, shelf, store)
+            return _keep(_library_in(path, path) if path.is_dir() else path, path, libraries, store)
         with tempfile.TemporaryDirectory(prefix="gate-build-") as unpacked:
             _unpack(path, Path(unpacked))
-            library, made = _keep(_library_in(Path(unpacked), path), path, shelf, store)
+            library, made = _keep(_library_in(Path(unpacked), path), path, libraries, store)
             # A reproducible archive dates its files to 1970 or 1980.
             return library, made if made > 1e9 else path.stat().st_mtime
     except OSError as error:
         raise GateError(CauseKind.STORAGE, f"cannot keep the library {text}: {error}") from error
 
 
-def _kept(digits: str, shelf: Path) -> tuple[Library, float]:
+def _find_by_hash(digits: str, libraries: Path) -> tuple[Library, float]:
     if not re.fullmatch(r"[0-9a-f]{64}", digits):
-        raise wrong(f"sha256:{digits} is not a hash", "give all 64 digits")
-    file = shelf / digits / KEPT_FILE
+        raise spec_error(f"{by_hash(digits)} is not a hash", "give all 64 digits")
+    file = libraries / digits / KEPT_FILE
     if not file.is_file():
-        raise missing(f"no library {digits} is kept in {shelf}", "give it by its path again")
-    library, made = _keep(file, file, shelf, store=False)
+        raise missing_build(
+            f"no library {digits} is kept in {libraries}", "give it by its path again"
+        )
+    library, made = _keep(file, file, libraries, store=False)
     if Path(library.folder).name != digits:
-        raise missing(f"{shelf / digits} is damaged", "remove it, and give the library by its path")
+        raise missing_build(
+            f"{libraries / digits} is damaged", "remove it, and give the library by its path"
+        )
     return library, made
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    """Takes out only plain files that can matter, and never writes outside `folder`."""
+    """Extract the libraries and kernels: only plain files, and never outside `folder`."""
     import zstandard
 
     try:
@@ -67,7 +72,7 @@ def _unpack(archive: Path, folder: Path) -> None:
                 if member.isfile() and (name.name.startswith(LIBRARY) or name.parent.name == KPACK):
                     _extract(tar, member, folder)
     except (tarfile.TarError, zstandard.ZstdError) as error:
-        raise wrong(f"cannot unpack {archive}: {error}", "fetch or pack it again") from error
+        raise spec_error(f"cannot unpack {archive}: {error}", "fetch or pack it again") from error
 
 
 def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
@@ -81,52 +86,56 @@ def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> Non
 
 
 def _library_in(folder: Path, origin: Path) -> Path:
+    """Return the one library in a folder. `origin` is what the user named."""
     named = {
         path.resolve()
         for path in folder.rglob(f"{LIBRARY}*")
         if re.fullmatch(r"[.\d]*", path.name.removeprefix(LIBRARY)) and path.is_file()
     }
     if not named:
-        raise missing(f"{origin} holds no {LIBRARY}", "name the build's library, folder or archive")
+        raise missing_build(
+            f"{origin} holds no {LIBRARY}", "name the build's library, folder or archive"
+        )
     # Copying a folder often turns the library's links into equal files.
     if len({hash_file(path) for path in named}) > 1:
         names = ", ".join(sorted(os.path.relpath(path, folder) for path in named))
-        raise wrong(f"{origin} holds libraries that differ: {names}", "name one of them")
+        raise spec_error(f"{origin} holds libraries that differ: {names}", "name one of them")
     return min(named, key=lambda path: (not _kernels(path), path))
 
 
 def _kernels(library: Path) -> list[Path]:
-    """A whole ROCm tree has other libraries' kernels there too."""
+    """Return the library's kernel files, less other libraries' in a whole ROCm tree."""
     files = sorted(path for path in (library.parent.parent / KPACK).glob("*") if path.is_file())
     return [path for path in files if "rccl" in path.name] or files
 
 
-def _keep(file: Path, origin: Path, shelf: Path, store: bool) -> tuple[Library, float]:
-    described = elf.read(file)
-    if not described:
+def _keep(file: Path, origin: Path, libraries: Path, store: bool) -> tuple[Library, float]:
+    """Check and hash a library with its kernels, and with `store` copy them to `libraries`."""
+    facts = elf.read(file)
+    if not facts:
         where = "" if file == origin else f"{file.name} in "
-        raise wrong(
+        raise spec_error(
             f"{where}{origin} is not a whole 64-bit ELF shared library",
             f"name a {LIBRARY}, or a folder or .tar.zst that holds one",
         )
-    kernels = _kernels(file) if described.uses_kpack else []
-    if described.uses_kpack and not kernels:
-        raise wrong(
+    kernels = _kernels(file) if facts.uses_kpack else []
+    if facts.uses_kpack and not kernels:
+        raise spec_error(
             f"{origin} loads its kernels from ../{KPACK} and has none, so the image's would run",
             f"keep the build's {KPACK} folder beside its lib folder",
         )
     files = {KEPT_FILE: file} | {f"{KPACK}/{path.name}": path for path in kernels}
     hashes = {name: hash_file(path) for name, path in files.items()}
-    whole = hashlib.sha256(repr(hashes).encode()).hexdigest() if kernels else hashes[KEPT_FILE]
+    key = hashlib.sha256(repr(hashes).encode()).hexdigest() if kernels else hashes[KEPT_FILE]
     if store:
-        make_once(shelf / whole, lambda draft: _copy(files, hashes, draft))
+        make_once(libraries / key, lambda draft: _copy(files, hashes, draft))
     library = Library(
         LIBRARY,
-        str(shelf / whole),
+        str(libraries / key),
         KEPT_FILE,
         hashes[KEPT_FILE],
-        described.version,
-        described.commit,
+        facts.version,
+        facts.commit,
     )
     return library, file.stat().st_mtime
 
@@ -141,11 +150,8 @@ def _copy(files: dict[str, Path], hashes: dict[str, str], folder: Path) -> None:
             )
 
 
-# The programs that nodes need for staging, which their own systems may lack.
-
-
 def install_tools(folder: Path) -> None:
-    """Puts the static patchelf of the PyPI package into a folder that every node sees."""
+    """Put the PyPI package's static patchelf, which nodes may lack, into a folder that all see."""
     try:
         files = metadata.files("patchelf") or []
         content = next(file for file in files if file.name == "patchelf").read_binary()

@@ -1,64 +1,140 @@
-"""The ways in which a build's spec is refused."""
+"""Build specs: `stock`, `env:NAME=VALUE`, `lib:PATH`, `lib:sha256:HASH` and `image:REF`.
+
+Only this module takes their text apart or puts it together.
+"""
 
 from __future__ import annotations
 
-import glob
-import os
 import re
-from datetime import UTC, datetime
-from pathlib import Path
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from gate.core.errors import Finding, InputError
+from gate.config.site import is_secret
+from gate.core.errors import Finding, InputError, input_error
+
+STOCK = "stock"
+SET_BY_GATE = frozenset(
+    {"NNODES", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT", "GPUS_PER_NODE"}
+    | {"GATE_STEPS", "GATE_OUTPUT", "NCCL_DEBUG_FILE"}
+)
+_ENV, _LIB, _IMAGE, _HASH = "env:", "lib:", "image:", "sha256:"
+_FORMS = "write stock, env:NAME=VALUE, lib:PATH or image:REF"
+
+
+@dataclass(frozen=True)
+class BuildSpec:
+    """What one spec says, or all the specs of a build."""
+
+    variables: dict[str, str] = field(default_factory=dict)
+    library: str | None = None  # a path, a pattern, or what `by_hash` returns
+    image: str | None = None  # a name, a pattern or a file, perhaps with a digest
+    stock: bool = False  # whether `stock` was said
+
+    @property
+    def library_hash(self) -> str | None:
+        """The hash by which the spec names a library in GATE_HOME, if it does."""
+        if self.library and self.library.startswith(_HASH):
+            return self.library.removeprefix(_HASH)
+        return None
+
+    def texts(self) -> tuple[str, ...]:
+        """Return the specs as they are typed and stored."""
+        texts = [STOCK] if self.stock else []
+        if self.image:
+            texts.append(_IMAGE + self.image)
+        if self.library:
+            texts.append(_LIB + self.library)
+        texts += [f"{_ENV}{name}={value}" for name, value in self.variables.items()]
+        return tuple(texts) or (STOCK,)
+
+    def __str__(self) -> str:
+        return " ".join(self.texts())
 
 
 class MissingBuild(InputError):
     """The spec is well formed, but what it names does not exist."""
 
 
-def wrong(cause: str, fix: str) -> InputError:
-    return InputError(Finding("build", cause, fix))
+def parse_spec(text: str) -> BuildSpec:
+    """Take one spec apart, without checking it. Text that is no spec gives an empty record."""
+    kind, colon, rest = text.lstrip().partition(":")
+    if kind + colon == _ENV:
+        name, _, value = rest.lstrip().partition("=")
+        return BuildSpec(variables={name: value})
+    if kind + colon == _LIB:
+        return BuildSpec(library=rest.strip())
+    if kind + colon == _IMAGE:
+        return BuildSpec(image=rest.strip())
+    return BuildSpec(stock=text.strip() == STOCK)
 
 
-def missing(cause: str, fix: str) -> MissingBuild:
-    return MissingBuild(Finding("build", cause, fix))
+def combine_specs(texts: Iterable[str], secrets: tuple[str, ...] = ()) -> BuildSpec:
+    """Join a build's specs into one record. Raise InputError if one is wrong, or two conflict."""
+    specs = [_check_spec(text, secrets) for text in texts]
+    variables: dict[str, str] = {}
+    for spec in specs:
+        for name, value in spec.variables.items():
+            if variables.setdefault(name, value) != value:
+                raise spec_error(f"one side gives {name} two values", "keep one of them")
+    image = _at_most_one(_IMAGE, {spec.image for spec in specs if spec.image})
+    library = _at_most_one(_LIB, {spec.library for spec in specs if spec.library})
+    return BuildSpec(variables, library, image, any(spec.stock for spec in specs))
 
 
-# The file or folder that a path or a pattern means.
+def _check_spec(text: str, secrets: tuple[str, ...]) -> BuildSpec:
+    if text.strip().removesuffix(":") + ":" in (_ENV, _LIB, _IMAGE):
+        raise spec_error(f"{text!r} names nothing", _FORMS)
+    spec = parse_spec(text)
+    if spec == BuildSpec():
+        # What follows a `=` may be a secret.
+        raise spec_error(f"{text.partition('=')[0]!r} is not a kind of build", _FORMS)
+    for name in spec.variables:
+        if is_secret(name, secrets):
+            cause = f"{name} is a secret, and a build is written into every record"
+            raise spec_error(cause, "export it, and list it under `secrets`")
+        if "=" not in text or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise spec_error(f"env:{name} does not set a variable", "write env:NAME=VALUE")
+        if name in SET_BY_GATE:
+            raise spec_error(f"the gate sets {name} itself", f"leave env:{name} out")
+    return spec
 
 
-def newest(text: str, base: Path) -> Path:
-    """Of a pattern's matches, the one with the latest day in its name, else the last changed."""
-    pattern = os.path.expanduser(text)  # noqa: PTH111  (pathlib raises for an unknown user)
-    if (base / pattern).exists():
-        return (base / pattern).resolve()
-    names = glob.glob(pattern.replace(DAY, "[0-9]" * 8), root_dir=base)  # noqa: PTH207
-    ages = {
-        name: (day_in(name, pattern) or 0, (base / name).stat().st_mtime, name)
-        for name in names
-        if (base / name).exists()
-    }
-    if not ages:
-        cause = "matches nothing" if is_pattern(text) else "does not exist"
-        raise missing(f"{base / pattern} {cause}", f"check the path; it starts from {base}")
-    return (base / max(ages.values())[2]).resolve()
+def _at_most_one(kind: str, values: set[str]) -> str | None:
+    if len(values) > 1:
+        named = " and ".join(kind + value for value in sorted(values))
+        raise spec_error(f"one side has {named}", f"give each side one {kind} at most")
+    return next(iter(values), None)
 
 
-# Names with a day in them, such as `nightly-YYYYMMDD`.
-
-DAY = "YYYYMMDD"
-
-
-def is_pattern(text: str) -> bool:
-    return DAY in text or "*" in text
-
-
-def day_in(name: str, pattern: str) -> float | None:
-    """The start of the day, in UTC, that `name` has where `pattern` has YYYYMMDD."""
-    form = re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".")
-    found = re.fullmatch(form.replace(DAY, r"(?<!\d)(\d{8})"), name)
-    if not found or DAY not in pattern:
-        return None
+def split_specs(argument: str) -> tuple[str, ...]:
+    """Split an argument that holds several specs, as "lib:monday env:A=1" does."""
     try:
-        return datetime.strptime(found[1], "%Y%m%d").replace(tzinfo=UTC).timestamp()
+        words = tuple(shlex.split(argument))
     except ValueError:
-        return None
+        return (argument,)
+    all_specs = all(word.startswith((STOCK, _ENV, _LIB, _IMAGE)) for word in words)
+    return words if words and all_specs else (argument,)
+
+
+def by_hash(digits: str) -> str:
+    """Return the `library` that names the one kept under this hash."""
+    return _HASH + digits
+
+
+def split_digest(image: str) -> tuple[str, str | None]:
+    """Split `NAME@sha256:...` into the name and the digest, which is None if there is none."""
+    name, mark, digits = image.rpartition(f"@{_HASH}")
+    return (name, _HASH + digits) if mark else (image, None)
+
+
+def join_digest(name: str, digest: str | None) -> str:
+    return f"{name}@{digest}" if digest else name
+
+
+def spec_error(cause: str, fix: str) -> InputError:
+    return input_error("build", cause, fix)
+
+
+def missing_build(cause: str, fix: str) -> MissingBuild:
+    return MissingBuild(Finding("build", cause, fix))

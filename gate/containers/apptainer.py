@@ -1,4 +1,4 @@
-"""Images as single files in the shared cache, for Apptainer and enroot."""
+"""Apptainer and Pyxis, which keep each image as one file in the shared cache."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import signal
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gate.containers import references
-from gate.containers.docker import STOP_SECONDS, Store, build, prepared_key, save
+from gate.containers.docker import STOP_SECONDS, Store, build_recipe, prepared_key, save_recipe
 from gate.containers.references import DOCKER_HUB, Reference, is_file
 from gate.containers.runtime import (
     CONTROL,
@@ -25,31 +24,44 @@ from gate.containers.runtime import (
     HeldImage,
     Option,
     Runtime,
-    allowed,
-    bind,
-    command,
+    bind_option,
+    entry_command,
     image_cache,
+    option_words,
     program,
 )
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.files import cache_key, hash_file, make_once, temporary_folder
 from gate.core.plan import Image, Mount, NodeSite
-from gate.core.processes import require_success, run_command
+from gate.core.processes import (
+    list_processes,
+    require_success,
+    run_command,
+    send_signal,
+    wait_until,
+)
+
+_ENROOT = "enroot"
+# These reach an Apptainer container in spite of --cleanenv.
+_LEAKS = r"(APPTAINER|SINGULARITY)(ENV_\w+|_(BIND|BINDPATH|MOUNT|HOME))|(?i:\w+_proxy)"
 
 
 @dataclass(frozen=True)
-class FileFormat:
+class _FileFormat:
+    """How a runtime makes its image file: from a registry, or from a recipe."""
+
     suffix: str
-    pull: Callable[[NodeSite, references.Reference, Path], None]
+    pull: Callable[[NodeSite, Reference, Path], None]
     build: Callable[[NodeSite, Store, Image, Path], None]
 
 
-def hold(form: FileFormat, site: NodeSite, image: Image, leader: bool) -> HeldImage:
-    if references.is_file(image.reference):
-        return _own_file(site, image)
+def _hold(form: _FileFormat, site: NodeSite, image: Image, leader: bool) -> HeldImage:
+    """Return the image's file. The leader pulls or builds it, and the other nodes find it."""
+    if is_file(image.reference):
+        return _check_own_file(site, image)
     reference = references.parse(image.reference)
-    digest = image.digest or _pin(site, reference)
+    digest = image.digest or _ask_for_digest(site, reference)
     image_id = digest
     if image.recipe:
         image_id = f"prepared:{prepared_key(digest, image.recipe)}"
@@ -60,27 +72,30 @@ def hold(form: FileFormat, site: NodeSite, image: Image, leader: bool) -> HeldIm
         if not leader:
             raise GateError(CauseKind.IMAGE, f"this node does not see the image in {entry}")
         if image.recipe:
-            form.build(site, _builder(site, image), replace(image, digest=digest), draft / name)
+            form.build(
+                site, _find_builder(site, image), replace(image, digest=digest), draft / name
+            )
         else:
             form.pull(site, replace(reference, digest=digest), draft / name)
 
     return HeldImage(str(make_once(entry, fill) / name), digest, image_id)
 
 
-def _pin(site: NodeSite, reference: references.Reference) -> str:
-    from gate.containers import registry
+def _ask_for_digest(site: NodeSite, reference: Reference) -> str:
+    from gate.containers import registry  # slow to import, and seldom needed on a node
 
-    digest = None if reference.local else registry.digest_of(site, reference)
+    digest = None if reference.local else registry.fetch_digest(site, reference)
     if not digest:
         raise GateError(CauseKind.IMAGE, f"no registry has {reference.full(None)}")
     return digest
 
 
-def _own_file(site: NodeSite, image: Image) -> HeldImage:
+def _check_own_file(site: NodeSite, image: Image) -> HeldImage:
+    """Check an image file that the user named against its pinned digest."""
     file = Path(image.reference)
     if not file.is_file():
         raise GateError(CauseKind.IMAGE, f"this node does not see the image file {file}")
-    digest = file_digest(site, file)
+    digest = _file_digest(site, file)
     if image.digest not in (None, digest):
         raise GateError(
             CauseKind.IMAGE, f"{file} has changed: it was {image.digest}, and is {digest}"
@@ -89,8 +104,8 @@ def _own_file(site: NodeSite, image: Image) -> HeldImage:
     return HeldImage(str(file), digest, digest, (skipped,) if image.recipe else ())
 
 
-def file_digest(site: NodeSite, file: Path) -> str:
-    """An image has tens of gigabytes, so it is read once for all nodes and runs."""
+def _file_digest(site: NodeSite, file: Path) -> str:
+    """Hash an image file, once for all nodes and runs: it has tens of gigabytes."""
     state = file.stat()
     version = cache_key(str(file), state.st_size, state.st_mtime_ns, state.st_ctime_ns)
     entry = make_once(
@@ -100,19 +115,19 @@ def file_digest(site: NodeSite, file: Path) -> str:
     return (entry / "digest").read_text()
 
 
-def _builder(site: NodeSite, image: Image) -> Store:
-    command = site.builder_command or tuple(filter(shutil.which, ("podman", "docker")))[:1]
-    if not command:
+def _find_builder(site: NodeSite, image: Image) -> Store:
+    builder = site.builder_command or tuple(filter(shutil.which, ("podman", "docker")))[:1]
+    if not builder:
         raise GateError(
             CauseKind.IMAGE,
             f"{image.reference} must be prepared with a Dockerfile, and this node has neither "
             "Podman nor Docker: prepare it elsewhere, and give the image file as the build",
         )
-    is_podman = any(Path(word).name == "podman" for word in command)
-    return Store(site, command, is_podman)
+    is_podman = any(Path(word).name == "podman" for word in builder)
+    return Store(site, builder, is_podman)
 
 
-# Containers that are only processes, as Apptainer's and enroot's are: found by their label.
+# These containers are only processes, so they are found by a label in their file system.
 
 
 class _Member(NamedTuple):
@@ -122,44 +137,39 @@ class _Member(NamedTuple):
     is_entry: bool
 
 
-def label(site: NodeSite, run: ContainerRun) -> None:
+def _write_label(site: NodeSite, run: ContainerRun) -> None:
     Path(run.control, "label").write_text(json.dumps([site.scratch, run.name, run.job]))
 
 
-def _members(site: NodeSite) -> list[_Member]:
+def _find_members(site: NodeSite) -> list[_Member]:
+    """Return the processes in this user's containers on this node."""
     members = []
-    for process in Path("/proc").glob("[0-9]*"):
+    for process in list_processes():
         with suppress(OSError, ValueError):
-            scratch, name, job = json.loads(Path(f"{process}/root{CONTROL}/label").read_bytes())
-            if scratch == site.scratch and process.stat().st_uid == os.getuid():
-                is_entry = f"\0{CONTROL}/entry\0".encode() in (process / "cmdline").read_bytes()
-                members.append(_Member(int(process.name), name, job, is_entry))
+            label = Path(f"{process.folder}/root{CONTROL}/label").read_bytes()
+            scratch, name, job = json.loads(label)
+            if scratch == site.scratch and process.folder.stat().st_uid == os.getuid():
+                arguments = (process.folder / "cmdline").read_bytes()
+                is_entry = f"\0{CONTROL}/entry\0".encode() in arguments
+                members.append(_Member(process.pid, name, job, is_entry))
     return members
 
 
-def jobs(site: NodeSite) -> dict[str, str]:
-    return {member.name: member.job for member in _members(site)}
+def _list_containers(site: NodeSite) -> dict[str, str]:
+    return {member.name: member.job for member in _find_members(site)}
 
 
-def remove(site: NodeSite, name: str) -> None:
-    # Asked first, the entry script ends the rest and hashes what was loaded.
+def _remove(site: NodeSite, name: str) -> None:
+    """Ask the entry script to end the container and hash what it loaded; then kill the rest."""
     for number in (signal.SIGTERM, signal.SIGKILL):
-        for member in _members(site):
-            if member.name == name and (member.is_entry or number == signal.SIGKILL):
-                with suppress(ProcessLookupError):
-                    os.kill(member.pid, number)
-        deadline = time.monotonic() + STOP_SECONDS
-        while time.monotonic() < deadline:
-            if name not in jobs(site):
-                return
-            time.sleep(0.1)
+        members = [member for member in _find_members(site) if member.name == name]
+        send_signal((m.pid for m in members if m.is_entry or number == signal.SIGKILL), number)
+        if wait_until(lambda: name not in _list_containers(site), STOP_SECONDS, pause=0.1):
+            return
     raise GateError(CauseKind.NODE_FAILURE, f"the container {name} does not end, even when killed")
 
 
 # Apptainer. It shares the host's devices, network and IPC, and runs as the user.
-
-# These reach the container in spite of --cleanenv.
-_LEAKS = r"(APPTAINER|SINGULARITY)(ENV_\w+|_(BIND|BINDPATH|MOUNT|HOME))|(?i:\w+_proxy)"
 
 
 def _apptainer_command(site: NodeSite, run: ContainerRun) -> list[str]:
@@ -171,17 +181,18 @@ def _apptainer_command(site: NodeSite, run: ContainerRun) -> list[str]:
         # --writable-tmpfs holds 64 MiB, too little for pip. A relative path needs no quoting.
         ("--overlay", "overlay"),
         *([] if run.container.host_pids else [("--pid",)]),
-        *map(bind, (Mount("/etc/hosts", "/etc/hosts", read_only=True), *run.mounts)),
+        *map(bind_option, (Mount("/etc/hosts", "/etc/hosts", read_only=True), *run.mounts)),
     ]
     return [
-        *("/bin/sh", f"{run.control}/start", *program(site), "exec", *allowed(site, options)),
+        *("/bin/sh", f"{run.control}/start", *program(site), "exec", *option_words(site, options)),
         run.image if is_file(run.image) else f"docker://{run.image}",
-        *command(run, {"HOME": "/root", **run.env}),
+        *entry_command(run, {"HOME": "/root", **run.env}),
     ]
 
 
 def _prepare_apptainer(site: NodeSite, run: ContainerRun) -> dict[str, str]:
-    label(site, run)
+    """Write the start script, which unsets what would leak in; return the variables to pass."""
+    _write_label(site, run)
     Path(run.control, "overlay").mkdir(exist_ok=True)
     passed = {f"APPTAINERENV_{name}": os.environ[name] for name in run.passed if name in os.environ}
     leaks = [name for name in os.environ if re.fullmatch(_LEAKS, name) and name not in passed]
@@ -212,7 +223,7 @@ def _pull_sif(site: NodeSite, reference: Reference, file: Path) -> None:
 
 def _build_sif(site: NodeSite, builder: Store, image: Image, file: Path) -> None:
     with temporary_folder(Path(site.scratch)) as scratch:
-        _convert(site, f"docker-archive:{save(builder, image, scratch)}", file)
+        _convert(site, f"docker-archive:{save_recipe(builder, image, scratch)}", file)
 
 
 APPTAINER = Runtime(
@@ -220,15 +231,13 @@ APPTAINER = Runtime(
     probe=("version",),
     command_line=_apptainer_command,
     prepare=_prepare_apptainer,
-    remove=remove,
-    jobs=jobs,
-    hold=partial(hold, FileFormat("sif", _pull_sif, _build_sif)),
+    remove=_remove,
+    jobs=_list_containers,
+    hold=partial(_hold, _FileFormat("sif", _pull_sif, _build_sif)),
 )
 
 
 # A Pyxis site. The gate starts enroot, as the plugin does, so that its agent stays outside.
-
-ENROOT = "enroot"
 
 
 def _enroot_command(site: NodeSite, run: ContainerRun) -> list[str]:
@@ -237,15 +246,15 @@ def _enroot_command(site: NodeSite, run: ContainerRun) -> list[str]:
         ("--rw",),
         # In place of the image's own start script, which runs its ENTRYPOINT.
         ("--rc", f"{run.control}/rc"),
-        *map(_bind, run.mounts),
+        *map(_enroot_mount, run.mounts),
         *(("--env", name) for name in run.passed),
     ]
-    start = [*program(site, ENROOT), "start", *allowed(site, options), run.image]
-    return [*start, *command(run, {"HOME": "/root", **run.env})]
+    start = [*program(site, _ENROOT), "start", *option_words(site, options), run.image]
+    return [*start, *entry_command(run, {"HOME": "/root", **run.env})]
 
 
-def _bind(mount: Mount) -> Option:
-    """A line of fstab, with colons between its fields."""
+def _enroot_mount(mount: Mount) -> Option:
+    """Return a mount as a line of fstab, with colons between its fields."""
     for path in (mount.source, mount.target):
         if re.search(r"[\s:\\]", path):
             reason = f"enroot cannot mount {path!r}: it has a space, a colon or a backslash"
@@ -255,13 +264,13 @@ def _bind(mount: Mount) -> Option:
 
 
 def _prepare_enroot(site: NodeSite, run: ContainerRun) -> dict[str, str]:
-    label(site, run)
+    _write_label(site, run)
     Path(run.control, "rc").write_text('exec "$@"\n')
     return {"ENROOT_MOUNT_HOME": "no", "ENROOT_RESTRICT_DEV": "no", "ENROOT_LOGIN_SHELL": "no"}
 
 
 def _import(site: NodeSite, source: str, file: Path, env: dict[str, str]) -> None:
-    command = [*program(site, ENROOT), "import", "--output", str(file), source]
+    command = [*program(site, _ENROOT), "import", "--output", str(file), source]
     require_success(
         run_command(command, IMAGE_SECONDS, env=os.environ | env),
         CauseKind.IMAGE,
@@ -278,15 +287,15 @@ def _pull_squashfs(site: NodeSite, reference: Reference, file: Path) -> None:
 
 def _build_squashfs(site: NodeSite, builder: Store, image: Image, file: Path) -> None:
     scheme = "podman" if builder.is_podman else "dockerd"
-    _import(site, f"{scheme}://{build(builder, image)}", file, {})
+    _import(site, f"{scheme}://{build_recipe(builder, image)}", file, {})
 
 
 PYXIS = Runtime(
-    program=ENROOT,
+    program=_ENROOT,
     probe=("version",),
     command_line=_enroot_command,
     prepare=_prepare_enroot,
-    remove=remove,
-    jobs=jobs,
-    hold=partial(hold, FileFormat("sqsh", _pull_squashfs, _build_squashfs)),
+    remove=_remove,
+    jobs=_list_containers,
+    hold=partial(_hold, _FileFormat("sqsh", _pull_squashfs, _build_squashfs)),
 )

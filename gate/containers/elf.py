@@ -1,4 +1,4 @@
-"""What a shared library says of itself."""
+"""Reads a shared library's dependencies, search path, version and variables."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Elf:
 
 
 def read(path: Path) -> Elf | None:
-    """None for anything but a whole 64-bit shared library."""
+    """Describe a shared library. Return None for anything but a whole 64-bit one."""
     try:
         with path.open("rb") as file:
             return _describe(file)
@@ -61,9 +61,9 @@ def _describe(file: BinaryIO) -> Elf | None:
         search_kind="RUNPATH" if _RUNPATH in paths else "RPATH" if paths else None,
         search_path=paths.get(_RUNPATH, paths.get(_RPATH, "")),
         uses_kpack=".rocm_kpack_ref" in sections,
-        version=_only(r"RCCL version *:? *(\d+\.\d+\.\d+)", text)
-        or _only(r"\0(2\.\d+\.\d+)(?=\0)", f"\0{text}"),
-        commit=_only(r"\0([\w./-]{1,200}:[0-9a-f]{7,40}\+?)(?=\0)", f"\0{text}"),
+        version=_sole_match(r"RCCL version *:? *(\d+\.\d+\.\d+)", text)
+        or _sole_match(r"\0(2\.\d+\.\d+)(?=\0)", f"\0{text}"),
+        commit=_sole_match(r"\0([\w./-]{1,200}:[0-9a-f]{7,40}\+?)(?=\0)", f"\0{text}"),
         variables=tuple(sorted(set(re.findall(VARIABLE, text)))),
     )
 
@@ -72,7 +72,7 @@ def _string(table: bytes, offset: int) -> str:
     return table[offset : table.index(b"\0", offset)].decode()
 
 
-def _only(pattern: str, text: str) -> str | None:
-    """A guess among several would make a right banner look wrong."""
+def _sole_match(pattern: str, text: str) -> str | None:
+    """Return the match if there is just one: a guess would make a right banner look wrong."""
     found = set(re.findall(pattern, text, re.ASCII))
     return found.pop() if len(found) == 1 else None

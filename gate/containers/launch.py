@@ -1,4 +1,4 @@
-"""The container runtimes. A new one is a file and a row."""
+"""Starts and ends containers, in whichever runtime the site has."""
 
 from __future__ import annotations
 
@@ -9,19 +9,15 @@ from pathlib import Path
 
 from gate.containers.apptainer import APPTAINER, PYXIS
 from gate.containers.docker import DOCKER, PODMAN
-from gate.containers.runtime import ContainerRun, Runtime, program, script
+from gate.containers.runtime import ContainerRun, Runtime, entry_script, program
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.files import temporary_folder
 from gate.core.plan import Container, Mount, NodeSite
 from gate.core.processes import require_success, run_command
 
-RUNTIMES = {
-    "docker": DOCKER,
-    "podman": PODMAN,
-    "apptainer": APPTAINER,
-    "pyxis": PYXIS,
-}
+RUNTIMES = {"docker": DOCKER, "podman": PODMAN, "apptainer": APPTAINER, "pyxis": PYXIS}
+_ERRAND_SECONDS = 1800
 
 
 def runtime_of(site: NodeSite) -> Runtime:
@@ -33,25 +29,20 @@ def runtime_of(site: NodeSite) -> Runtime:
     return RUNTIMES[site.runtime]
 
 
-# Starting and ending containers, in whichever runtime the site has.
-
-ERRAND_SECONDS = 1800
-
-
 def command_line(site: NodeSite, run: ContainerRun) -> list[str]:
-    """Reads nothing from this machine, so a plan can show it."""
+    """Return the command that starts a container. It reads nothing here, so a plan can show it."""
     return runtime_of(site).command_line(site, run)
 
 
 def prepare_container(site: NodeSite, run: ContainerRun) -> dict[str, str]:
-    """Writes what the command line needs, and returns the variables to add to its environment."""
+    """Write what the command line needs, and return the variables to add to its environment."""
     control = Path(run.control)
     try:
         (control / "debug").mkdir(parents=True, exist_ok=True)
         # Made here, these are the user's although the container writes them.
         for name in ("mapped", "debug/hashes"):
             (control / name).write_text("")
-        (control / "entry").write_text(script(run))
+        (control / "entry").write_text(entry_script(run))
         _check_sources(run.container)
         return runtime_of(site).prepare(site, run)
     except OSError as error:
@@ -76,12 +67,12 @@ def _check_sources(container: Container) -> None:
 
 
 def remove_container(site: NodeSite, name: str) -> None:
-    """Ends and removes a container. One that is gone already is no error."""
+    """End and remove a container. One that is gone already is no error."""
     runtime_of(site).remove(site, name)
 
 
 def remove_dead_containers(site: NodeSite, is_live: Callable[[str], bool]) -> list[str]:
-    """Removes this user's containers of jobs that have ended, and returns their names."""
+    """Remove this user's containers of jobs that have ended, and return their names."""
     jobs = runtime_of(site).jobs(site)
     dead = sorted(name for name, job in jobs.items() if job and not is_live(job))
     for name in dead:
@@ -90,6 +81,7 @@ def remove_dead_containers(site: NodeSite, is_live: Callable[[str], bool]) -> li
 
 
 def probe_runtime(site: NodeSite) -> None:
+    """Raise a GateError unless the runtime answers on this node."""
     runtime = runtime_of(site)
     done = run_command([*program(site, runtime.program), *runtime.probe], timeout=15)
     require_success(done, CauseKind.NODE_FAILURE, f"{runtime.program} does not work")
@@ -98,7 +90,7 @@ def probe_runtime(site: NodeSite) -> None:
 def run_in_image(
     site: NodeSite, image: str, command: Sequence[str], folder: Path, mounts: Sequence[Mount] = ()
 ) -> str:
-    """Runs a short command in `folder`, which is on local scratch, and returns its output."""
+    """Run a short command in `folder`, which is on local scratch, and return its output."""
     with temporary_folder(folder) as control:
         run = ContainerRun(
             name=f"gate-errand-{uuid.uuid4().hex[:12]}",
@@ -109,11 +101,11 @@ def run_in_image(
             control=str(control),
             container=Container(mounts=(Mount(str(folder), "/gate-errand"), *mounts)),
             writable=("/gate-errand",),
-            heartbeat_seconds=ERRAND_SECONDS,
+            heartbeat_seconds=_ERRAND_SECONDS,
         )
         done = run_command(
             command_line(site, run),
-            ERRAND_SECONDS + 60,
+            _ERRAND_SECONDS + 60,
             env=os.environ | prepare_container(site, run),
         )
     return require_success(done, CauseKind.IMAGE, f"cannot run a command in {image}")

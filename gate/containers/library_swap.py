@@ -1,4 +1,4 @@
-"""Gets a build ready on one node, before its first launch."""
+"""Stages a build on one node: gets its image, and mounts its library over the image's copies."""
 
 from __future__ import annotations
 
@@ -22,6 +22,9 @@ from gate.core.processes import require_success, run_command
 from gate.core.rundir import load, save
 
 LIBRARY = "librccl.so"
+KPACK = ".kpack"
+# A build may want a newer release of this than the image has, and works with the older one.
+STAND_IN = "libamd_smi.so"
 
 # PyTorch, rccl-tests, a network plugin or a build script reads these.
 _READ_BY_OTHERS = (
@@ -29,82 +32,7 @@ _READ_BY_OTHERS = (
     r"|DESYNC_DEBUG|ENABLE_TIMING|HOME|ROOT|VERSION)"
 )
 
-
-@dataclass(frozen=True)
-class StagedBuild:
-    image: str  # what to run
-    digest: str  # of the base image
-    image_id: str  # equal on all nodes
-    mounts: tuple[Mount, ...] = ()
-    hashes: tuple[str, ...] = ()  # of each copy of the library, as the container sees it
-    version: Optional[str] = None
-    commit: Optional[str] = None
-    warnings: tuple[str, ...] = ()
-
-
-def stage_build(
-    site: NodeSite,
-    build: Build,
-    folder: Path,
-    tools: Path,
-    leader: bool,
-    variables: Sequence[str] = (),
-) -> StagedBuild:
-    """The leader goes first and alone: it pins the digest and fills the shared cache.
-
-    `folder` is on local scratch. `variables` are the names that the launch sets.
-    """
-    if not build.image:
-        raise GateError(CauseKind.IMAGE, f"the build {build.label} has no image")
-    library = build.library
-    name = library.name if library else LIBRARY
-    try:
-        image = runtime_of(site).hold(site, build.image, leader)
-        found = survey(site, image, name, folder)
-        if library and not found.copies:
-            raise GateError(CauseKind.LIBRARY, f"{build.image.reference} has no {name} to replace")
-        seen = Replacement((), found.copies, ())
-        if library:
-            seen = replacement(site, image, found, library, folder, tools)
-    except OSError as error:
-        raise GateError(CauseKind.STORAGE, f"cannot stage {build.label}: {error}") from error
-    unknown = _unknown_variables([*variables, *build.env], seen.copies, found.plugin_variables)
-    return StagedBuild(
-        image=image.image,
-        digest=image.digest,
-        image_id=image.image_id,
-        mounts=seen.mounts,
-        hashes=tuple(copy.sha256 for copy in seen.copies),
-        version=_agreed(copy.elf.version for copy in seen.copies),
-        commit=_agreed(copy.elf.commit for copy in seen.copies),
-        warnings=(*image.warnings, *seen.warnings, *unknown),
-    )
-
-
-def _agreed(values: Iterable[str | None]) -> str | None:
-    distinct = set(values)
-    return distinct.pop() if len(distinct) == 1 else None
-
-
-def _unknown_variables(
-    names: Sequence[str], copies: Sequence[Copy], plugins: Sequence[str]
-) -> list[str]:
-    """RCCL's macros join the prefix to a name when compiling, so the file holds each whole."""
-    known = {name for copy in copies for name in copy.elf.variables}.union(plugins)
-    warnings = []
-    for name in sorted(set(names) - known) if copies else []:
-        if name.startswith(("NCCL_", "RCCL_")) and not re.fullmatch(_READ_BY_OTHERS, name):
-            near = difflib.get_close_matches(name, known, n=1, cutoff=0.85)
-            hint = f"; it has {near[0]}" if near else ""
-            warnings.append(f"{name} is set, but the library does not contain that name{hint}")
-    return warnings
-
-
-# The copies of a library in an image, and whether their dependencies resolve.
-
-# A build may want a newer release of this than the image has, and works with the older one.
-STAND_IN = "libamd_smi.so"
-
+# Copies each library named $1 out of the image. Its text is part of the key of cached surveys.
 _FIND = rf"""
 find / -xdev ! -type d \( -name "$1*" -o -name '{STAND_IN}.*' -o -name 'lib[rn]ccl-*.so*' \) \
     >found 2>/dev/null
@@ -134,9 +62,82 @@ done
 
 
 @dataclass(frozen=True)
-class Dependencies:
-    found: tuple[str, ...]
-    missing: tuple[str, ...]  # libraries, versions of their symbols, or the loader's own words
+class StagedBuild:
+    """A build that is ready to launch on one node."""
+
+    image: str  # what to run
+    digest: str  # of the base image
+    image_id: str  # equal on all nodes
+    mounts: tuple[Mount, ...] = ()
+    hashes: tuple[str, ...] = ()  # of each copy of the library, as the container sees it
+    version: Optional[str] = None
+    commit: Optional[str] = None
+    warnings: tuple[str, ...] = ()
+
+
+def stage_build(
+    site: NodeSite,
+    build: Build,
+    folder: Path,
+    tools: Path,
+    leader: bool,
+    variables: Sequence[str] = (),
+) -> StagedBuild:
+    """Get a build ready on this node, before its first launch.
+
+    The leader goes first and alone: it pins the digest and fills the shared cache.
+    `folder` is on local scratch. `variables` are the names that the launch sets.
+    """
+    if not build.image:
+        raise GateError(CauseKind.IMAGE, f"the build {build.label} has no image")
+    library = build.library
+    name = library.name if library else LIBRARY
+    try:
+        image = runtime_of(site).hold(site, build.image, leader)
+        found = _survey_image(site, image, name, folder)
+        if library and not found.copies:
+            raise GateError(CauseKind.LIBRARY, f"{build.image.reference} has no {name} to replace")
+        if library:
+            seen = _replace_library(site, image, found, library, folder, tools)
+        else:
+            seen = Replacement((), found.copies, ())
+    except OSError as error:
+        raise GateError(CauseKind.STORAGE, f"cannot stage {build.label}: {error}") from error
+    unknown = _unknown_variables([*variables, *build.env], seen.copies, found.plugin_variables)
+    return StagedBuild(
+        image=image.image,
+        digest=image.digest,
+        image_id=image.image_id,
+        mounts=seen.mounts,
+        hashes=tuple(copy.sha256 for copy in seen.copies),
+        version=_common_value(copy.elf.version for copy in seen.copies),
+        commit=_common_value(copy.elf.commit for copy in seen.copies),
+        warnings=(*image.warnings, *seen.warnings, *unknown),
+    )
+
+
+def _common_value(values: Iterable[str | None]) -> str | None:
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def _unknown_variables(
+    names: Sequence[str], copies: Sequence[Copy], plugins: Sequence[str]
+) -> list[str]:
+    """Warn of each RCCL variable that nothing reads. A library holds the names that it reads."""
+    if not copies:
+        return []
+    known = {name for copy in copies for name in copy.elf.variables}.union(plugins)
+    warnings = []
+    for name in sorted(set(names) - known):
+        if name.startswith(("NCCL_", "RCCL_")) and not re.fullmatch(_READ_BY_OTHERS, name):
+            near = difflib.get_close_matches(name, known, n=1, cutoff=0.85)
+            hint = f"; it has {near[0]}" if near else ""
+            warnings.append(f"{name} is set, but the library does not contain that name{hint}")
+    return warnings
+
+
+# Finding the copies of the library in an image.
 
 
 @dataclass(frozen=True)
@@ -148,13 +149,15 @@ class Copy:
 
 @dataclass(frozen=True)
 class Survey:
+    """What an image holds. It is cached as JSON."""
+
     copies: tuple[Copy, ...]
     stand_ins: tuple[str, ...]  # the file names of the image's releases of STAND_IN
     plugin_variables: tuple[str, ...]
 
 
-def survey(site: NodeSite, image: HeldImage, name: str, scratch: Path) -> Survey:
-    """Searching a large image takes a while, so all nodes and runs share the answer."""
+def _survey_image(site: NodeSite, image: HeldImage, name: str, scratch: Path) -> Survey:
+    """Find the library's copies in an image. That is slow, so all nodes share the answer."""
     cache = image_cache(site) if site.shared_cache else scratch
     entry = make_once(
         cache / f"survey-{cache_key(image.image_id, name, _FIND)}",
@@ -182,56 +185,40 @@ def _words(file: Path) -> tuple[str, ...]:
     return tuple(sorted(set(file.read_text().split())))
 
 
-def dependencies(
-    site: NodeSite, image: str, paths: Sequence[str], mounts: Sequence[Mount], scratch: Path
-) -> list[Dependencies]:
-    """What the image's own loader finds for each of `paths`."""
-    with temporary_folder(scratch) as out:
-        output = run_in_image(site, image, ["/bin/sh", "-c", _TRACE, "trace", *paths], out, mounts)
-    return [_traced(trace) for trace in output.split("\0")[:-1]]
-
-
-def _traced(trace: str) -> Dependencies:
-    text, _, status = trace.rpartition("\n")
-    missing = re.findall(r"(\S+) => not found", text)
-    missing += re.findall(r": version `(\S+)' not found", text)
-    if status != "0" and not missing:
-        missing = [f"a file that the loader accepts ({text.strip() or f'status {status}'})"]
-    return Dependencies(tuple(re.findall(r"(\S+) => /", text)), tuple(sorted(set(missing))))
-
-
-# A build's library, fitted to each copy in an image and mounted over it.
-
-KPACK = ".kpack"
+# Patching the build's library to fit each copy, and mounting it there.
 
 
 @dataclass(frozen=True)
 class Replacement:
+    """The mounts that swap the library in, and the copies that a container then sees."""
+
     mounts: tuple[Mount, ...]
     copies: tuple[Copy, ...]
     warnings: tuple[str, ...]
 
 
-def replacement(
+def _replace_library(
     site: NodeSite, image: HeldImage, found: Survey, library: Library, scratch: Path, tools: Path
 ) -> Replacement:
+    """Make and check the replacements, once for each image and library on this node."""
+
     def fill(draft: Path) -> None:
-        made = _make(found, library, draft, tools)
-        lacking = _check_dependencies(site, image, found, _inside(draft, made.mounts), scratch)
+        made = _make_replacement(found, library, draft, tools)
+        lacking = _check_dependencies(site, image, found, _mounts_in(draft, made.mounts), scratch)
         save(draft / "made.json", replace(made, warnings=made.warnings + lacking))
 
     name = f"library-{cache_key(image.image_id, Path(library.folder).name)}"
     entry = make_once(scratch / name, fill)
     made = load(entry / "made.json", Replacement)
-    return replace(made, mounts=_inside(entry, made.mounts))
+    return replace(made, mounts=_mounts_in(entry, made.mounts))
 
 
-def _inside(folder: Path, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:
+def _mounts_in(folder: Path, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:
     return tuple(replace(mount, source=str(folder / mount.source)) for mount in mounts)
 
 
-def _make(found: Survey, library: Library, folder: Path, tools: Path) -> Replacement:
-    """The sources of its mounts are relative to `folder`."""
+def _make_replacement(found: Survey, library: Library, folder: Path, tools: Path) -> Replacement:
+    """Write a patched library for each copy into `folder`, to which the mounts are relative."""
     source = Path(library.folder, library.file)
     built = elf.read(source)
     if not built or hash_file(source) != library.sha256:
@@ -246,7 +233,7 @@ def _make(found: Survey, library: Library, folder: Path, tools: Path) -> Replace
         file = folder / f"{number}.so"
         shutil.copyfile(source, file)
         file.chmod(0o755)
-        _fit(file, built, copy.elf, renamed, tools / "patchelf")
+        _patch_library(file, built, copy.elf, renamed, tools / "patchelf")
         copies.append(Copy(copy.path, hash_file(file), built))
         sources[copy.path] = file.name
         # File by file, since the image's other libraries keep their kernels there too.
@@ -257,16 +244,17 @@ def _make(found: Survey, library: Library, folder: Path, tools: Path) -> Replace
 
 
 def _stand_ins(built: elf.Elf, copy: Copy, found: Survey) -> list[tuple[str, str]]:
-    """Each release that the build wants and the image lacks, with the one to use."""
+    """Return each release that the build wants and the image lacks, with the one to use."""
     release = re.compile(rf"{re.escape(STAND_IN)}\.\d+")
     offered = list(filter(release.fullmatch, (*copy.elf.needed, *reversed(found.stand_ins))))
     wanted = filter(release.fullmatch, built.needed)
     return [(name, offered[0]) for name in wanted if offered and name not in offered]
 
 
-def _fit(
+def _patch_library(
     file: Path, built: elf.Elf, old: elf.Elf, renamed: list[tuple[str, str]], patchelf: Path
 ) -> None:
+    """Give the file the search path of the copy that it replaces, and rename its dependencies."""
     edits = [["--replace-needed", *names] for names in renamed]
     search = (old.search_kind, old.search_path)
     if (built.search_kind, built.search_path) != search:
@@ -289,9 +277,10 @@ def _fit(
 def _check_dependencies(
     site: NodeSite, image: HeldImage, found: Survey, mounts: tuple[Mount, ...], scratch: Path
 ) -> tuple[str, ...]:
+    """Refuse a replacement that lacks a dependency which the copy had; return lesser warnings."""
     paths = [copy.path for copy in found.copies]
-    before = dependencies(site, image.image, paths, (), scratch)
-    after = dependencies(site, image.image, paths, mounts, scratch)
+    before = _trace_dependencies(site, image.image, paths, (), scratch)
+    after = _trace_dependencies(site, image.image, paths, mounts, scratch)
     warnings = []
     for path, old, new in zip(paths, before, after):
         lost = [name for name in new.missing if name not in old.missing]
@@ -303,3 +292,27 @@ def _check_dependencies(
             raise GateError(CauseKind.LIBRARY, message)
         warnings.append(message)
     return tuple(warnings)
+
+
+@dataclass(frozen=True)
+class Dependencies:
+    found: tuple[str, ...]
+    missing: tuple[str, ...]  # libraries, versions of their symbols, or the loader's own words
+
+
+def _trace_dependencies(
+    site: NodeSite, image: str, paths: Sequence[str], mounts: Sequence[Mount], scratch: Path
+) -> list[Dependencies]:
+    """Ask the image's own loader what it finds for each of `paths`."""
+    with temporary_folder(scratch) as out:
+        output = run_in_image(site, image, ["/bin/sh", "-c", _TRACE, "trace", *paths], out, mounts)
+    return [_parse_trace(trace) for trace in output.split("\0")[:-1]]
+
+
+def _parse_trace(trace: str) -> Dependencies:
+    text, _, status = trace.rpartition("\n")
+    missing = re.findall(r"(\S+) => not found", text)
+    missing += re.findall(r": version `(\S+)' not found", text)
+    if status != "0" and not missing:
+        missing = [f"a file that the loader accepts ({text.strip() or f'status {status}'})"]
+    return Dependencies(tuple(re.findall(r"(\S+) => /", text)), tuple(sorted(set(missing))))

@@ -1,4 +1,4 @@
-"""The names of images, by Docker's rules."""
+"""Parses the names of images, by Docker's rules."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ from gate.core.plan import NodeSite
 
 DOCKER_HUB = "docker.io"
 IMAGE_FILES = (".sif", ".sqsh")
+DIGEST = r"sha256:[0-9a-f]{64}"
 
 _REFERENCE = (
     r"(?P<name>(?:(?P<host>localhost|[\w-]+(?:\.[\w-]+)+|[\w.-]+:\d+)/)?"
     r"(?P<path>[a-z0-9]+(?:(?:[._/]|__|-+)[a-z0-9]+)*))"
-    r"(?::(?P<tag>[\w*][\w.*-]{0,127}))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?"
+    r"(?::(?P<tag>[\w*][\w.*-]{0,127}))?"
+    rf"(?:@(?P<digest>{DIGEST}))?"
 )
 
 
@@ -27,10 +29,11 @@ class Reference:
 
     @property
     def local(self) -> bool:
-        """Podman's way to name an image that no registry has."""
+        """Whether no registry has the image, which Podman says with the host `localhost`."""
         return self.host == "localhost"
 
     def full(self, digest: str | None) -> str:
+        """Return the name with its host, and with this digest or else its tag."""
         return f"{self.host}/{self.path}" + (f"@{digest}" if digest else f":{self.tag}")
 
     def plain_http(self, site: NodeSite) -> bool:
@@ -43,6 +46,7 @@ def is_file(reference: str) -> bool:
 
 
 def parse(text: str) -> Reference:
+    """Take an image's name apart, or raise ValueError."""
     found = re.fullmatch(_REFERENCE, text, re.ASCII)
     if not found:
         raise ValueError(f"{text!r} is not the name of an image")

@@ -18,6 +18,9 @@ from gate.core.plan import Container, Image, Mount, NodeSite
 CONTROL = "/gate"
 IMAGE_SECONDS = 4 * 3600.0
 
+# The shell's flag for each limit, and its unit in the runtimes' units.
+_LIMITS = {"memlock": ("-l", 1024), "nofile": ("-n", 1), "stack": ("-s", 1024)}
+
 Option = tuple[str, ...]  # a flag with its values
 
 
@@ -32,8 +35,10 @@ ROOT = User(0, 0)
 
 @dataclass(frozen=True)
 class ContainerRun:
+    """One container to start, described for any runtime."""
+
     name: str
-    job: str  # the job's unique name; empty for a short errand, which `sweep` leaves alone
+    job: str  # the job's unique name; empty for a short errand, which preflight leaves alone
     image: str
     command: tuple[str, ...]
     workdir: str
@@ -47,7 +52,7 @@ class ContainerRun:
 
     @property
     def mounts(self) -> tuple[Mount, ...]:
-        """Outer ones first, so that none hides another."""
+        """All mounts, the outer ones first, so that none hides another."""
         mounts = (Mount(self.control, CONTROL), *self.container.mounts)
         return tuple(sorted(mounts, key=lambda mount: mount.target.rstrip("/").count("/")))
 
@@ -64,6 +69,8 @@ class HeldImage:
 
 @dataclass(frozen=True)
 class Runtime:
+    """One container runtime, as the functions that gate.containers.launch calls."""
+
     program: str
     probe: tuple[str, ...]  # arguments that succeed only where containers can start
     command_line: Callable[[NodeSite, ContainerRun], list[str]]
@@ -83,31 +90,42 @@ def image_cache(site: NodeSite) -> Path:
 
 
 def program(site: NodeSite, default: str | None = None) -> list[str]:
+    """Return the words that call the runtime: the site's own, or else the program's name."""
     return list(site.runtime_command or [default or str(site.runtime)])
 
 
-def allowed(site: NodeSite, options: Iterable[Option]) -> list[str]:
-    """The words of these options and of the site's own, less those that the site refuses."""
+def option_words(site: NodeSite, options: Iterable[Option]) -> list[str]:
+    """Return the words of these options and of the site's own, less those that the site refuses."""
     own: list[Option] = []
     for word in site.runtime_options:
-        own.append((word,) if word.startswith("-") or not own else (*own.pop(), word))
+        if word.startswith("-") or not own:
+            own.append((word,))
+        else:
+            own[-1] += (word,)
     refused = tuple("=".join(option.split()) + "=" for option in site.refused_options)
     kept = [each for each in (*options, *own) if not ("=".join(each) + "=").startswith(refused)]
     return [word for option in kept for word in option]
 
 
-def bind(mount: Mount) -> Option:
-    """`--mount` takes a row of CSV, so unlike `--volume` it can name any path."""
+def bind_option(mount: Mount) -> Option:
+    """Return a `--mount` option. It is a row of CSV, so unlike `--volume` it takes any path."""
     fields = ["type=bind", f"source={mount.source}", f"destination={mount.target}"]
     row = io.StringIO()
     csv.writer(row).writerow([*fields, "ro"] if mount.read_only else fields)
     return ("--mount", row.getvalue().removesuffix("\r\n"))
 
 
-# The shell script that every container starts with. It needs no more than BusyBox has.
+def entry_command(run: ContainerRun, env: Mapping[str, str]) -> list[str]:
+    """Return the command that starts the entry script.
 
-# The shell's flag for each limit, and its unit in the runtimes' units.
-_LIMITS = {"memlock": ("-l", 1024), "nofile": ("-n", 1), "stack": ("-s", 1024)}
+    `env` is for runtimes whose own option would split or evaluate a value.
+    """
+    assignments = [f"{name}={value}" for name, value in env.items()]
+    return ["/bin/sh", f"{CONTROL}/entry", run.workdir, *assignments, "--", *run.command]
+
+
+# The entry script, which every container starts with. It needs no more than BusyBox has.
+
 
 _BODY = r"""
 # Usage: entry FOLDER [NAME=VALUE...] -- COMMAND...
@@ -141,9 +159,9 @@ watch_heartbeat() {
     while sleep 1; do
         beat=$(cat /gate/heartbeat)
         if [ "$beat" = "$last" ]; then still=$((still + 1)); else still=0 last=$beat; fi
-        if [ "$still" -ge "$patience" ]; then
+        if [ "$still" -ge "$max_silence" ]; then
             # The reader may be gone, or stuck with a full pipe.
-            echo "gate: no heartbeat for $patience s, so the container ends" >&3 &
+            echo "gate: no heartbeat for $max_silence s, so the container ends" >&3 &
             kill -s TERM $$
             return
         fi
@@ -216,7 +234,8 @@ exit "$status"
 """
 
 
-def script(run: ContainerRun) -> str:
+def entry_script(run: ContainerRun) -> str:
+    """Return the script that runs the command, watches the heartbeat and tidies up."""
     folders = shlex.join([f"{CONTROL}/debug", *run.writable])
     limits = "".join(
         f"raise_limit {flag} {_soft_limit(run.container.limits[name], unit)} {name}; "
@@ -225,7 +244,7 @@ def script(run: ContainerRun) -> str:
     )
     return (
         "#!/bin/sh\n"
-        f"patience={math.ceil(run.heartbeat_seconds)}\n"
+        f"max_silence={math.ceil(run.heartbeat_seconds)}\n"
         f"hand_over_writable() {{ hand_over {folders}; }}\n"
         f"raise_limits() {{ {limits}:; }}\n{_BODY}"
     )
@@ -234,9 +253,3 @@ def script(run: ContainerRun) -> str:
 def _soft_limit(limit: str, unit: int) -> str:
     soft = limit.partition(":")[0]
     return str(int(soft) // unit) if soft.isdigit() else "unlimited"
-
-
-def command(run: ContainerRun, env: Mapping[str, str]) -> list[str]:
-    """`env` is for runtimes whose own option would split or evaluate a value."""
-    assignments = [f"{name}={value}" for name, value in env.items()]
-    return ["/bin/sh", f"{CONTROL}/entry", run.workdir, *assignments, "--", *run.command]

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from gate.builds.git import fetch_source
-from gate.builds.resolve import SET_BY_GATE
+from gate.builds.spec import SET_BY_GATE
 from gate.config.loader import Key, suggest
 from gate.config.site import is_secret
 from gate.config.workload import load_expectations

@@ -1,4 +1,4 @@
-"""What a user or a schedule asks for."""
+"""What a user or a schedule asks for, and a cluster's settings in the form that a plan holds."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pathlib import Path
 from gate.config.site import Cluster
 from gate.core.durations import slurm_time
 from gate.core.plan import Image, JobRequest, NodeSite, SlurmAccess
+from gate.core.tracing import declare_secrets
 from gate.store.home import Home
 
 
@@ -25,6 +26,8 @@ class PinnedCandidate:
 
 @dataclass(frozen=True)
 class Request:
+    """One run, as it was asked for. What is left empty comes from the site and the workload."""
+
     workload: str  # a name or a path
     cluster: str | None = None
     baseline: tuple[str, ...] = ()
@@ -37,10 +40,8 @@ class Request:
     held: PinnedCandidate | None = None  # a schedule's candidate
 
 
-# A cluster's settings, in the forms that Slurm and the nodes take them in.
-
-
 def slurm_access(cluster: Cluster, root: Path) -> SlurmAccess:
+    """Return how to reach the cluster's Slurm. A relative `slurm_conf` starts at `root`."""
     conf = str(root / cluster.slurm_conf) if cluster.slurm_conf else None
     return SlurmAccess(cluster.embedded, cluster.backend, conf)
 
@@ -48,6 +49,7 @@ def slurm_access(cluster: Cluster, root: Path) -> SlurmAccess:
 def job_request(
     cluster: Cluster, nodes: int, gpus_per_node: int, limit: float, least: float | None = None
 ) -> JobRequest:
+    """Return what to ask of Slurm: `limit` seconds, or as few as `least` if that starts sooner."""
     return JobRequest(
         nodes=nodes,
         time_limit=slurm_time(limit),
@@ -62,7 +64,10 @@ def job_request(
 
 
 def node_site(cluster: Cluster, home: Home, secrets: Sequence[str] = ()) -> NodeSite:
+    """Return the settings that the nodes need, and keep the secrets' values out of the log."""
     here = cluster.embedded
+    names = tuple(dict.fromkeys((*cluster.secrets, *secrets)))
+    declare_secrets(names)
     return NodeSite(
         python=cluster.python or (sys.executable if here else "python3"),
         # /tmp is often a job's own, which Docker's daemon cannot see.
@@ -82,6 +87,6 @@ def node_site(cluster: Cluster, home: Home, secrets: Sequence[str] = ()) -> Node
         checks=cluster.checks,
         on_hang=cluster.on_hang,
         heartbeat_seconds=cluster.heartbeat_timeout,
-        secrets=tuple(dict.fromkeys((*cluster.secrets, *secrets))),
+        secrets=names,
         mpi=cluster.mpi,
     )

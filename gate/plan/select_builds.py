@@ -1,4 +1,4 @@
-"""Which builds a run compares."""
+"""Chooses the builds that a run compares."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gate.builds.resolve import resolve_build
-from gate.builds.spec import MissingBuild
-from gate.config.site import Cluster, Site, is_secret
+from gate.builds.spec import STOCK, BuildSpec, MissingBuild, by_hash, parse_spec, split_digest
+from gate.config.site import Cluster, Site
 from gate.config.workload import Workload
 from gate.core.durations import format_duration
 from gate.core.enums import CauseKind
-from gate.core.errors import GateError, input_error
+from gate.core.errors import GateError
 from gate.core.plan import Build, Image, ImageRecipe, NodeSite
 from gate.plan.request import PinnedCandidate, Request, node_site
 from gate.plan.scenario import Scenario
@@ -23,6 +23,8 @@ from gate.store.home import Home, load_accepted
 
 @dataclass
 class BuildResolver:
+    """Resolves one run's builds, and collects the plan's notes and what is left unpinned."""
+
     site: Site
     home: Home
     scenario: Scenario
@@ -34,20 +36,22 @@ class BuildResolver:
     unresolved: list[str] = field(default_factory=list)
 
     def builds(self, request: Request) -> tuple[Build, ...]:
-        baseline = self._baseline(request)
+        """Return the baseline, and then the candidate or the builds of a bisect."""
+        baseline = self._choose_baseline(request)
         if request.bisect:
             others = (self.resolve(specs, Path.cwd(), baseline) for specs in request.bisect)
             return (baseline, *others)
-        return baseline, self._candidate(request, baseline)
+        return baseline, self._choose_candidate(request, baseline)
 
-    def _baseline(self, request: Request) -> Build:
+    def _choose_baseline(self, request: Request) -> Build:
+        """Resolve the request's baseline, or else the accepted one, or else stock."""
         if request.baseline:
             return self.resolve(request.baseline, Path.cwd())
         workload, cluster = self.scenario.workload.name, self.scenario.cluster.name
         accepted = load_accepted(self.site.root, workload, cluster)
         if accepted is None:
             self.notes.append("No build is accepted yet, so the baseline is stock.")
-            return self.resolve(("stock",), self.site.root)
+            return self.resolve((STOCK,), self.site.root)
         self.notes.append(f"The baseline was accepted on {accepted.accepted}: {accepted.reason}")
         try:
             return replace(self.resolve(accepted.build, self.site.root), specs=(accepted.label,))
@@ -55,7 +59,8 @@ class BuildResolver:
             cause = f"the accepted baseline is gone: {error.findings[0].cause}"
             raise GateError(CauseKind.BASELINE_MISSING, cause) from error
 
-    def _candidate(self, request: Request, baseline: Build) -> Build:
+    def _choose_candidate(self, request: Request, baseline: Build) -> Build:
+        """Resolve the request's, the schedule's or the site's candidate, or else the baseline."""
         if request.candidate:
             return self.resolve(request.candidate, Path.cwd(), baseline)
         held = request.held
@@ -63,24 +68,20 @@ class BuildResolver:
             specs = site_candidate(self.site, self.scenario.workload)
             if not specs:
                 return baseline
-            with missing_as_error():
+            with _missing_as_error():
                 build = self.resolve(specs, self.site.root, baseline)
-            refuse_stale(self.site, build.label, build.made)
+            _refuse_stale(self.site, build.label, build.made)
             return build
         if not held.specs:
             return baseline
-        with missing_as_error():
+        with _missing_as_error():
             build = self.resolve(held.pinned, self.site.root, baseline)
         if held.image and build.image and build.image != baseline.image:
             build = replace(build, image=replace(held.image, recipe=self.recipe))
         return replace(build, specs=held.specs, made=held.made)
 
     def resolve(self, specs: Sequence[str], base: Path, baseline: Build | None = None) -> Build:
-        """Relative paths start at `base`."""
-        for name in (spec[4:].partition("=")[0] for spec in specs if spec.startswith("env:")):
-            if is_secret(name, self.node_site.secrets):
-                cause = f"{name} is a secret, and a build is written into every record"
-                raise input_error("build", cause, "export it, and list it under `secrets`")
+        """Resolve specs, whose relative paths start at `base`."""
         build, unresolved = resolve_build(
             specs,
             default_image=self._stock_image(specs, baseline),
@@ -92,47 +93,72 @@ class BuildResolver:
             store=self.store,
         )
         self.unresolved += unresolved
-        if baseline and baseline.image and build.image and build.image.digest:
-            same = build.image.digest == baseline.image.digest
-            return replace(build, image=baseline.image) if same else build
+        digest = build.image.digest if build.image else None
+        if digest and baseline and baseline.image and baseline.image.digest == digest:
+            return replace(build, image=baseline.image)
         return build
 
     def _stock_image(self, specs: Sequence[str], baseline: Build | None) -> str | None:
-        """A library or a variable is tried in the baseline's own copy of the stock image."""
+        """Return the image for specs that name none: the baseline's pin of stock, if it has one."""
         workload = self.scenario.workload
         if not workload.image:
             return None
-        if baseline and baseline.image and not _names_an_image(baseline) and "stock" not in specs:
-            pinned = next(spec for spec in baseline.pinned if spec.startswith("image:"))
-            if pinned.removeprefix("image:").startswith(_repository(workload.image)):
-                return pinned.removeprefix("image:")
+        asks_for_stock = any(parse_spec(spec).stock for spec in specs)
+        if baseline and not asks_for_stock and not _names_an_image(baseline):
+            for spec in map(parse_spec, baseline.pinned):
+                if spec.image and spec.image.startswith(_repository(workload.image)):
+                    return spec.image
         is_file = workload.image.endswith((".sif", ".sqsh"))
         return str(workload.beside("image", workload.image)) if is_file else workload.image
 
 
 def _names_an_image(build: Build) -> bool:
-    return any(word.startswith("image:") for word in build.label.split())
+    return any(parse_spec(word).image is not None for word in build.label.split())
 
 
 def _repository(image: str) -> str:
-    path, slash, name = image.partition("@")[0].rpartition("/")
+    path, slash, name = split_digest(image)[0].rpartition("/")
     return path + slash + name.partition(":")[0]
 
 
-# The candidate that gate.yaml names: which it is, whether it is fresh, and holding it still.
-
-
 def site_candidate(site: Site, workload: Workload, given: tuple[str, ...] = ()) -> tuple[str, ...]:
-    """The workload's own, or else the one `given` to a schedule, or else the site's."""
+    """Return the specs for this workload, or else those `given` to a schedule, or the site's."""
     specs = site.builds.workloads.get(workload.name) or given or site.builds.candidate
     # The site's nightly library or image is for GPUs; a run with no image cannot take it.
-    for_images = any(spec.startswith(("lib:", "image:")) for spec in specs)
-    return () if workload.scaled_down and for_images else specs
+    needs_image = any(s.library is not None or s.image is not None for s in map(parse_spec, specs))
+    return () if workload.scaled_down and needs_image else specs
+
+
+def pin_candidate(
+    site: Site, home: Home, cluster: Cluster, specs: tuple[str, ...], base: Path
+) -> PinnedCandidate:
+    """Pin a schedule's candidate, library and image, for all its legs, and check its age."""
+    # Imported late, as in `resolve_build`.
+    from gate.builds.images import find_image
+    from gate.builds.libraries import find_library
+
+    pinned, image = list(specs), None
+    library_date = image_date = None
+    with _missing_as_error():
+        for at, text in enumerate(specs):
+            spec = parse_spec(text)
+            if spec.library:
+                library, built = find_library(spec, home.path, base, store=True)
+                pinned[at] = str(BuildSpec(library=by_hash(Path(library.folder).name)))
+                library_date = text, built
+            elif spec.image:
+                found = find_image(spec.image, node_site(cluster, home), base, offline=False)
+                pinned[at] = str(BuildSpec(image=found.pinned))
+                image, image_date = Image(found.reference, found.digest), (text, found.made)
+    # A new library in an old image is a new build.
+    label, made = library_date or image_date or ("", None)
+    _refuse_stale(site, label, made)
+    return PinnedCandidate(specs, tuple(pinned), image, made)
 
 
 @contextmanager
-def missing_as_error() -> Iterator[None]:
-    """A build pipeline that delivered nothing is a fault, not wrong input."""
+def _missing_as_error() -> Iterator[None]:
+    """Raise a missing build as a GateError: a pipeline that delivered nothing is no wrong input."""
     try:
         yield
     except MissingBuild as error:
@@ -140,34 +166,9 @@ def missing_as_error() -> Iterator[None]:
         raise GateError(CauseKind.CANDIDATE_MISSING, cause) from error
 
 
-def refuse_stale(site: Site, label: str, made: float | None) -> None:
-    age, most = time.time() - made if made else 0, site.builds.max_age
-    if most and age > most:
-        old, limit = format_duration(age), format_duration(most)
+def _refuse_stale(site: Site, label: str, made: float | None) -> None:
+    age = time.time() - made if made else 0
+    if site.builds.max_age and age > site.builds.max_age:
+        old, limit = format_duration(age), format_duration(site.builds.max_age)
         cause = f"the candidate {label} is {old} old, and `max_age` is {limit}"
         raise GateError(CauseKind.CANDIDATE_STALE, cause)
-
-
-def pin_candidate(
-    site: Site, home: Home, cluster: Cluster, specs: tuple[str, ...], base: Path
-) -> PinnedCandidate:
-    """Keeps the library by its hash, pins the image, and judges their age now."""
-    from gate.builds.images import find_image
-    from gate.builds.libraries import find_library
-
-    pinned, image = list(specs), None
-    dates: dict[str, tuple[str, float | None]] = {}
-    with missing_as_error():
-        for at, spec in enumerate(specs):
-            kind, _, text = (part.strip() for part in spec.partition(":"))
-            if kind == "lib" and text:
-                library, kept = find_library(text, home.path, base, store=True)
-                pinned[at], dates[kind] = f"lib:sha256:{Path(library.folder).name}", (spec, kept)
-            elif kind == "image" and text:
-                found = find_image(text, node_site(cluster, home), base, offline=False)
-                pinned[at], dates[kind] = f"image:{found.pinned}", (spec, found.made)
-                image = Image(found.reference, found.digest)
-    # A new library in an old image is a new build.
-    label, made = dates.get("lib") or dates.get("image") or ("", None)
-    refuse_stale(site, label, made)
-    return PinnedCandidate(specs, tuple(pinned), image, made)

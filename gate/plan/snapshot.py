@@ -1,4 +1,4 @@
-"""A copy of the launch script's folder, so that an edit cannot change a queued job."""
+"""Copies the launch script's folder, so that an edit cannot change a queued job."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from pathlib import Path
 
 from gate.config.site import FILE_NAME
 
-_ROOM_BYTES = 32 << 20
-_ROOM_FILES = 1000
+_MAX_BYTES = 32 << 20
+_MAX_FILES = 1000
 _LEFT_OUT = (".git", "__pycache__")
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Data sets and the like are too large to copy, and hidden files may hold secrets."""
+    """A folder's entries: those to copy, and those to link, being large or perhaps secret."""
 
     copied: tuple[Path, ...]
     linked: tuple[Path, ...]
@@ -30,6 +30,7 @@ class Snapshot:
         return [path.resolve() for path in visible if path.exists()]
 
     def write(self, target: Path) -> None:
+        """Make the copies, writable, and the links in `target`."""
         target.mkdir(parents=True, exist_ok=True)
         for path in self.copied:
             if path.is_dir():
@@ -44,6 +45,7 @@ class Snapshot:
             (target / path.name).symlink_to(path.resolve())
 
     def digest(self) -> str:
+        """Hash the names and contents of the files that are copied."""
         digest = hashlib.sha256()
         for file in sorted(file for path in self.copied for file in _files(path)):
             digest.update(file.name.encode(errors="replace") + file.read_bytes())
@@ -51,7 +53,7 @@ class Snapshot:
 
 
 def snapshot_of(folder: Path, home: Path, named: Sequence[str] = ()) -> Snapshot:
-    """What the command names gets room first, and then the smallest."""
+    """Choose what to copy, up to the limits: first what the command names, then the smallest."""
     first = {Path(word).parts[0] for word in named if Path(word).parts}
     entries = [path for path in folder.iterdir() if path.name not in _LEFT_OUT]
     entries = [path for path in entries if path.resolve() != home.resolve()]
@@ -59,7 +61,7 @@ def snapshot_of(folder: Path, home: Path, named: Sequence[str] = ()) -> Snapshot
     copied, linked, used_bytes, used_files = [], [], 0, 0
     for path in sorted(entries, key=lambda path: (path.name not in first, sizes[path])):
         size, files = sizes[path]
-        if used_bytes + size > _ROOM_BYTES or used_files + files > _ROOM_FILES:
+        if used_bytes + size > _MAX_BYTES or used_files + files > _MAX_FILES:
             linked.append(path)
         else:
             copied.append(path)
@@ -72,8 +74,8 @@ def _may_hold_secrets(path: Path) -> bool:
 
 
 def _size(path: Path, home: Path) -> tuple[int, int]:
-    """Bytes and files. What must not be copied, or cannot be, counts as too large."""
-    too_large = (_ROOM_BYTES + 1, 0)
+    """Return an entry's bytes and files. What must not or cannot be copied counts as too large."""
+    too_large = (_MAX_BYTES + 1, 0)
     if _may_hold_secrets(path) or home.resolve().is_relative_to(path.resolve()):
         return too_large
     # Beside a workload that lies in GATE_HOME itself are the runs, this copy among them.
@@ -87,7 +89,7 @@ def _size(path: Path, home: Path) -> tuple[int, int]:
             elif not entry.is_dir() and not entry.is_symlink():
                 return too_large
             size, files = size + entry.lstat().st_size, files + 1
-            if size > _ROOM_BYTES or files > _ROOM_FILES:
+            if size > _MAX_BYTES or files > _MAX_FILES:
                 return too_large
     except OSError:
         return too_large

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gate.builds.spec import parse_spec
 from gate.config.site import Site
 from gate.core.errors import GateError, input_error, storage_errors
 from gate.core.records import Finished, Launch, Progress, Result
@@ -69,7 +70,7 @@ def _ask_status(home: Home, folder: RunFolder) -> Status:
     last = submissions[-1]
     lost = replace(lost, job_id=last.job_id)
     try:
-        with connect(plan.slurm, home.path, start=False, patience=Timeouts(call=10)) as slurm:
+        with connect(plan.slurm, home.path, start=False, timeouts=Timeouts(call=10)) as slurm:
             job = slurm.job(last.name, last.job_id)
     except GateError as error:
         return replace(lost, state="unknown", detail=str(error))
@@ -104,7 +105,7 @@ def prune_runs(home: Home, root: Path, older_than: float, dry_run: bool = False)
     folders = [home.folder(run) for run in home.run_ids()]
     old = [folder for folder in folders if _is_due(folder, time.time() - older_than)]
     in_use = {path.name for f in folders if f not in old for path in f.libraries.glob("*")}
-    in_use |= {s.removeprefix("lib:sha256:") for a in load_all_accepted(root) for s in a.build}
+    in_use |= {parse_spec(s).library_hash or "" for a in load_all_accepted(root) for s in a.build}
     in_use |= {path.name for path in home.pins.glob("*")}
     # Only a library that an old run brought is known not to be on its way into a new one.
     brought = {path.name for folder in old for path in folder.libraries.glob("*")}

@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from gate.builds.images import find_image
+from gate.builds.spec import parse_spec
 from gate.config.site import Cluster, Site
 from gate.config.workload import find_workload, load_workload
 from gate.core.durations import format_duration
@@ -118,7 +119,8 @@ def _plan_examination(
     found = None
     if image:
         # Only a dated tag needs the registry from here; the first node pins any other.
-        found = find_image(image.removeprefix("image:"), nodes, Path.cwd(), "YYYYMMDD" not in image)
+        image = parse_spec(image).image or image
+        found = find_image(image, nodes, Path.cwd(), "YYYYMMDD" not in image)
     examination = Examination(
         folder=str(folder),
         gpus=cluster.gpus_per_node,

@@ -1,4 +1,4 @@
-"""Opens a cluster's Slurm."""
+"""Connects to a cluster's Slurm, and submits, finds and cancels jobs through any back end."""
 
 from __future__ import annotations
 
@@ -16,9 +16,8 @@ from gate.core.durations import format_duration
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError, input_error
 from gate.core.plan import SlurmAccess
-from gate.slurm import local
 from gate.slurm.commands import Backend, Clients, Refused, client_environment
-from gate.slurm.local.stopped import Stopped
+from gate.slurm.local.client import Stopped, lease
 from gate.slurm.script import read_directives
 from gate.slurm.types import (
     Account,
@@ -29,32 +28,34 @@ from gate.slurm.types import (
     Slurm,
     Timeouts,
     expand_hostlist,
-    listed,
     read_job,
+    split_list,
 )
 
 BACKENDS = {"cli": "gate.slurm.commands", "pyslurm": "gate.slurm.pyslurm_backend"}
+_GONE = re.compile(r"Invalid job id|already completing or completed", re.IGNORECASE)
+_TOO_MANY_QUEUED = re.compile(r"(Max|Grp)SubmitJob")
 
 
 @contextmanager
 def connect(
-    access: SlurmAccess, home: Path, start: bool = True, patience: Timeouts | None = None
+    access: SlurmAccess, home: Path, start: bool = True, timeouts: Timeouts | None = None
 ) -> Iterator[Slurm]:
-    """The local cluster of `home` lives while this is open; `start=False` only joins one."""
-    backend = _backend(access.backend)
-    patience = patience or Timeouts()
+    """Open a cluster's Slurm. The local one lives meanwhile; `start=False` only joins it."""
+    backend = _load_backend(access.backend)
+    timeouts = timeouts or Timeouts()
     if not access.local:
-        yield _controller(backend, {**access.env, **_site_conf(access)}, patience)
+        yield _open_controller(backend, {**access.env, **_site_conf(access)}, timeouts)
         return
-    with local.lease(home, start, access.env.get("PATH")) as cluster:
+    with lease(home, start, access.env.get("PATH")) as cluster:
         if cluster is None:
             yield Stopped()
         else:
             env = {**access.env, "SLURM_CONF": cluster.conf}
-            yield _controller(backend, env, patience, cluster.notices)
+            yield _open_controller(backend, env, timeouts, cluster.notices)
 
 
-def _backend(name: str) -> Backend:
+def _load_backend(name: str) -> Backend:
     if name not in BACKENDS:
         raise input_error("slurm-backend", f"no back end {name!r}", f"use {' or '.join(BACKENDS)}")
     backend: Backend = import_module(BACKENDS[name]).BACKEND
@@ -62,6 +63,7 @@ def _backend(name: str) -> Backend:
 
 
 def _site_conf(access: SlurmAccess) -> dict[str, str]:
+    """Return the variable that names a real cluster's slurm.conf, if one is set."""
     conf = access.conf or access.env.get("SLURM_CONF") or os.environ.get("SLURM_CONF")
     if not conf:
         return {}
@@ -71,25 +73,21 @@ def _site_conf(access: SlurmAccess) -> dict[str, str]:
     return {"SLURM_CONF": str(Path(conf).absolute())}
 
 
-def _controller(
-    backend: Backend, env: Mapping[str, str], patience: Timeouts, notices: Sequence[str] = ()
+def _open_controller(
+    backend: Backend, env: Mapping[str, str], timeouts: Timeouts, notices: Sequence[str] = ()
 ) -> Controller:
-    clients = Clients({**client_environment(os.environ), **env}, patience.call)
+    clients = Clients({**client_environment(os.environ), **env}, timeouts.call)
     backend.check(clients)
-    return Controller(backend, clients, patience, env, notices)
-
-
-# `Slurm` over any back end: a job is submitted once, and is known by its name and its id.
-
-_GONE = re.compile(r"Invalid job id|already completing or completed", re.IGNORECASE)
-_TOO_MANY_QUEUED = re.compile(r"(Max|Grp)SubmitJob")
+    return Controller(backend, clients, timeouts, env, notices)
 
 
 @dataclass(frozen=True)
 class Controller:
+    """Implements `Slurm`: a job is submitted once, and is known by its name and its id."""
+
     backend: Backend
     clients: Clients
-    patience: Timeouts
+    timeouts: Timeouts
     env: Mapping[str, str]
     notices: Sequence[str] = ()
 
@@ -101,12 +99,12 @@ class Controller:
         return job_id
 
     def job(self, name: str, job_id: str | None) -> Job | None:
-        jobs = self._queued(name, job_id)
-        jobs = jobs or _ours(past_jobs(self.clients, job_id), name, job_id)
-        return max(jobs, key=lambda job: (job.phase != "ended", _number(job)), default=None)
+        jobs = self._find_in_queue(name, job_id)
+        jobs = jobs or _matching(_find_ended_jobs(self.clients, job_id), name, job_id)
+        return max(jobs, key=lambda job: (job.phase != "ended", int(job.id)), default=None)
 
     def cancel(self, name: str, job_id: str | None) -> None:
-        for job in self._queued(name, job_id):
+        for job in self._find_in_queue(name, job_id):
             if job.phase != "ended":
                 self._cancel(job.id)
 
@@ -120,19 +118,25 @@ class Controller:
         return self.backend.version(self.clients)
 
     def accounts(self) -> list[Account]:
-        return accounts(self.clients)
+        user = pwd.getpwuid(os.getuid()).pw_name
+        command = ["sacctmgr", "show", "associations", f"user={user}", "format=Account,QOS"]
+        qos: dict[str, set[str]] = {}
+        for account, allowed in _query_accounting(self.clients, command, 2):
+            qos.setdefault(account, set()).update(split_list(allowed))
+        return [Account(account, tuple(sorted(allowed))) for account, allowed in qos.items()]
 
     def _submit_once(self, script: Path, name: str, env: Mapping[str, str]) -> str:
-        deadline = time.monotonic() + self.patience.retry
+        """Submit, and after silence try again, each time looking first whether the job arrived."""
+        deadline = time.monotonic() + self.timeouts.retry
         with suppress(CouldNotAsk):
             return self._send(script, env)
         while True:
-            time.sleep(self.patience.pause)
+            time.sleep(self.timeouts.pause)
             try:
-                return self._keep_first(name, self._accepted(name) or self._send(script, env))
+                return self._keep_first(name, self._find_submitted(name) or self._send(script, env))
             except CouldNotAsk as error:
                 if time.monotonic() >= deadline:
-                    tried_for = format_duration(self.patience.retry)
+                    tried_for = format_duration(self.timeouts.retry)
                     message = f"could not submit {name} in {tried_for}: {error}"
                     raise GateError(CauseKind.CLUSTER, message) from None
 
@@ -144,23 +148,23 @@ class Controller:
                 raise
             raise GateError(CauseKind.REJECTED, str(error)) from None
 
-    def _accepted(self, name: str) -> str | None:
-        """The request may have arrived though its answer did not."""
+    def _find_submitted(self, name: str) -> str | None:
+        """Return the job's id if the request arrived though its answer did not."""
         job = self.job(name, None)
         # Slurm also keeps a record of some requests that it refused.
         return job.id if job and (job.state != "FAILED" or job.nodes) else None
 
     def _keep_first(self, name: str, job_id: str) -> str:
-        """A busy controller may take up a request that was given up for lost, after its repeat."""
-        live = [job for job in self._queued(name, None) if job.phase != "ended"]
-        first, *repeats = [job.id for job in sorted(live, key=_number)] or [job_id]
+        """Cancel all but the first job of this name: a busy controller may take a request late."""
+        live = [job for job in self._find_in_queue(name, None) if job.phase != "ended"]
+        first, *repeats = [job.id for job in sorted(live, key=lambda job: int(job.id))] or [job_id]
         for repeat in repeats:
             self._cancel(repeat)
         return first
 
     def _withdraw_if_hopeless(self, script: Path, name: str, job_id: str) -> None:
-        """Slurm accepts some requests that can never run, and lets them pend for ever."""
-        for job in self._queued(name, job_id):
+        """Cancel and reject a job that can never run, which Slurm would let pend for ever."""
+        for job in self._find_in_queue(name, job_id):
             shortage = self._shortage(script, job) if job.phase == "queued" else ""
             if job.hopeless or shortage:
                 self._cancel(job_id)
@@ -168,6 +172,7 @@ class Controller:
                 raise GateError(CauseKind.REJECTED, f"Slurm can never start this job: {words}")
 
     def _shortage(self, script: Path, job: Job) -> str:
+        """Say so if none of the job's partitions has enough nodes; otherwise return nothing."""
         asked = read_directives(script.read_text(errors="replace"))
         excluded = set(expand_hostlist(asked.get("exclude", "")))
         nodes = self.nodes()
@@ -181,9 +186,9 @@ class Controller:
         offers = ", ".join(f"{p} offers {n}" for p, n in zip(job.partitions, sizes, strict=True))
         return f"it needs {asked['nodes']} nodes, and partition {offers}"
 
-    def _queued(self, name: str, job_id: str | None) -> list[Job]:
+    def _find_in_queue(self, name: str, job_id: str | None) -> list[Job]:
         try:
-            return _ours(self.backend.queue(self.clients, job_id), name, job_id)
+            return _matching(self.backend.queue(self.clients, job_id), name, job_id)
         except Refused as error:
             if _GONE.search(str(error)):
                 return []
@@ -197,38 +202,23 @@ class Controller:
                 raise
 
 
-def _ours(jobs: list[Job], name: str, job_id: str | None) -> list[Job]:
+def _matching(jobs: list[Job], name: str, job_id: str | None) -> list[Job]:
     return [job for job in jobs if job.name == name and job_id in (None, job.id)]
 
 
-def _number(job: Job) -> int:
-    return int(job.id)
-
-
-# What Slurm's accounting knows. Many clusters keep none, so no answer is an empty one.
-
-
-def past_jobs(clients: Clients, job_id: str | None) -> list[Job]:
-    """Ended jobs, from the database or else from the completion file."""
+def _find_ended_jobs(clients: Clients, job_id: str | None) -> list[Job]:
+    """Return ended jobs from the accounting database, or else from the completion file."""
     which = ["--allusers", f"--jobs={job_id}"] if job_id else ["--starttime=now-7days"]
     command = ["sacct", *which, "--format=JobID,State,NodeList,JobName"]
-    rows = _rows(clients, [*command, "--allocations", "--duplicates"], 4)
-    rows = rows or _rows(clients, [*command, "--completion"], 4)
+    rows = _query_accounting(clients, [*command, "--allocations", "--duplicates"], 4)
+    rows = rows or _query_accounting(clients, [*command, "--completion"], 4)
     jobs = (read_job(number, state, nodes, "", "", "", name) for number, state, nodes, name in rows)
     # The database lags, and may call a job running that the controller has forgotten.
     return [job for job in jobs if job.phase == "ended"]
 
 
-def accounts(clients: Clients) -> list[Account]:
-    user = pwd.getpwuid(os.getuid()).pw_name
-    command = ["sacctmgr", "show", "associations", f"user={user}", "format=Account,QOS"]
-    qos: dict[str, set[str]] = {}
-    for account, allowed in _rows(clients, command, 2):
-        qos.setdefault(account, set()).update(listed(allowed))
-    return [Account(account, tuple(sorted(allowed))) for account, allowed in qos.items()]
-
-
-def _rows(clients: Clients, command: list[str], width: int) -> list[list[str]]:
+def _query_accounting(clients: Clients, command: list[str], width: int) -> list[list[str]]:
+    """Return the rows of an accounting command. A failure gives none: many sites have none."""
     try:
         return clients.rows([command[0], "--noheader", "--parsable2", *command[1:]], width, "|")
     except GateError:

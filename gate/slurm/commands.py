@@ -1,4 +1,4 @@
-"""Runs Slurm's client programs, and tells silence from an answer."""
+"""Runs Slurm's client programs, tells silence from an answer, and is the default back end."""
 
 from __future__ import annotations
 
@@ -26,6 +26,32 @@ _NO_ANSWER = re.compile(
     re.IGNORECASE,
 )
 
+_JOB_FIELDS = ("%i", "%T", "%N", "%P", "%r", "%S", "%j")
+_NODE_FIELDS = (
+    "NodeList",
+    "StateComplete",
+    "PartitionName",
+    "Gres",
+    "Features",
+    "NodeAddr",
+    "Reason",
+)
+
+_FINDS_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER")
+_FOR_EVERY_JOB = (
+    *("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ"),
+    *_FINDS_THE_CLUSTER,
+    # Where rootless container runtimes keep their settings, images and sockets.
+    *("XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "DBUS_SESSION_BUS_ADDRESS"),
+    *("DOCKER_HOST", "DOCKER_CONFIG", "REGISTRY_AUTH_FILE"),
+    *("CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "CONTAINERS_REGISTRIES_CONF"),
+    *("APPTAINER_CACHEDIR", "APPTAINER_TMPDIR"),
+)
+_CHANGE_A_CLIENT = (
+    *("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SALLOC_"),
+    *("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SACCT_", "SACCTMGR_"),
+)
+
 
 class Refused(CouldNotAsk):
     """A client failed for a reason other than silence: to a question, that is no answer either."""
@@ -33,11 +59,13 @@ class Refused(CouldNotAsk):
 
 @dataclass(frozen=True)
 class Clients:
+    """Runs Slurm's client programs in one environment, with one timeout."""
+
     env: Mapping[str, str]
     timeout: float
 
     def run(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> str:
-        """Its standard output. `env` stands in for the clients' whole environment."""
+        """Run a client and return its output. `env` replaces the clients' whole environment."""
         name = Path(command[0]).name
         program = self._find(command[0])
         env = {**self.env, "SLURM_TIME_FORMAT": "%s"} if env is None else env
@@ -57,7 +85,7 @@ class Clients:
     def rows(
         self, command: Sequence[str], width: int, separator: str = SEPARATOR
     ) -> list[list[str]]:
-        """The lines with `width` fields; a site's wrapper may print others."""
+        """Run a client and return the lines with `width` fields; a wrapper may print others."""
         rows = (line.split(separator) for line in self.run(command).split("\n"))
         return [[field.strip() for field in row[:width]] for row in rows if len(row) >= width]
 
@@ -85,20 +113,7 @@ class Backend:
     check: Callable[[Clients], None] = lambda clients: None  # raises where it cannot work here
 
 
-# The default back end: Slurm's command-line clients.
-#
-# It reads `--format` rows, which keep their shape from release to release; the JSON does not.
-
-_JOB_FIELDS = ("%i", "%T", "%N", "%P", "%r", "%S", "%j")
-_NODE_FIELDS = (
-    "NodeList",
-    "StateComplete",
-    "PartitionName",
-    "Gres",
-    "Features",
-    "NodeAddr",
-    "Reason",
-)
+# The `cli` back end reads `--format` rows, which keep their shape between releases; JSON does not.
 
 
 def _submit(clients: Clients, script: Path, env: Mapping[str, str]) -> str:
@@ -153,30 +168,15 @@ BACKEND = Backend(_submit, _queue, _cancel, _nodes, _partitions, _version)
 
 # The environments of a job and of Slurm's client programs.
 
-_FINDS_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER")
-_FOR_EVERY_JOB = (
-    *("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ"),
-    *_FINDS_THE_CLUSTER,
-    # Where rootless container runtimes keep their settings, images and sockets.
-    *("XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "DBUS_SESSION_BUS_ADDRESS"),
-    *("DOCKER_HOST", "DOCKER_CONFIG", "REGISTRY_AUTH_FILE"),
-    *("CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "CONTAINERS_REGISTRIES_CONF"),
-    *("APPTAINER_CACHEDIR", "APPTAINER_TMPDIR"),
-)
-_CHANGE_A_CLIENT = (
-    *("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SALLOC_"),
-    *("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SACCT_", "SACCTMGR_"),
-)
-
 
 def job_environment(inherited: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
-    """A named list, so that no token and nothing of an enclosing job gets in."""
+    """Return a job's variables: a fixed list and `names`, so no token or enclosing job gets in."""
     named = {name: inherited[name] for name in (*_FOR_EVERY_JOB, *names) if name in inherited}
     return {**named, "PATH": _path_without_virtualenv(inherited)}
 
 
 def client_environment(inherited: Mapping[str, str]) -> dict[str, str]:
-    """Without the variables that filter or reshape what Slurm's clients do and print."""
+    """Drop the variables that filter or reshape what Slurm's clients do and print."""
     return {
         name: value
         for name, value in inherited.items()

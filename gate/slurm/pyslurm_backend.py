@@ -38,6 +38,7 @@ _OR_CLI = "or use the `cli` back end"
 
 
 def _check(clients: Clients) -> None:
+    """Raise InputError unless pyslurm is installed, and is of the cluster's release."""
     try:
         installed = metadata.version("pyslurm")
     except metadata.PackageNotFoundError:
@@ -52,12 +53,13 @@ def _check(clients: Clients) -> None:
 
 
 def _release(version: str) -> str:
-    """pyslurm calls Slurm's 25.05 "25.5"."""
+    """Return a version's release in Slurm's spelling: pyslurm calls 25.05 "25.5"."""
     found = re.search(r"(\d+)\.(\d+)", version)
     return f"{found[1]}.{found[2]:0>2}" if found else version.strip()
 
 
 def _call(clients: Clients, *arguments: str, env: Mapping[str, str] | None = None) -> Any:
+    """Make one call in a process of its own, which is logged like any client's."""
     return json.loads(clients.run([sys.executable, "-P", pyslurm_calls.__file__, *arguments], env))
 
 

@@ -1,4 +1,4 @@
-"""The job script."""
+"""Writes the batch script, and reads its directives back."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _PLAIN = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 
 
 def job_script(request: JobRequest, name: str, folder: Path, command: Sequence[str]) -> str:
-    """`folder` is absolute. It becomes the working folder, and holds the job's output."""
+    """Return the batch script that runs `command` in `folder`, an absolute path, and logs there."""
     # Slurm reads the output's path as a pattern, in which newer releases drop every backslash.
     slurm_can_log = "\\" not in str(folder)
     options: dict[str, str | int | None] = {
@@ -44,7 +44,7 @@ def job_script(request: JobRequest, name: str, folder: Path, command: Sequence[s
 
 
 def read_directives(script: str) -> dict[str, str]:
-    """The options of a script that `job_script` wrote; a flag's value is empty."""
+    """Return the options of a script that `job_script` wrote; a flag's value is empty."""
     header = takewhile(lambda line: line.startswith(_DIRECTIVE), script.split("\n")[1:])
     options = (shlex.split(line.removeprefix(_DIRECTIVE))[0].partition("=") for line in header)
     return {option: value for option, _, value in options}

@@ -1,4 +1,4 @@
-"""The interface to Slurm, and what a back end supplies to it."""
+"""The interface to Slurm, and its jobs, nodes and partitions as every back end reports them."""
 
 from __future__ import annotations
 
@@ -11,56 +11,6 @@ from typing import Literal, Protocol
 
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-
-
-class CouldNotAsk(GateError):
-    """Slurm did not answer, which says nothing about the job."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(CauseKind.CLUSTER, message)
-
-
-@dataclass(frozen=True)
-class Timeouts:
-    """In seconds."""
-
-    call: float = 60  # for one answer
-    retry: float = 300  # for a submission to get through
-    pause: float = 3  # between two tries
-
-
-class Slurm(Protocol):
-    """Every question raises `CouldNotAsk` where Slurm gives no answer."""
-
-    @property
-    def env(self) -> Mapping[str, str]:
-        """What a Slurm command needs to reach this cluster. `submit` adds it to the job's."""
-
-    @property
-    def notices(self) -> Sequence[str]:
-        """What the user should be told about this cluster."""
-
-    def submit(self, script: Path, name: str, env: Mapping[str, str]) -> str:
-        """The new job's id. `name` is the script's job name, used for no other submission."""
-
-    def job(self, name: str, job_id: str | None) -> Job | None:
-        """None where it is surely not there."""
-
-    def cancel(self, name: str, job_id: str | None) -> None:
-        """Does nothing where the job has ended, or where the id is now another job's."""
-
-    def nodes(self) -> list[Node]: ...
-
-    def partitions(self) -> list[Partition]: ...
-
-    def version(self) -> str:
-        """The controller's release: "22.05.8"."""
-
-    def accounts(self) -> list[Account]:
-        """The user's; empty where the cluster keeps no accounts."""
-
-
-# A job as Slurm reports it, and what its state and its pending reason mean.
 
 Phase = Literal["queued", "running", "ended", "unknown"]
 
@@ -107,6 +57,61 @@ _NEVER_IN_THIS_PARTITION = re.compile(
     r"|Job's (account|QOS) not permitted to use this partition.*"
 )
 
+_GPUS = re.compile(r"(?:^|,)gpu(?::([^:,(]+))?(?::no_consume)?:(\d+)(?=$|[,(])")
+_WORKING = {"IDLE", "ALLOCATED", "MIXED"}
+_OUT_OF_SERVICE = {"DRAIN", "FAIL", "INVALID_REG", "MAINTENANCE", "NOT_RESPONDING"}
+
+_HOST = re.compile(r"(?:\[[^\]]*\]|[^,\s\[])+")
+_BRACKETS = re.compile(r"\[([^\]]*)\]")
+_NO_NODES = ("None assigned", "(null)", "n/a")
+
+
+class CouldNotAsk(GateError):
+    """Slurm did not answer, which says nothing about the job."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(CauseKind.CLUSTER, message)
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    """How long to wait for Slurm, in seconds."""
+
+    call: float = 60  # for one answer
+    retry: float = 300  # for a submission to get through
+    pause: float = 3  # between two tries
+
+
+class Slurm(Protocol):
+    """A cluster's Slurm. Every method raises `CouldNotAsk` where Slurm gives no answer."""
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """What a Slurm command needs to reach this cluster. `submit` adds it to the job's."""
+
+    @property
+    def notices(self) -> Sequence[str]:
+        """What the user should be told about this cluster."""
+
+    def submit(self, script: Path, name: str, env: Mapping[str, str]) -> str:
+        """Submit a script and return the job's id. `name` is its job name, used for no other."""
+
+    def job(self, name: str, job_id: str | None) -> Job | None:
+        """Return the job, or None where it is surely not there."""
+
+    def cancel(self, name: str, job_id: str | None) -> None:
+        """Cancel the job, unless it has ended or the id is now another job's."""
+
+    def nodes(self) -> list[Node]: ...
+
+    def partitions(self) -> list[Partition]: ...
+
+    def version(self) -> str:
+        """Return the controller's release: "22.05.8"."""
+
+    def accounts(self) -> list[Account]:
+        """Return the user's accounts; none where the cluster keeps none."""
+
 
 @dataclass(frozen=True)
 class Job:
@@ -128,7 +133,7 @@ class Job:
 
     @property
     def hopeless(self) -> bool:
-        """It is queued for a reason that waiting cannot clear."""
+        """Whether it is queued for a reason that waiting cannot clear."""
         if self.phase != "queued":
             return False
         # With several partitions, Slurm shows the reason of whichever it tried last.
@@ -140,7 +145,7 @@ class Job:
 def read_job(
     job_id: str, state: str, hostlist: str, partitions: str, reason: str, start: str, name: str
 ) -> Job:
-    """From Slurm's own words, whichever back end fetched them."""
+    """Make a Job of Slurm's own words, whichever back end fetched them."""
     state = state.partition(" ")[0].rstrip("+")  # "CANCELLED by 1234"
     start_is_known = state == "PENDING" and start.isdecimal()
     return Job(
@@ -152,13 +157,6 @@ def read_job(
         partitions=tuple(filter(None, partitions.split(","))),
         expected_start=float(start) if start_is_known else None,
     )
-
-
-# What a cluster has: nodes, partitions and the user's accounts.
-
-_GPUS = re.compile(r"(?:^|,)gpu(?::([^:,(]+))?(?::no_consume)?:(\d+)(?=$|[,(])")
-_WORKING = {"IDLE", "ALLOCATED", "MIXED"}
-_OUT_OF_SERVICE = {"DRAIN", "FAIL", "INVALID_REG", "MAINTENANCE", "NOT_RESPONDING"}
 
 
 @dataclass(frozen=True)
@@ -174,7 +172,7 @@ class Node:
 
     @property
     def usable(self) -> bool:
-        """It can take a job, now or when its present one ends."""
+        """Whether it can take a job, now or when its present one ends."""
         base, *flags = self.state.split("+")
         return base in _WORKING and _OUT_OF_SERVICE.isdisjoint(flags)
 
@@ -196,45 +194,39 @@ class Account:
 def read_node(
     name: str, state: str, partitions: str, gres: str, features: str, address: str, reason: str
 ) -> Node:
-    """From Slurm's own words, whichever back end fetched them."""
+    """Make a Node of Slurm's own words, whichever back end fetched them."""
     gpus = _GPUS.findall(gres)
     return Node(
         name=name,
         state=state.upper(),
         reason="" if reason == "none" else reason,
-        partitions=listed(partitions),
+        partitions=split_list(partitions),
         gpus=sum(int(count) for _, count in gpus),
         gpu_type=next((kind for kind, _ in gpus if kind), None),
-        features=listed(features),
+        features=split_list(features),
         address=address,
     )
 
 
-def listed(text: str) -> tuple[str, ...]:
+def split_list(text: str) -> tuple[str, ...]:
     return () if text in ("", "(null)") else tuple(text.split(","))
 
 
-# Slurm's host lists: `nodeA,nodeB[001,003]`, `rack[0-1]_blade[0-1]`.
-
-_HOST = re.compile(r"(?:\[[^\]]*\]|[^,\s\[])+")
-_BRACKETS = re.compile(r"\[([^\]]*)\]")
-_NO_NODES = ("None assigned", "(null)", "n/a")
-
-
 def expand_hostlist(hostlist: str) -> tuple[str, ...]:
+    """Return the names in a host list such as `nodeA,nodeB[001,003]` or `rack[0-1]_blade[0-1]`."""
     if hostlist in _NO_NODES:
         return ()
-    return tuple(name for host in _HOST.findall(hostlist) for name in _names(host))
+    return tuple(name for host in _HOST.findall(hostlist) for name in _expand_host(host))
 
 
-def _names(host: str) -> list[str]:
+def _expand_host(host: str) -> list[str]:
     # Splitting on a group puts plain text at even places and ranges at odd ones.
     parts = _BRACKETS.split(host)
-    choices = [_numbers(part) if place % 2 else [part] for place, part in enumerate(parts)]
+    choices = [_expand_ranges(part) if place % 2 else [part] for place, part in enumerate(parts)]
     return ["".join(choice) for choice in product(*choices)]
 
 
-def _numbers(ranges: str) -> list[str]:
+def _expand_ranges(ranges: str) -> list[str]:
     spans = (span.partition("-") for span in ranges.split(","))
     return [
         str(number).zfill(len(first))

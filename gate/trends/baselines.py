@@ -1,4 +1,4 @@
-"""The two ways in which the pinned baseline moves."""
+"""Lists the baselines, and moves one: by hand, or after a scheduled run that improved on it."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from gate.builds.libraries import KEPT_FILE
+from gate.builds.spec import STOCK, BuildSpec, join_digest, parse_spec, split_digest
 from gate.config.site import Site
 from gate.config.workload import workload_files
 from gate.containers import references
@@ -30,25 +31,40 @@ from gate.store.home import (
     store_accepted,
 )
 
-KEPT_LIBRARY = "lib:sha256:"
+
+@dataclass(frozen=True)
+class CurrentBaseline:
+    """The build that a workload is measured against on a cluster, and why."""
+
+    workload: str
+    cluster: str
+    label: str = STOCK
+    build: tuple[str, ...] = (STOCK,)
+    reason: str = "No build is accepted yet."
+    run: str | None = None
+    accepted: str | None = None
+    by: str | None = None
+    file: str | None = None
+    exists: bool | None = None  # None where only a registry or the nodes can say
+    missing: tuple[str, ...] = ()
 
 
 def accept(site: Site, home: Home, result: Result, reason: str) -> Path:
-    """Makes the run's candidate the baseline, whatever the verdict. Returns the file to commit."""
+    """Make the run's candidate the baseline, whatever the verdict. Return the file to commit."""
     if not reason.strip():
         raise input_error("baseline", "accepting a build needs a reason", 'add --reason "..."')
     return _store(site, home, result, reason.strip(), getpass.getuser())
 
 
 def accept_if_improved(site: Site, home: Home, result: Result) -> Path | None:
-    """Only for a scheduled run that beat the baseline in force, with no variant worse."""
+    """Accept a scheduled run's candidate if it beat the current baseline, with no variant worse."""
     verdicts = {variant.verdict for variant in result.variants}
     improved = Verdict.IMPROVED in verdicts and verdicts <= {Verdict.PASS, Verdict.IMPROVED}
     if not (improved and result.schedule) or result.same_build or result.bisection:
         return None
-    if set_aside_reason(home.folder(result.run)) or not _faced_the_baseline(site, result):
+    if set_aside_reason(home.folder(result.run)):
         return None
-    if not _ran_every_variant(site, result):
+    if not (_baseline_is_current(site, result) and _ran_every_variant(site, result)):
         return None
     gains = ", ".join(
         f"{variant.name} {variant.ratio - 1:+.1%}" if variant.ratio else variant.name
@@ -58,14 +74,14 @@ def accept_if_improved(site: Site, home: Home, result: Result) -> Path | None:
     return _store(site, home, result, f"Improved: {gains}.", f"schedule {result.schedule}")
 
 
-def _faced_the_baseline(site: Site, result: Result) -> bool:
-    """Not so where another build was accepted while the run lasted, or this one already."""
+def _baseline_is_current(site: Site, result: Result) -> bool:
+    """Return False if a build was accepted since the run began, this run's candidate included."""
     current = load_accepted(site.root, result.workload, result.cluster)
     if result.baseline is None:
         return False
     if current is None:
-        return result.baseline.label == "stock"
-    return set(current.build) <= {*result.baseline.pinned, *_pinned(result.baseline)}
+        return result.baseline.label == STOCK
+    return set(current.build) <= {*result.baseline.pinned, *_pinned_specs(result.baseline)}
 
 
 def _ran_every_variant(site: Site, result: Result) -> bool:
@@ -80,21 +96,21 @@ def _ran_every_variant(site: Site, result: Result) -> bool:
 
 
 def _store(site: Site, home: Home, result: Result, reason: str, by: str) -> Path:
-    candidate = _measured_candidate(result)
-    build, today = _pinned(candidate), datetime.now(UTC).date().isoformat()
+    candidate = _require_candidate(result)
+    build, today = _pinned_specs(candidate), datetime.now(UTC).date().isoformat()
     accepted = Accepted(
         result.workload, result.cluster, build, candidate.label, result.run, reason, today, by
     )
     with storage_errors():
-        for spec in build:
-            if spec.startswith(KEPT_LIBRARY):
-                _keep_library(home, result.run, spec.removeprefix(KEPT_LIBRARY))
+        for spec in map(parse_spec, build):
+            if spec.library_hash:
+                _keep_library(home, result.run, spec.library_hash)
         file = store_accepted(site.root, accepted)
         mark_accepted(home, result.run)
     return file
 
 
-def _measured_candidate(result: Result) -> BuildSummary:
+def _require_candidate(result: Result) -> BuildSummary:
     if result.bisection:
         cause = f"{result.run} is a bisect, which has no one candidate"
         raise input_error("baseline", cause, "run the build with `gate run`, and accept that run")
@@ -105,18 +121,15 @@ def _measured_candidate(result: Result) -> BuildSummary:
     return result.candidate
 
 
-def _pinned(build: BuildSummary) -> tuple[str, ...]:
-    """With the digest that the first node found, where no registry gave one."""
-    return tuple(
-        f"image:{_at_digest(spec.removeprefix('image:'), build.digest)}"
-        if spec.startswith("image:") and build.digest and "@sha256:" not in spec
-        else spec
-        for spec in build.pinned
-    )
-
-
-def _at_digest(image: str, digest: str) -> str:
-    return f"{image if references.is_file(image) else references.parse(image).name}@{digest}"
+def _pinned_specs(build: BuildSummary) -> tuple[str, ...]:
+    """Return the pinned specs, with the first node's digest where no registry gave one."""
+    specs = list(build.pinned)
+    for at, text in enumerate(specs):
+        image = parse_spec(text).image
+        if image and build.digest and not split_digest(image)[1]:
+            name = image if references.is_file(image) else references.parse(image).name
+            specs[at] = str(BuildSpec(image=join_digest(name, build.digest)))
+    return tuple(specs)
 
 
 def _keep_library(home: Home, run: str, name: str) -> None:
@@ -130,30 +143,12 @@ def _keep_library(home: Home, run: str, name: str) -> None:
         make_once(kept, partial(link_tree, own))
 
 
-# Which build each workload is measured against, and why.
-
-
-@dataclass(frozen=True)
-class CurrentBaseline:
-    workload: str
-    cluster: str
-    label: str = "stock"
-    build: tuple[str, ...] = ("stock",)
-    reason: str = "No build is accepted yet."
-    run: str | None = None
-    accepted: str | None = None
-    by: str | None = None
-    file: str | None = None
-    exists: bool | None = None  # None where only a registry or the nodes can say
-    missing: tuple[str, ...] = ()
-
-
 def current_baselines(
     site: Site, home: Home, workload: str | None, cluster: str | None
 ) -> list[CurrentBaseline]:
-    """Stock is listed for the cluster named, or else for the site's own."""
+    """List the baselines. Stock is listed for the cluster named, or else for the site's own."""
     found = {
-        (each.workload, each.cluster): _described(site, home, each)
+        (each.workload, each.cluster): _describe(site, home, each)
         for each in load_all_accepted(site.root)
         if workload in (None, each.workload) and cluster in (None, each.cluster)
     }
@@ -164,21 +159,23 @@ def current_baselines(
     return [found[key] for key in sorted(found)]
 
 
-def _described(site: Site, home: Home, accepted: Accepted) -> CurrentBaseline:
-    states = {spec: _exists(site, home, spec) for spec in accepted.build}
+def _describe(site: Site, home: Home, accepted: Accepted) -> CurrentBaseline:
+    states = {spec: _exists(site, home, parse_spec(spec)) for spec in accepted.build}
     missing = tuple(spec for spec, state in states.items() if state is False)
+    unknown = not missing and None in states.values()
     return CurrentBaseline(
         **vars(accepted),
         file=str(accepted_file(site.root, accepted.workload, accepted.cluster)),
-        exists=False if missing else None if None in states.values() else True,
+        exists=None if unknown else not missing,
         missing=missing,
     )
 
 
-def _exists(site: Site, home: Home, spec: str) -> bool | None:
-    if spec.startswith(KEPT_LIBRARY):
-        return (home.libraries / spec.removeprefix(KEPT_LIBRARY) / KEPT_FILE).is_file()
-    if not spec.startswith("image:"):
+def _exists(site: Site, home: Home, spec: BuildSpec) -> bool | None:
+    """Return whether what the spec names is there, or None where only a registry can say."""
+    if spec.library_hash is not None:
+        return (home.libraries / spec.library_hash / KEPT_FILE).is_file()
+    if spec.image is None:
         return True
-    image = spec.removeprefix("image:").partition("@sha256:")[0]
+    image, _ = split_digest(spec.image)
     return Path(site.root, image).is_file() if references.is_file(image) else None

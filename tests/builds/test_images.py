@@ -7,13 +7,16 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from gate.builds.resolve import MissingBuild, resolve_build
+from gate.builds.resolve import resolve_build
+from gate.builds.spec import MissingBuild
 from gate.containers import references
 from gate.core.errors import GateError
 from gate.core.plan import NodeSite
 from tests.support import images
+from tests.support.calls import capture_calls
 
 DIGEST = f"sha256:{'a' * 64}"
+TOKEN = "granted-0123"
 LOGIN = base64.b64encode(b"user:password").decode()
 
 
@@ -70,7 +73,9 @@ def test_a_registry_that_does_not_answer(resolve):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         name = f"127.0.0.1:{closed.getsockname()[1]}/a"
-        build, unresolved = resolve(f"image:{name}:1")
+        with capture_calls() as calls:
+            build, unresolved = resolve(f"image:{name}:1")
+        assert "/v2/a/manifests/1 -> failed (" in calls[0]
         assert build.image.digest is None
         assert "cannot ask" in unresolved[0]
         assert resolve(f"image:{name}@{DIGEST}")[0].image.digest == DIGEST
@@ -88,8 +93,8 @@ class TokenRegistry(BaseHTTPRequestHandler):
         authorization = self.headers["Authorization"]
         if self.path.startswith("/token"):
             granted = "public" in self.path or authorization == f"Basic {LOGIN}"
-            return self.answer(200, {}, {"token": "good" if granted else "useless"})
-        if authorization != "Bearer good":
+            return self.answer(200, {}, {"token": TOKEN if granted else "useless"})
+        if authorization != f"Bearer {TOKEN}":
             challenge = f'Bearer realm="http://{self.headers["Host"]}/token",service="test"'
             return self.answer(401, {"WWW-Authenticate": challenge})
         if "/manifests/" in self.path:
@@ -110,16 +115,47 @@ class TokenRegistry(BaseHTTPRequestHandler):
             self.wfile.write(json.dumps(body).encode())
 
 
-def test_tokens_pages_and_dockers_login(resolve, tmp_path):
+@pytest.fixture
+def host():
     with HTTPServer(("127.0.0.1", 0), TokenRegistry) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        host = f"127.0.0.1:{server.server_port}"
-        build, _ = resolve(f"image:{host}/public:d-YYYYMMDD")
-        assert (build.image.reference, build.image.digest) == (f"{host}/public:d-20260102", DIGEST)
-        assert "401" in resolve(f"image:{host}/private:1")[1][0]
-        (tmp_path / "config.json").write_text(json.dumps({"auths": {host: {"auth": LOGIN}}}))
-        assert resolve(f"image:{host}/private:1")[0].image.digest == DIGEST
+        yield f"127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+def log_in(folder, host, login=LOGIN):
+    (folder / "config.json").write_text(json.dumps({"auths": {host: {"auth": login}}}))
+
+
+def test_tokens_pages_and_dockers_login(resolve, tmp_path, host):
+    build, _ = resolve(f"image:{host}/public:d-YYYYMMDD")
+    assert (build.image.reference, build.image.digest) == (f"{host}/public:d-20260102", DIGEST)
+    assert "401" in resolve(f"image:{host}/private:1")[1][0]
+    log_in(tmp_path, host)
+    assert resolve(f"image:{host}/private:1")[0].image.digest == DIGEST
+
+
+def test_each_request_is_logged_without_login_or_token(resolve, tmp_path, host, monkeypatch):
+    # Not even the log's own filter is needed for that.
+    monkeypatch.setattr("gate.core.tracing.hide_secrets", str)
+    log_in(tmp_path, host)
+    with capture_calls() as calls:
+        resolve(f"image:{host}/private:1")
+    assert calls == [
+        f"HEAD http://{host}/v2/private/manifests/1 -> HTTP 401",
+        f"GET http://{host}/token?service=test&scope=repository%3Aprivate%3Apull -> HTTP 200",
+        f"HEAD http://{host}/v2/private/manifests/1 -> HTTP 200",
+    ]
+    assert not any(LOGIN in call or TOKEN in call for call in calls)
+
+
+def test_a_login_that_is_no_valid_header_is_not_quoted(resolve, tmp_path, host):
+    log_in(tmp_path, host, f"{LOGIN}\n")
+    with capture_calls() as calls:
+        _, unresolved = resolve(f"image:{host}/private:1")
+    assert calls[-1].endswith("-> failed")
+    assert "cannot ask" in unresolved[0]
+    assert LOGIN not in " ".join(calls + unresolved)
 
 
 def test_an_image_file(resolve, tmp_path):

@@ -10,7 +10,8 @@ import zstandard
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gate.builds.resolve import MissingBuild, resolve_build
+from gate.builds.resolve import resolve_build
+from gate.builds.spec import MissingBuild
 from gate.containers import elf
 from gate.core.errors import InputError
 from gate.core.plan import NodeSite
@@ -56,6 +57,8 @@ def test_a_build_without_an_image_imports_no_runtime():
         (["env:1A=2"], "does not set a variable"),
         (["env:A=1", "env:A=2"], "two values"),
         (["env:HF_TOKEN=hf_secret"], "is a secret"),
+        (["env:HF_TOKEN"], "is a secret"),
+        (["env:WANDB_API_KEY=hf_secret"], "is a secret"),
         (["env:NODE_RANK=1"], "sets NODE_RANK itself"),
         (["image:a:1", "image:b:1"], "image:a:1 and image:b:1"),
         (["image:Rocm/Primus"], "not the name of an image"),

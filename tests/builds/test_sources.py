@@ -71,5 +71,5 @@ def test_a_silent_server_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr("gate.builds.git.GIT_SECONDS", 1.0)
     with socket.create_server(("127.0.0.1", 0)) as server:
         url = f"git://127.0.0.1:{server.getsockname()[1]}/silent"
-        with pytest.raises(GateError, match="timed out"):
+        with pytest.raises(GateError, match=r"cannot fetch v1 of .* no answer in 1 s"):
             fetch_source(url, "v1", tmp_path)

@@ -39,7 +39,7 @@ def plan(image, tmp_path):
 
 
 @contextmanager
-def started(site, run, **options):
+def start(site, run, **options):
     env = os.environ | prepare_container(site, run)
     command = command_line(site, run)
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True, **options) as child:
@@ -50,15 +50,15 @@ def started(site, run, **options):
                 remove_container(site, run.name)
 
 
-def finished(site, run):
-    with started(site, run) as child:
+def run_to_end(site, run):
+    with start(site, run) as child:
         return child.communicate(timeout=120)[0], child.returncode
 
 
 def test_status_workdir_and_a_writable_image(site, plan):
     script = "pwd; echo $FROM_IMAGE; dd if=/dev/zero of=/opt/big bs=1M count=80 && exit 7"
-    assert finished(site, plan(script)) == ("/work\nyes\n", 7)
-    assert finished(site, plan("test -e /opt/big"))[1] == 1
+    assert run_to_end(site, plan(script)) == ("/work\nyes\n", 7)
+    assert run_to_end(site, plan("test -e /opt/big"))[1] == 1
 
 
 def test_text_stays_text(site, plan, tmp_path):
@@ -73,14 +73,14 @@ def test_text_stays_text(site, plan, tmp_path):
         control=str(source / "control"),
         container=Container(mounts=(Mount(str(source), f"/{AWKWARD}", read_only=True),)),
     )
-    output, _ = finished(site, replace(run, command=(*run.command, AWKWARD)))
+    output, _ = run_to_end(site, replace(run, command=(*run.command, AWKWARD)))
     assert output == f"{AWKWARD}||{AWKWARD}|/{AWKWARD}|mounted read-only\n"
 
 
 def test_a_secret_passes_by_name(site, plan, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", f"hf_secret{AWKWARD}")
     run = plan('printf %s "$HF_TOKEN${ABSENT-.}"', passed=("HF_TOKEN", "ABSENT"))
-    assert finished(site, run) == (f"hf_secret{AWKWARD}.", 0)
+    assert run_to_end(site, run) == (f"hf_secret{AWKWARD}.", 0)
     assert "hf_secret" not in " ".join(command_line(site, run))
     files = [path for path in Path(run.control).rglob("*") if path.is_file()]
     assert not any(b"hf_secret" in file.read_bytes() for file in files)
@@ -92,13 +92,13 @@ def test_nothing_of_the_host_leaks_in(site, plan, tmp_path, monkeypatch):
     monkeypatch.setenv("APPTAINER_BIND", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "leaked").touch()
-    output, _ = finished(site, plan(f"env; find {tmp_path}; echo home: $(ls -A $HOME)."))
+    output, _ = run_to_end(site, plan(f"env; find {tmp_path}; echo home: $(ls -A $HOME)."))
     assert "leaked" not in output
     assert output.endswith("home: .\n")
 
 
 def test_network_and_ipc_are_the_hosts(site, plan):
-    output, _ = finished(site, plan("readlink /proc/self/ns/net; readlink /proc/self/ns/ipc"))
+    output, _ = run_to_end(site, plan("readlink /proc/self/ns/net; readlink /proc/self/ns/ipc"))
     assert output.split() == [
         str(Path("/proc/self/ns", kind).readlink()) for kind in ("net", "ipc")
     ]
@@ -114,7 +114,7 @@ def test_every_privilege_is_accepted_and_limits_hold(site, plan):
         unconfined=True,
         init=True,
     )
-    assert finished(site, plan("ulimit -n", container=container)) == ("512\n", 0)
+    assert run_to_end(site, plan("ulimit -n", container=container)) == ("512\n", 0)
 
 
 def test_a_missing_source_is_named_and_not_made(site, plan, tmp_path):
@@ -134,7 +134,7 @@ def test_a_missing_source_is_named_and_not_made(site, plan, tmp_path):
 )
 def test_the_loaded_library_is_hashed(site, plan, tree, env, path):
     run = plan("train", env={"TRAIN_LIBRARY": path, **env})
-    assert finished(site, run)[1] == 0
+    assert run_to_end(site, run)[1] == 0
     wanted = hashlib.sha256((tree / path[1:]).read_bytes()).hexdigest()
     lines = Path(run.control, "debug/hashes").read_text().splitlines()
     assert f"gate: loaded library {wanted} {path}" in lines
@@ -143,7 +143,7 @@ def test_the_loaded_library_is_hashed(site, plan, tree, env, path):
 
 def test_it_lives_with_the_heartbeat_and_ends_without(site, plan):
     run = plan("trap '' TERM; echo up; sleep 600", heartbeat_seconds=3)
-    with started(site, run) as child:
+    with start(site, run) as child:
         assert child.stdout.readline() == "up\n"
         for beat in range(25):
             Path(run.control, "heartbeat").write_text(str(beat))
@@ -152,14 +152,14 @@ def test_it_lives_with_the_heartbeat_and_ends_without(site, plan):
         assert child.wait(timeout=60) == 143
 
 
-@pytest.mark.parametrize("loss", ["killed client", "closed output"])
-def test_it_ends_itself_when_nobody_is_left(site, plan, loss):
+@pytest.mark.parametrize("lost", ["killed client", "closed output"])
+def test_it_ends_itself_when_nobody_is_left(site, plan, lost):
     run = plan("echo up; sleep 600", heartbeat_seconds=2, job="orphan")
-    with started(site, run, stderr=subprocess.STDOUT) as child:
+    with start(site, run, stderr=subprocess.STDOUT) as child:
         while child.stdout.readline() not in ("up\n", ""):
             pass
         child.stdout.close()
-        if loss == "killed client":
+        if lost == "killed client":
             child.kill()
         child.wait(timeout=60)
     deadline = time.monotonic() + 60
@@ -172,7 +172,7 @@ def test_it_ends_itself_when_nobody_is_left(site, plan, loss):
 def test_what_the_command_left_running_ends_with_it(site, plan, host_pids):
     run = plan("setsid sleep 600 & echo done", container=Container(host_pids=host_pids))
     # The output ends only when no process holds it any more.
-    assert finished(site, run) == ("done\n", 0)
+    assert run_to_end(site, run) == ("done\n", 0)
     assert remove_dead_containers(site, lambda job: False) == []
 
 
@@ -180,9 +180,9 @@ def test_what_the_command_left_running_ends_with_it(site, plan, host_pids):
 def test_the_entry_script_works_in_other_shells(site, plan, tmp_path, shell):
     image = images.install_image(site, images.make_tree(tmp_path / "tree", shell=shell), shell)
     run = plan("train; sleep 600 & exit 5", env={"NCCL_DEBUG_FILE": "/gate/debug/%p.log"})
-    assert finished(site, replace(run, image=image))[1] == 5
+    assert run_to_end(site, replace(run, image=image))[1] == 5
     assert Path(run.control, "debug/hashes").read_text().endswith(f" {images.SDK_COPY}\n")
-    assert finished(site, replace(plan("sleep 600", heartbeat_seconds=1), image=image))[1] == 143
+    assert run_to_end(site, replace(plan("sleep 600", heartbeat_seconds=1), image=image))[1] == 143
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root's containers write as another user")
@@ -199,7 +199,7 @@ def test_what_root_wrote_goes_to_the_user(site, plan, tmp_path, ending):
     )
     Path(run.control).mkdir()
     os.chown(run.control, 1234, 1234)
-    with started(replace(site, runtime="docker"), run) as child:
+    with start(replace(site, runtime="docker"), run) as child:
         assert child.stdout.readline() == "up\n"
     found = [
         (path.stat().st_uid, path.stat().st_mode & 0o700) for path in (work / "a", work / "a/b")
@@ -214,12 +214,12 @@ def test_an_mpi_rank_runs_as_the_user_with_the_users_groups(site, plan):
     run = plan("id -u; id -G", workdir="/gate", user=User(1234, 1234, (109,)))
     Path(run.control).mkdir()
     os.chown(run.control, 1234, 1234)
-    assert finished(replace(site, runtime="docker"), run) == ("1234\n1234 109\n", 0)
+    assert run_to_end(replace(site, runtime="docker"), run) == ("1234\n1234 109\n", 0)
 
 
-def test_sweep_removes_only_containers_of_dead_jobs(site, plan):
+def test_cleaning_up_removes_only_containers_of_dead_jobs(site, plan):
     live, dead = (plan("echo up; sleep 600", job=job) for job in ("live job", "dead job"))
-    with started(site, live) as kept, started(site, dead) as swept:
+    with start(site, live) as kept, start(site, dead) as swept:
         assert kept.stdout.readline() == swept.stdout.readline() == "up\n"
         assert remove_dead_containers(site, lambda job: job == "live job") == [dead.name]
         assert swept.wait(timeout=60) != 0
@@ -228,7 +228,7 @@ def test_sweep_removes_only_containers_of_dead_jobs(site, plan):
     assert remove_dead_containers(site, lambda job: False) == []
 
 
-def test_sweep_leaves_other_peoples_containers(site, image):
+def test_cleaning_up_leaves_other_peoples_containers(site, image):
     if site.runtime != "podman":
         pytest.skip("it has no store of containers")
     create = [*site.runtime_command, "create", "--network", "host"]

@@ -31,13 +31,13 @@ def resolve(tmp_path):
 
 
 @pytest.fixture
-def staged(tmp_path):
+def stage(tmp_path):
     install_tools(tmp_path / "tools")
 
-    def staged(site, build, leader=True, variables=()):
+    def stage(site, build, leader=True, variables=()):
         return stage_build(site, build, tmp_path / "node", tmp_path / "tools", leader, variables)
 
-    return staged
+    return stage
 
 
 def output(site, ready, script):
@@ -45,7 +45,7 @@ def output(site, ready, script):
         return run_in_image(site, ready.image, ["sh", "-c", script], folder, ready.mounts)
 
 
-def pinned(build, ready):
+def pin(build, ready):
     return replace(build, image=replace(build.image, digest=ready.digest))
 
 
@@ -54,10 +54,10 @@ def search_path(file):
     return [(line.split()[1], line.split()[-1]) for line in lines if "PATH)" in line]
 
 
-def test_a_stock_image_is_pinned_and_described(site, image, tree, resolve, staged):
+def test_a_stock_image_is_pinned_and_described(site, image, tree, resolve, stage):
     build = resolve(site, f"image:{image}", "env:NCCL_MIN_CHANNELS=4")
     variables = ["NCCL_DEBUG", "RCCL_NOTHING", "NCCL_TESTS_SPLIT", "TORCH_NCCL_X"]
-    ready = staged(site, build, variables=variables)
+    ready = stage(site, build, variables=variables)
     copies = (images.ROCM_COPY, images.SDK_COPY)
     assert ready.hashes == tuple(hash_file(tree / path[1:]) for path in copies)
     assert (ready.version, ready.commit) == (images.STOCK_VERSION, images.STOCK_COMMIT)
@@ -67,15 +67,15 @@ def test_a_stock_image_is_pinned_and_described(site, image, tree, resolve, stage
         "RCCL_NOTHING",
     ]
     assert ready.warnings[0].endswith("it has NCCL_MIN_NCHANNELS")
-    assert staged(site, pinned(build, ready), leader=False, variables=variables) == ready
+    assert stage(site, pin(build, ready), leader=False, variables=variables) == ready
 
 
-def test_a_library_replaces_every_copy(site, image, tmp_path, resolve, staged):
+def test_a_library_replaces_every_copy(site, image, tmp_path, resolve, stage):
     newer = images.make_dependency(tmp_path / "libamd_smi.so.27")
     file = tmp_path / "build/lib/librccl.so.1.0"
     images.make_library(file, runpath="/build/machine", needs=[newer], kpack="candidate")
     build = resolve(site, f"image:{image}", "lib:build")
-    ready = staged(site, build)
+    ready = stage(site, build)
     assert (ready.version, ready.commit) == ("2.30.4", "HEAD:e711c9e")
     assert ready.warnings == (
         "the build wants libamd_smi.so.27, and gets the image's libamd_smi.so.26",
@@ -96,54 +96,54 @@ def test_a_library_replaces_every_copy(site, image, tmp_path, resolve, staged):
     assert decode(StagedBuild, encode(ready)) == ready
 
 
-def test_nodes_on_one_machine_agree(site, image, tmp_path, resolve, staged):
+def test_nodes_on_one_machine_agree(site, image, tmp_path, resolve, stage):
     images.make_library(tmp_path / "librccl.so")
     build = resolve(site, f"image:{image}", "lib:librccl.so")
     with ThreadPoolExecutor(3) as pool:
-        results = set(pool.map(lambda _: staged(site, build), range(3)))
+        results = set(pool.map(lambda _: stage(site, build), range(3)))
     assert len(results) == 1
     assert "2.30.4" in output(site, results.pop(), "train")
     assert len(list((tmp_path / "node").iterdir())) == 1
 
 
-def test_a_missing_dependency_is_refused(site, image, tmp_path, resolve, staged):
+def test_a_missing_dependency_is_refused(site, image, tmp_path, resolve, stage):
     needs = [images.make_dependency(tmp_path / "libamdhip64.so.9")]
     images.make_library(tmp_path / "librccl.so", needs=needs)
     with pytest.raises(GateError, match=r"needs libamdhip64\.so\.9, which is not found"):
-        staged(site, resolve(site, f"image:{image}", "lib:librccl.so"))
+        stage(site, resolve(site, f"image:{image}", "lib:librccl.so"))
 
 
-def test_copies_that_differ_or_have_no_search_path(site, tmp_path, resolve, staged):
+def test_copies_that_differ_or_have_no_search_path(site, tmp_path, resolve, stage):
     tree = images.make_tree(tmp_path / "tree", libraries=False)
     images.make_library(tree / "a b/librccl.so", version="2.1.0")
     images.make_library(tree / "c/librccl.so.1", version="2.2.0", runpath="")
     (tree / "c/librccl.so.txt").write_text("not a library")
     (tree / "c/librccl-anp.so").write_bytes(b"\0NCCL_ANP_DEPTH\0")
     spec = f"image:{images.install_image(site, tree, 'mixed')}"
-    stock = staged(site, resolve(site, spec, "env:NCCL_ANP_DEPTH=1"))
+    stock = stage(site, resolve(site, spec, "env:NCCL_ANP_DEPTH=1"))
     assert (stock.version, stock.commit, stock.warnings) == (None, "HEAD:e711c9e", ())
     images.make_library(tmp_path / "librccl.so", rpath="/build/machine")
-    ready = staged(site, resolve(site, spec, "lib:librccl.so"))
+    ready = stage(site, resolve(site, spec, "lib:librccl.so"))
     assert {mount.target: search_path(mount.source) for mount in ready.mounts} == {
         "/a b/librccl.so": [],
         "/c/librccl.so.1": search_path(tree / "c/librccl.so.1"),
     }
 
 
-def test_an_image_without_the_library(site, tmp_path, resolve, staged):
+def test_an_image_without_the_library(site, tmp_path, resolve, stage):
     tree = images.make_tree(tmp_path / "tree", libraries=False)
     spec = f"image:{images.install_image(site, tree, 'bare')}"
-    stock = staged(site, resolve(site, spec, "env:NCCL_ANY=1"))
+    stock = stage(site, resolve(site, spec, "env:NCCL_ANY=1"))
     assert (stock.hashes, stock.version, stock.warnings) == ((), None, ())
     images.make_library(tmp_path / "librccl.so")
     with pytest.raises(GateError, match=r"has no librccl\.so to replace"):
-        staged(site, resolve(site, spec, "lib:librccl.so"))
+        stage(site, resolve(site, spec, "lib:librccl.so"))
 
 
-def test_an_image_that_is_not_the_pinned_one_is_refused(site, image, resolve, staged):
+def test_an_image_that_is_not_the_pinned_one_is_refused(site, image, resolve, stage):
     build = resolve(site, f"image:{image}@sha256:{'0' * 64}")
     with pytest.raises(GateError, match=r"has changed|not in this node's store"):
-        staged(site, build, leader=False)
+        stage(site, build, leader=False)
 
 
 @pytest.fixture
@@ -157,20 +157,20 @@ def nodes(site, tmp_path):
 
 
 def test_all_nodes_get_the_leaders_digest_although_the_tag_moves(
-    nodes, tree, tmp_path, resolve, staged
+    nodes, tree, tmp_path, resolve, stage
 ):
     with images.registry(tmp_path) as host:
         digest = images.push(tree, f"{host}/train:daily")
         build = resolve(nodes[0], f"image:{host}/train:daily", offline=True)
-        first = staged(nodes[0], build)
+        first = stage(nodes[0], build)
         images.push(images.make_tree(tmp_path / "tree", libraries=False), f"{host}/train:daily")
-        second = staged(nodes[1], pinned(build, first), leader=False)
+        second = stage(nodes[1], pin(build, first), leader=False)
     assert first.digest == digest
     assert first == second
     assert images.STOCK_VERSION in output(nodes[1], second, "train")
 
 
-def test_a_recipe_is_built_once_for_all_nodes(nodes, tree, tmp_path, resolve, staged):
+def test_a_recipe_is_built_once_for_all_nodes(nodes, tree, tmp_path, resolve, stage):
     builder = images.podman_command(tmp_path / "builder")
     leader = replace(nodes[0], builder_command=builder)
     context = tmp_path / "context"
@@ -184,10 +184,10 @@ def test_a_recipe_is_built_once_for_all_nodes(nodes, tree, tmp_path, resolve, st
         digest = images.push(tree, f"{host}/train:1")
         build = resolve(leader, f"image:{host}/train:1", recipe=recipe)
         with pytest.raises(GateError, match="does not see"):
-            staged(nodes[1], build, leader=False)
-        first = staged(leader, build)
+            stage(nodes[1], build, leader=False)
+        first = stage(leader, build)
     shutil.rmtree(context)
-    second = staged(nodes[1], build, leader=False)
-    assert first == second == staged(leader, build)
+    second = stage(nodes[1], build, leader=False)
+    assert first == second == stage(leader, build)
     assert first.digest == digest != first.image_id
     assert output(nodes[1], second, "cat /extra") == "copieda,b\n"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gate.core.enums import Side
+from gate.core.enums import CauseKind, Side
 from gate.core.records import Allocation, Cause, Launch, Step
 from gate.job import nodes
 from gate.job.nodes import resolve_addresses
@@ -31,7 +31,9 @@ def test_a_candidate_that_never_started_broke_no_node(stopped, verdict):
     steps = tuple(Step(number, 1.0) for number in range(1, 13))
     state = RunState(plan_with(), [], [])
     for attempt, node in ((1, "n2"), (2, "n3")):
-        state.allocations.append(Allocation(attempt, cause=Cause("node_failure", "failed", node)))
+        state.allocations.append(
+            Allocation(attempt, cause=Cause(CauseKind.NODE_FAILURE, "failed", node))
+        )
         state.launches += [
             Launch(attempt, 1, "BF16", Side.BASELINE, 1, started=0, ended=1, steps=steps),
             Launch(attempt, 2, "BF16", Side.CANDIDATE, 1, started=1, stopped=stopped),

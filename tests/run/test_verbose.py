@@ -31,7 +31,7 @@ def test_the_jobs_log_always_has_each_launchs_whole_container_command(lab):
     launches = re.findall(r"gate\[n\d\] .* run --rm .*NODE_RANK=.* -> starting", log)
     assert (done.status, len(launches)) == (0, 4), log
     assert all("--env HF_TOKEN " in line and "benchmark_report.sh" in line for line in launches)
-    assert has_call(log, "n1", "podman .*image inspect")
+    assert has_call(log, "n1", "env .*podman .* image inspect")
     assert "verysecret" not in log
     assert "gate[" not in done.stderr
 

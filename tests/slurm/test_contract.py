@@ -78,7 +78,7 @@ def test_describes_the_cluster(slurm, small_partition):
     assert slurm.accounts() == []
 
 
-def test_runs_a_step_on_each_node(slurm, tmp_path):
+def test_runs_a_job_step_on_each_node(slurm, tmp_path):
     command = ["srun", "--nodes=2", "--ntasks=2", "printenv", "SLURMD_NODENAME"]
     job = submit(slurm, tmp_path, command, nodes=2, gpus_per_node=8, exclude=("n1", "n3"))
     ended = in_phase(slurm, job, "ended")
@@ -199,7 +199,7 @@ def test_a_failed_node_ends_the_job_and_the_next_one_waits_for_it(slurm, tmp_pat
 def test_a_silent_controller_is_not_an_absent_job(slurm, access, home, tmp_path):
     site = replace(access, local=False, conf=slurm.env["SLURM_CONF"])
     controller = pids(folder_of(slurm))["slurmctld"]
-    with connect(site, home, patience=Timeouts(call=0.5, retry=0, pause=0)) as hasty:
+    with connect(site, home, timeouts=Timeouts(call=0.5, retry=0, pause=0)) as hasty:
         os.kill(controller, signal.SIGSTOP)
         try:
             with pytest.raises(CouldNotAsk):

@@ -30,6 +30,7 @@ from tests.slurm.cluster import (
     submit,
     until_file,
 )
+from tests.support.calls import capture_calls
 
 LOCAL = SlurmAccess(local=True)
 STEP = ["srun", "--nodes=2", "--ntasks=2", "true"]
@@ -66,6 +67,21 @@ def test_start_false_starts_nothing(tmp_path):
         assert slurm.job("any", "1") is None
         slurm.cancel("any", "1")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_starting_joining_and_leaving_are_logged(tmp_path):
+    with capture_calls() as calls:
+        with connect(LOCAL, tmp_path, start=False):
+            pass
+        with connect(LOCAL, tmp_path), connect(LOCAL, tmp_path):
+            pass
+    assert calls == [
+        "connect to the local cluster -> not running",
+        "connect to the local cluster -> started its keeper",
+        "connect to the local cluster -> joined",
+        "leave the local cluster -> left",
+        "leave the local cluster -> left",
+    ]
 
 
 def test_clients_that_start_at_once_get_one_cluster_for_each_home(tmp_path):
@@ -142,7 +158,7 @@ def test_a_copied_home_does_not_share_the_cluster(tmp_path):
         assert running_conf(tmp_path / "b") is None
 
 
-def test_a_dead_controller_is_restarted_and_steps_go_on(tmp_path):
+def test_a_dead_controller_is_restarted_and_job_steps_go_on(tmp_path):
     def all_respond():
         try:
             return all(node.usable for node in slurm.nodes())
@@ -181,9 +197,7 @@ def test_a_purged_job_is_explained_by_the_completion_file(tmp_path):
 
 def test_a_silent_controller_is_waited_for_but_not_for_ever(tmp_path, monkeypatch):
     monkeypatch.setattr(daemons, "_ANSWER_SECONDS", 2)
-    monkeypatch.setattr(
-        keeper.network, "bind_address", lambda: socket.gethostbyname(socket.gethostname())
-    )
+    monkeypatch.setattr(keeper, "bind_address", lambda: socket.gethostbyname(socket.gethostname()))
     anchor = Anchor.of(tmp_path)
     anchor.path.mkdir(parents=True)
     ours, theirs = socket.socketpair()
@@ -243,8 +257,8 @@ subprocess.run(["busybox", "ip", "link", "set", "lo", "up"], check=True)
 subprocess.run(["busybox", "ip", "address", "add", "192.0.2.1/32", "dev", "lo"], check=True)
 socket.sethostname(address)  # A numeric name resolves to itself.
 os.setgroups([]); os.setgid(uid); os.setuid(uid)
-from gate.model.job import SlurmAccess
-from gate.slurm.connect import connect
+from gate.core.plan import SlurmAccess
+from gate.slurm.client import connect
 from cluster import in_phase, submit
 home = pathlib.Path.cwd()
 with connect(SlurmAccess(local=True), home) as slurm:
@@ -273,7 +287,7 @@ def test_any_user_on_any_host(address, uid, bound, notices):
         pytest.skip("needs the right to make namespaces, and a system Python of 3.11 or newer")
     with tempfile.TemporaryDirectory(dir="/tmp") as home:
         package = Path(gate.__file__).parent
-        for part in ("model", "slurm"):
+        for part in ("core", "slurm"):
             shutil.copytree(package / part, Path(home, "gate", part))
         shutil.copy(Path(__file__).with_name("cluster.py"), home)
         os.chown(home, uid, uid)

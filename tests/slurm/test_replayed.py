@@ -5,12 +5,16 @@ from importlib import metadata
 
 import pytest
 
+from gate.config.site import Cluster
 from gate.core.errors import GateError, InputError
 from gate.core.plan import SlurmAccess
+from gate.plan.request import node_site
 from gate.slurm.client import connect
 from gate.slurm.commands import SEPARATOR
 from gate.slurm.types import Account, CouldNotAsk, Timeouts
+from gate.store.home import Home
 from tests.slurm.cluster import submit
+from tests.support.calls import capture_calls
 
 TIMED_OUT = "Socket timed out on send/recv operation"
 
@@ -47,14 +51,14 @@ class Site:
         path = self.folder / f"{program}.calls"
         return path.read_text().splitlines() if path.exists() else []
 
-    def open(self, backend="cli", **patience):
+    def open(self, backend="cli", **timeouts):
         conf, env = str(self.folder / "slurm.conf"), {"PATH": str(self.folder)}
-        patience = Timeouts(**{"call": 30, "retry": 30, "pause": 0, **patience})
-        with connect(SlurmAccess(False, backend, conf, env), self.folder, True, patience) as slurm:
+        timeouts = Timeouts(**{"call": 30, "retry": 30, "pause": 0, **timeouts})
+        with connect(SlurmAccess(False, backend, conf, env), self.folder, True, timeouts) as slurm:
             return slurm
 
-    def submit(self, **patience):
-        return submit(self.open(**patience), self.folder, ["true"], name="run")[1]
+    def submit(self, **timeouts):
+        return submit(self.open(**timeouts), self.folder, ["true"], name="run")[1]
 
 
 @pytest.fixture
@@ -193,3 +197,26 @@ def test_pyslurm_must_match_the_cluster(site, monkeypatch):
     site.open("pyslurm")
     with pytest.raises(InputError, match=r"pyslurm 25\.5\.0 does not match .* Slurm 22\.05"):
         site.open("pyslurm")
+
+
+def test_each_call_is_logged_without_a_declared_secret(site, monkeypatch):
+    monkeypatch.setattr("gate.core.tracing._declared", set())
+    monkeypatch.setenv("LICENCE", "very-private")
+    secrets = node_site(Cluster("site"), Home(site.folder), ["LICENCE"]).secrets
+    site.replay("sbatch", 'echo "timed out with $LICENCE" >&2; exit 1', says("8\n"))
+    site.replay("squeue", says(), queue("8"))
+    with capture_calls() as calls:
+        submit(site.open(), site.folder, ["true"], name="run", secrets=secrets)
+    sbatch = f"{site.folder}/sbatch --parsable {site.folder}/job.sh"
+    assert calls[0] == f"{sbatch} -> exit 1 (timed out with <LICENCE>)"
+    assert f"{sbatch} -> exit 0" in calls
+    assert len(calls) == len(site.calls("sbatch") + site.calls("squeue"))
+
+
+def test_pyslurms_calls_are_logged(site, monkeypatch):
+    monkeypatch.setattr(metadata, "version", lambda name: "25.5.0")
+    monkeypatch.setenv("PYTHONPATH", str(site.folder))
+    (site.folder / "pyslurm.py").write_text("class Nodes:\n    load = dict\n")
+    with capture_calls() as calls:
+        assert site.open("pyslurm").nodes() == []
+    assert [call.rpartition("/")[2] for call in calls] == ["pyslurm_calls.py nodes -> exit 0"]

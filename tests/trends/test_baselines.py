@@ -25,7 +25,7 @@ def accepted(site):
     return load_accepted(site.root, "scripted", "local")
 
 
-def test_a_loss_stays_red_until_it_is_accepted(space):
+def test_a_slowdown_stays_red_until_it_is_accepted(space):
     space.workload()
     space.site(builds={"candidate": ["env:STEP_MS=1200"]})
     assert [space.run().status for _ in range(2)] == [1, 1]
@@ -75,7 +75,7 @@ def test_a_library_is_kept_and_missed_when_it_is_gone(space, site):
         ({"variants": (VariantResult("BF16", "error"),)}, "why", "measured no candidate"),
     ],
 )
-def test_refusals(space, site, changes, reason, message):
+def test_what_cannot_be_accepted(space, site, changes, reason, message):
     with pytest.raises(InputError, match=message):
         accept(site, space.home, night(space.home, 0, **changes), reason)
     assert accepted(site) is None

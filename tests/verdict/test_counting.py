@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from gate.core.enums import Side
+from gate.core.enums import CauseKind, Side
 from gate.core.records import Allocation, Cause, Failure, Launch, Point, Reading, Step
 from gate.core.rundir import RunFolder
 from gate.verdict.launch_check import judge_launch
@@ -74,10 +74,13 @@ def test_a_scored_point_below_one_must_be_there_too(failure):
 
 @pytest.mark.parametrize(
     ("last", "verdict"),
-    [({"steps": steps()}, "regression"), ({"failure": Cause("node_failure", "cut")}, "error")],
+    [
+        ({"steps": steps()}, "regression"),
+        ({"failure": Cause(CauseKind.NODE_FAILURE, "cut")}, "error"),
+    ],
 )
 def test_slow_launches_are_no_regression_until_the_baseline_has_followed(last, verdict):
     slow = [launch(Side.CANDIDATE, number, steps=steps(seconds=1.5)) for number in (2, 3)]
     launches = [launch(steps=steps()), *slow, launch(number=4, **last)]
-    allocation = Allocation(1, cause=Cause("node_failure", "node n2 failed", "n2"))
+    allocation = Allocation(1, cause=Cause(CauseKind.NODE_FAILURE, "node n2 failed", "n2"))
     assert conclude(RunState(plan_with(), [allocation], launches)).verdict == verdict

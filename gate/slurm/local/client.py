@@ -13,17 +13,19 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-from gate.slurm.local.places import CONF, SOCKET, Anchor
-from gate.slurm.local.processes import is_daemon, recorded_pid
+from gate.core.tracing import log_call
+from gate.slurm.local.places import CONF, SOCKET, Anchor, daemon_pid
+from gate.slurm.types import Account, CouldNotAsk, Node, Partition
 
 _WAIT_SECONDS = 90
+_NOT_RUNNING = "the local cluster is not running"
 # The keeper needs only the standard library and this package, wherever that was found.
 _KEEPER = (
     "import sys; sys.path.append(sys.argv[1]); "
@@ -40,7 +42,10 @@ class Lease:
 
 @contextmanager
 def lease(home: Path, start: bool, path: str | None = None) -> Iterator[Lease | None]:
-    """None where no cluster runs and `start` is false. Slurm's programs are sought on `path`."""
+    """Keep the cluster of `home` running for the block. Slurm's programs are sought on `path`.
+
+    It yields None where no cluster runs and `start` is false.
+    """
     anchor = Anchor.of(home)
     path = path or os.environ.get("PATH", os.defpath)
     held = _acquire(anchor, start, path)
@@ -55,30 +60,39 @@ def lease(home: Path, start: bool, path: str | None = None) -> Iterator[Lease | 
 
 
 def running_conf(home: Path) -> Path | None:
-    """The `SLURM_CONF` of this home's cluster. The daemons' pid files and logs lie beside it."""
+    """Return the slurm.conf of this home's running cluster. Pid files and logs lie beside it."""
     folder = Anchor.of(home).folder()
-    return folder / CONF if folder and is_daemon(recorded_pid(folder, "munged"), folder) else None
+    return folder / CONF if folder and daemon_pid(folder, "munged") else None
 
 
 def _acquire(anchor: Anchor, start: bool, path: str) -> Lease | None:
+    """Connect to the cluster's keeper, starting one if need be, and log how that went."""
+    began, outcome = time.monotonic(), "failed"
+    try:
+        held, outcome = _reach_keeper(anchor, start, path)
+        return held
+    finally:
+        log_call("connect to the local cluster", outcome, began)
+
+
+def _reach_keeper(anchor: Anchor, start: bool, path: str) -> tuple[Lease | None, str]:
     deadline = time.monotonic() + _WAIT_SECONDS
     while time.monotonic() < deadline:
         folder = anchor.folder()
         if folder is None and not start:
-            return None
-        if folder and (joined := _join(folder)):
-            return joined
+            return None, "not running"
+        if folder and (held := _join(folder)):
+            return held, "joined"
         if connection := _spawn_keeper(anchor, start, path):
-            started = _greeted(connection)
-            if start and not started:
-                raise GateError(
-                    CauseKind.CLUSTER, f"the local cluster's keeper failed: see {anchor.log}"
-                )
-            return started
+            if held := _read_greeting(connection):
+                return held, "started its keeper"
+            if not start:
+                return None, "not running"
+            failure = f"the local cluster's keeper failed: see {anchor.log}"
+            raise GateError(CauseKind.CLUSTER, failure)
         time.sleep(0.02)  # A keeper is starting or stopping.
-    raise GateError(
-        CauseKind.CLUSTER, f"the local cluster's keeper does not answer: see {anchor.log}"
-    )
+    failure = f"the local cluster's keeper does not answer: see {anchor.log}"
+    raise GateError(CauseKind.CLUSTER, failure)
 
 
 def _join(folder: Path) -> Lease | None:
@@ -86,11 +100,12 @@ def _join(folder: Path) -> Lease | None:
     if connection.connect_ex(str(folder / SOCKET)):
         connection.close()
         return None
-    return _greeted(connection)
+    return _read_greeting(connection)
 
 
 def _spawn_keeper(anchor: Anchor, start: bool, path: str) -> socket.socket | None:
-    """None where there is one already. A new one inherits the lock on its log, for life."""
+    """Start a keeper, unless one holds the lock on the log. The new one inherits it for life."""
+    loader = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
     try:
         anchor.path.mkdir(parents=True, exist_ok=True)
         with anchor.log.open("ab") as lock:
@@ -105,7 +120,7 @@ def _spawn_keeper(anchor: Anchor, start: bool, path: str) -> socket.socket | Non
                     stdout=lock,
                     stderr=lock,
                     cwd="/",
-                    env={**_loader_environment(), "PATH": path},
+                    env={**loader, "PATH": path},
                     start_new_session=True,
                     check=False,
                 )
@@ -116,11 +131,7 @@ def _spawn_keeper(anchor: Anchor, start: bool, path: str) -> socket.socket | Non
         raise GateError(CauseKind.STORAGE, f"cannot start the local cluster: {error}") from error
 
 
-def _loader_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
-
-
-def _greeted(connection: socket.socket) -> Lease | None:
+def _read_greeting(connection: socket.socket) -> Lease | None:
     connection.settimeout(_WAIT_SECONDS)
     greeting = {}
     with suppress(OSError), connection.makefile("rb") as lines:
@@ -134,8 +145,39 @@ def _greeted(connection: socket.socket) -> Lease | None:
 
 
 def _release(held: Lease) -> bool:
-    """Whether the keeper said goodbye."""
+    """Leave the cluster, and return whether the keeper said goodbye."""
+    began, answered = time.monotonic(), False
     with held.connection as connection, suppress(OSError), connection.makefile("rb") as rest:
         connection.shutdown(socket.SHUT_WR)
-        return bool(rest.read())
-    return False
+        answered = bool(rest.read())
+    log_call("leave the local cluster", "left" if answered else "its keeper is gone", began)
+    return answered
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """Implements `Slurm` for a local cluster that is not running."""
+
+    env: Mapping[str, str] = field(default_factory=dict)
+    notices: Sequence[str] = ()
+
+    def submit(self, script: Path, name: str, env: Mapping[str, str]) -> str:
+        raise CouldNotAsk(_NOT_RUNNING)
+
+    def job(self, name: str, job_id: str | None) -> None:
+        """Find no job: the cluster stops only when none is left."""
+
+    def cancel(self, name: str, job_id: str | None) -> None:
+        """There is no job to cancel."""
+
+    def nodes(self) -> list[Node]:
+        return []
+
+    def partitions(self) -> list[Partition]:
+        return []
+
+    def version(self) -> str:
+        raise CouldNotAsk(_NOT_RUNNING)
+
+    def accounts(self) -> list[Account]:
+        return []

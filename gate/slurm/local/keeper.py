@@ -13,8 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gate.core.errors import GateError
-from gate.slurm.local import network
-from gate.slurm.local.daemons import Daemons
+from gate.slurm.local.daemons import Daemons, address_notices, bind_address
 from gate.slurm.local.places import CONF, SOCKET, Anchor
 from gate.slurm.types import CouldNotAsk
 
@@ -24,7 +23,40 @@ _ABANDON_SECONDS = 600.0
 _COMPLETING_SECONDS = 5.0
 
 
+def main(anchor_path: str, mode: str) -> None:
+    """Detach, and keep a cluster for the client on standard input. Mode `adopt` starts none."""
+    if os.fork():
+        os._exit(0)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    keep(Anchor(Path(anchor_path)), socket.socket(fileno=0), mode == "start")
+
+
+def keep(
+    anchor: Anchor, first: socket.socket, start: bool, abandon_seconds: float = _ABANDON_SECONDS
+) -> None:
+    """Adopt or start a cluster, serve it while it is needed, and stop it."""
+    daemons = _adopt_cluster(anchor)
+    try:
+        address = bind_address()
+        if daemons is None and start:
+            daemons = Daemons(anchor.new_folder())
+            daemons.start(address, anchor.last_job_id() + 1)
+        if daemons:
+            Keeper(anchor, daemons, abandon_seconds).serve(first, address_notices(address))
+        failure = None
+    except (GateError, OSError) as error:
+        failure = f"the local cluster did not start: {error}"
+    finally:
+        if daemons:
+            daemons.stop()
+    if failure:
+        print(failure, flush=True)
+        _say(first, {"error": failure})
+
+
 class Keeper:
+    """Counts a running cluster's clients and jobs."""
+
     def __init__(self, anchor: Anchor, daemons: Daemons, abandon_seconds: float) -> None:
         self._anchor = anchor
         self._daemons = daemons
@@ -33,7 +65,7 @@ class Keeper:
         self._last_used = time.monotonic()
 
     def serve(self, first: socket.socket, notices: list[str]) -> None:
-        """Returns when the cluster is no longer needed."""
+        """Admit clients and watch the controller until the cluster is no longer needed."""
         folder = self._daemons.folder
         greeting = {"conf": str(folder / CONF), "notices": notices}
         (folder / "keeper.pid").write_text(f"{os.getpid()}\n")
@@ -53,6 +85,7 @@ class Keeper:
         self._clients.append(client)
 
     def _still_needed(self, leaving: list[socket.socket]) -> bool:
+        """Say goodbye to the clients that leave, and return whether a client or a job is left."""
         if self._clients:
             self._last_used = time.monotonic()
         for client in leaving:
@@ -74,7 +107,7 @@ class Keeper:
         return time.monotonic() - self._last_used < self._abandon_seconds
 
     def _live_states(self) -> set[str]:
-        """Waits a little for jobs that are only completing, as one that was just cancelled is."""
+        """Return the live jobs' states, after a short wait for jobs that are only completing."""
         deadline = time.monotonic() + _COMPLETING_SECONDS
         while True:
             jobs = self._daemons.jobs()
@@ -87,38 +120,8 @@ class Keeper:
             time.sleep(0.05)
 
 
-def main(anchor_path: str, mode: str) -> None:
-    """Standard input is the first client's connection. Mode `adopt` starts no new cluster."""
-    if os.fork():
-        os._exit(0)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    keep(Anchor(Path(anchor_path)), socket.socket(fileno=0), mode == "start")
-
-
-def keep(
-    anchor: Anchor, first: socket.socket, start: bool, abandon_seconds: float = _ABANDON_SECONDS
-) -> None:
-    daemons = _left_by_dead_keeper(anchor)
-    try:
-        address = network.bind_address()
-        if daemons is None and start:
-            daemons = Daemons(anchor.new_folder())
-            daemons.start(address, anchor.last_job_id() + 1)
-        if daemons:
-            Keeper(anchor, daemons, abandon_seconds).serve(first, network.notices(address))
-        failure = None
-    except (GateError, OSError) as error:
-        failure = f"the local cluster did not start: {error}"
-    finally:
-        if daemons:
-            daemons.stop()
-    if failure:
-        print(failure, flush=True)
-        _say(first, {"error": failure})
-
-
-def _left_by_dead_keeper(anchor: Anchor) -> Daemons | None:
-    """Its cluster, if that still works: a job may be running there. Remains are cleared away."""
+def _adopt_cluster(anchor: Anchor) -> Daemons | None:
+    """Return a dead keeper's cluster if it still works, as a job may run there; else clear it."""
     folder = anchor.folder()
     if folder is None:
         return None

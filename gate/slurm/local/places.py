@@ -1,8 +1,9 @@
-"""Where a local cluster keeps its files."""
+"""Finds a local cluster's folder and processes."""
 
 from __future__ import annotations
 
 import os
+import signal
 import socket
 import stat
 import tempfile
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
+from gate.core.processes import find_descendants, list_processes, send_signal, wait_until
 
 CONF = "slurm.conf"
 SOCKET = "keeper.sock"
@@ -18,6 +20,8 @@ SOCKET = "keeper.sock"
 _PREFIX = "gate-slurm-"
 # Not TMPDIR: a socket's path is limited to 107 bytes, and slurm.conf cannot quote every path.
 _ROOTS = ("/tmp", "/var/tmp", "/dev/shm")
+# How the daemons' program names begin: Debian's end in "-wlm".
+_DAEMONS = ("munged", "slurmctld", "slurmd", "slurmstepd")
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Anchor:
         return self.path / "keeper.log"
 
     def folder(self) -> Path | None:
-        """The cluster's folder, if it is still there and surely this home's."""
+        """Return the cluster's folder, if it is still there and surely this home's."""
         try:
             folder = Path((self.path / "folder").read_text())
             status = folder.lstat()
@@ -47,6 +51,7 @@ class Anchor:
             return None
 
     def new_folder(self) -> Path:
+        """Make a private folder for a new cluster, and record it."""
         root = next(filter(_can_run_scripts, _ROOTS), None)
         if root is None:
             raise GateError(
@@ -70,3 +75,33 @@ class Anchor:
 
 def _can_run_scripts(root: str) -> bool:
     return os.access(root, os.W_OK) and not os.statvfs(root).f_flag & os.ST_NOEXEC
+
+
+def daemon_pid(folder: Path, daemon: str) -> int | None:
+    """Return a live daemon's process id. A pid file outlives its process, so it is checked."""
+    try:
+        pid = int((folder / f"{daemon}.pid").read_text())
+    except (OSError, ValueError):
+        return None
+    return pid if _is_daemon(pid, folder) else None
+
+
+def kill_all(folder: Path) -> None:
+    """Kill the cluster's daemons and their descendants. SIGKILL also ends a stopped daemon."""
+
+    def kill_remaining() -> list[int]:
+        processes = list_processes()
+        daemons = [process.pid for process in processes if _is_daemon(process.pid, folder)]
+        send_signal([*daemons, *find_descendants(daemons, processes)], signal.SIGKILL)
+        return daemons
+
+    wait_until(lambda: not kill_remaining(), 10)
+
+
+def _is_daemon(pid: int, folder: Path) -> bool:
+    """Return whether a process is Slurm's or munge's, and works in the cluster's folder."""
+    try:
+        works_there = Path(f"/proc/{pid}/cwd").readlink().is_relative_to(folder.resolve())
+        return works_there and Path(f"/proc/{pid}/exe").readlink().name.startswith(_DAEMONS)
+    except OSError:
+        return False
