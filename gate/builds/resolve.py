@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gate.builds.spec import SET_BY_GATE, STOCK, BuildSpec, by_hash, combine_specs, spec_error
+from gate.builds.spec import STOCK, BuildSpec, by_hash, combine_specs, spec_error
 from gate.core.plan import Build, Image, ImageRecipe, NodeSite
-
-__all__ = ["SET_BY_GATE", "resolve_build"]
 
 
 def resolve_build(

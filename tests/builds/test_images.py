@@ -46,6 +46,7 @@ def test_names_follow_dockers_rules(text, full):
     assert reference.full(reference.digest) == full
 
 
+@pytest.mark.slow
 def test_tags_and_dated_patterns_in_a_real_registry(resolve, tmp_path):
     old = images.make_tree(tmp_path / "old", libraries=False)
     new = images.make_tree(tmp_path / "new")

@@ -24,6 +24,8 @@ from gate.core.errors import GateError
 from gate.core.plan import Container, Mount, NodeSite
 from tests.support import images
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = "a,b:c \"d\" 'e' $(echo f) `echo g` $HOME \\n=*\nh"
 
 

@@ -18,6 +18,8 @@ from gate.core.plan import ImageRecipe
 from gate.core.rundir import decode, encode
 from tests.support import images
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def resolve(tmp_path):

@@ -24,6 +24,8 @@ from tests.slurm.cluster import (
     until_file,
 )
 
+pytestmark = pytest.mark.slurm
+
 
 @pytest.fixture(scope="module", params=BACKENDS)
 def access(request):

@@ -32,6 +32,8 @@ from tests.slurm.cluster import (
 )
 from tests.support.calls import capture_calls
 
+pytestmark = pytest.mark.slurm
+
 LOCAL = SlurmAccess(local=True)
 STEP = ["srun", "--nodes=2", "--ntasks=2", "true"]
 

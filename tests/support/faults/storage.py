@@ -88,7 +88,7 @@ def home_unwritable(scene):
 
 @fault("pass")
 def flood(scene):
-    """A warning is printed 100,000 times, with a step glued to the last; it is folded"""
+    """A warning is printed 100,000 times, with a step glued to the last; it is de-duplicated"""
     warning = "UserWarning: this call is deprecated"
     scene.workload(env={"MIDWAY": f"yes '{warning}' | head -n 100000; printf '{warning}'"})
     done = scene.run()
