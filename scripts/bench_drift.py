@@ -1,4 +1,4 @@
-"""How soon the history's alerts find a leak or a step, and how often they cry wolf.
+"""How soon the history's alerts find a leak or a shift, and how often they are false.
 
 Each night's ratio and verdict come from `compare` on simulated launches with everyday noise.
 With GATE_CORPUS set, it also shows the alerts in a real benchmark history.
@@ -23,11 +23,11 @@ FLAT_NIGHTS = 60
 LEAD_IN = 20
 FOLLOWED = 30
 
-# The loss on each night of the change, counted from 1, and the target for its median delay.
+# The slowdown on each night of the change, counted from 1, and the target for its median delay.
 CHANGES: dict[str, tuple[Callable[[int], float], str]] = {
     "Leak of 0.6% a night": (lambda nights: 1 - 0.994**nights, "7"),
     "Leak of 0.2% a night": (lambda nights: 1 - 0.998**nights, ""),
-    "Step of 2%": (lambda nights: 0.02, "8"),
+    "Shift of 2%": (lambda nights: 0.02, "8"),
 }
 
 
@@ -39,9 +39,9 @@ def ever_alerts(ratios: list[float], noise: float | None) -> bool:
     return any(find_alerts(ratios[:nights], noise) for nights in range(1, len(ratios) + 1))
 
 
-def follow(rng: random.Random, before: list[float], loss: Callable[[int], float], noise):
-    """The nights until red, the nights until an alert, and the kind that stands at the end."""
-    results = [night(rng, World(), Candidate(loss(n + 1))).result for n in range(FOLLOWED)]
+def follow(rng: random.Random, before: list[float], slowdown: Callable[[int], float], noise):
+    """Return the nights until red, those until an alert, and the alert's kind at the end."""
+    results = [night(rng, World(), Candidate(slowdown(n + 1))).result for n in range(FOLLOWED)]
     ratios = before + [result.ratio for result in results]
     nights = range(1, FOLLOWED + 1)
     red = (n for n in nights if results[n - 1].verdict == "regression")
@@ -59,9 +59,9 @@ def report_changes(rng: random.Random, flat: list[list[float]], noise: float | N
         "\n| Change | Flat nights before | Alerted | Red or alerted | Target | Named at the end |"
     )
     print("|---|---|---|---|---|---|")
-    for name, (loss, target) in CHANGES.items():
+    for name, (slowdown, target) in CHANGES.items():
         for lead_in in (LEAD_IN, 0):
-            runs = [follow(rng, ratios[:lead_in], loss, noise) for ratios in flat]
+            runs = [follow(rng, ratios[:lead_in], slowdown, noise) for ratios in flat]
             alerted = median(alert for _, alert, _ in runs)
             either = median(min(red, alert) for red, alert, _ in runs)
             kind, count = Counter(kind for _, _, kind in runs).most_common(1)[0]
@@ -75,7 +75,7 @@ def report_speed(rng: random.Random) -> None:
         ratios = [rng.gauss(1 - 0.03 * (n // 100 % 2), 0.01) for n in range(points)]
         started = time.process_time()
         find_alerts(ratios)
-        print(f"{points:,} nights with a step every 100: {time.process_time() - started:.3f} s")
+        print(f"{points:,} nights with a shift every 100: {time.process_time() - started:.3f} s")
 
 
 def report_corpus(corpus: Path) -> None:

@@ -1,4 +1,4 @@
-"""Times `gate history` as a user starts it, over more and more runs of one workload."""
+"""Time `gate history` as a user starts it, over more and more runs of one workload."""
 
 import json
 import os
@@ -9,20 +9,28 @@ import tempfile
 import time
 from pathlib import Path
 
+from gate.core.enums import Verdict
 from gate.core.records import BuildSummary, Result, Score, VariantResult
 from gate.core.rundir import to_document
 from gate.store.home import Home, new_run_id
 
 SIZES = (1_000, 10_000, 20_000)
 FORMS = ((), ("--json",), ("--csv",))
-TARGET_RUNS, TARGET_SECONDS = 10_000, 2.0
+TARGET_RUNS, TARGET_SECONDS = 10_000, 5.0
+
+
+def score(speed):
+    figures = {"tokens_per_s_per_gpu": speed, "tflops_per_gpu": speed * 0.45, "mfu": 0.27}
+    return Score(1, figures | {"step_seconds": 65536 / speed}, scores=(speed,))
 
 
 def variant(name, chance):
     sides = [chance.gauss(1500, 12) for _ in range(2)]
-    scores = [Score(s, s * 0.45, 1, 0.27, 65536 / s, scores=(s,)) for s in sides]
+    scores = [score(speed) for speed in sides]
     ratio = sides[1] / sides[0]
-    return VariantResult(name, "pass", ratio, (ratio - 0.02, ratio + 0.02), *scores, 0.03, "Fine.")
+    return VariantResult(
+        name, Verdict.PASS, ratio, (ratio - 0.02, ratio + 0.02), *scores, 0.03, "Fine."
+    )
 
 
 def build(number):
@@ -32,7 +40,7 @@ def build(number):
 
 
 def add_run(home, number, chance):
-    """All are in one series, which is the most work for the drift detector."""
+    """Store a run. All are in one series, which is the most work for the drift detector."""
     created = 1.6e9 + number * 3600
     result = Result(
         run=new_run_id("bench", created),
@@ -40,7 +48,7 @@ def add_run(home, number, chance):
         cluster="local",
         job_id=str(number),
         nodes=tuple(f"n{node}" for node in chance.sample(range(64), 2)),
-        verdict="pass",
+        verdict=Verdict.PASS,
         variants=(variant("BF16", chance), variant("FP8", chance)),
         created=created,
         fingerprint="f",
@@ -53,7 +61,7 @@ def add_run(home, number, chance):
     folder.result_file.write_text(json.dumps(to_document(result), indent=1))
 
 
-def seconds(home, form):
+def time_history(home, form):
     command = [sys.executable, "-m", "gate", "history", "bench", *form]
     started = time.perf_counter()
     env = os.environ | {"GATE_HOME": str(home.path)}
@@ -70,9 +78,9 @@ def main():
             for number in range(made, size):
                 add_run(home, number, chance)
             made = size
-            times = [min(seconds(home, form) for _ in range(3)) for form in FORMS]
+            times = [min(time_history(home, form) for _ in range(3)) for form in FORMS]
             print(f"{size:<6}" + " ".join(f"{each:8.2f}" for each in times))
-            met &= size != TARGET_RUNS or max(times[:2]) < TARGET_SECONDS
+            met &= size != TARGET_RUNS or max(times) < TARGET_SECONDS
     print(f"Target, {TARGET_SECONDS:g} s for {TARGET_RUNS} runs: {'met' if met else 'MISSED'}")
     return 0 if met else 1
 

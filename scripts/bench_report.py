@@ -14,8 +14,8 @@ from gate.store.home import Home
 TARGET_RUNS, TARGET_SECONDS = 10_000, 10
 
 
-def timed_report(home, out):
-    """Seconds on the clock, and of the CPU."""
+def time_report(home, out):
+    """Write a report, and return the seconds on the clock and of the CPU."""
     command = [sys.executable, "-m", "gate", "report", "--out", out]
     before = os.times()
     subprocess.run(
@@ -38,7 +38,7 @@ def main():
                 plan = plan_of(f"workload-{workload}", night, ("BF16", "FP8"))
                 store(home, plan, launches_of(plan))
             made, out = runs, Path(scratch, f"report-{runs}")
-            seconds, cpu = timed_report(home, out)
+            seconds, cpu = time_report(home, out)
             sizes = [page.stat().st_size for page in out.iterdir()]
             written = f"{len(sizes)} pages, {sum(sizes) / 1e6:.0f} MB"
             print(f"{runs:6} runs: {seconds:4.1f} s ({cpu:.1f} s of CPU), {written}")

@@ -4,6 +4,7 @@ import json
 import random
 from dataclasses import replace
 
+from gate.core.enums import Side
 from gate.core.plan import (
     Budget,
     Build,
@@ -56,12 +57,12 @@ def plan_of(workload="training", night=0, variants=("default",), log_format="meg
 
 
 def launches_of(plan, slowdown=1.0):
-    """Two pairs of each recipe."""
+    """Simulate two pairs of each recipe."""
     rng, launches = random.Random(f"{plan.workload} {plan.created}"), []
     proofs = (Proof("transport", "proved", "RCCL uses the network IB"),)
     for recipe in plan.recipes:
-        for side in ("baseline", "candidate", "candidate", "baseline"):
-            usual = 40 * rng.gauss(1, 0.004) * (slowdown if side == "candidate" else 1)
+        for side in (Side.BASELINE, Side.CANDIDATE, Side.CANDIDATE, Side.BASELINE):
+            usual = 40 * rng.gauss(1, 0.004) * (slowdown if side == Side.CANDIDATE else 1)
             times = [5 * usual, *(usual * rng.gauss(1, 0.003) for _ in range(11))]
             steps = tuple(
                 Step(n, time, 60000 / time, 27000 / time, 12 - n**0.5 / 2)
@@ -73,6 +74,7 @@ def launches_of(plan, slowdown=1.0):
 
 
 def store(home, plan, launches, allocations=None):
+    """Write a run's folder, with the result that the gate concludes from the launches."""
     allocations = allocations or [Allocation(1, "4711", ("n1", "n2"), 0, 5400)]
     folder = home.folder(plan.run)
     records = {

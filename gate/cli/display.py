@@ -1,4 +1,4 @@
-"""A result on the terminal: the table first, the verdict last."""
+"""Results, runs in flight and plans, as the terminal shows them."""
 
 from __future__ import annotations
 
@@ -13,35 +13,40 @@ from rich.text import Text
 from gate.cli.output import VERDICT_STYLES, Done, console, print_json, print_table, verdict_text
 from gate.core.enums import EXIT_CODES, Verdict
 from gate.core.plan import Build, Plan
-from gate.core.records import Bisection, Cause, Progress, Result, Score, VariantResult
+from gate.core.records import Bisection, Cause, ComparedTest, Progress, Result, VariantResult
+from gate.report.summary import explanation_lines
 from gate.run.api import Callbacks
 from gate.run.preview import PlannedLaunch, Preview
-from gate.verdict.metrics import format_change, format_figure, plural
+from gate.verdict.metrics import Detail, format_change, plural, shown_figures
 from gate.verdict.result import SAME_BUILD
 
 _MOST_TESTS = 20
+_NODE_HOURS = {"one_pair": "for one pair", "three_pairs": "for three", "limit": "at most"}
 
 
 def conclude_with(result: Result, as_json: bool, report_only: bool = False) -> Done:
+    """Print a result, and return the exception that ends the command with its status."""
     if as_json:
         print_json(result)
     else:
         print_result(result)
-    return ending(result.verdict, report_only)
+    return exit_for(result.verdict, report_only)
 
 
-def ending(verdict: Verdict, report_only: bool = False) -> Done:
+def exit_for(verdict: Verdict, report_only: bool = False) -> Done:
+    """Return the exception that ends the command with this verdict's status."""
     return Done(0 if report_only and verdict == Verdict.REGRESSION else EXIT_CODES[verdict])
 
 
 def print_result(result: Result) -> None:
+    """Print the table first and the verdict last."""
     screen = console()
     screen.print()
     if result.bisection:
         _print_probes(result.bisection)
     else:
         if result.baseline and result.candidate:
-            same = " (A/A)" * result.same_build
+            same = " (A/A)" if result.same_build else ""
             screen.print(f"{result.candidate.label} against {result.baseline.label}{same}")
         print_variants(result.variants)
     if result.scaled_down:
@@ -49,6 +54,8 @@ def print_result(result: Result) -> None:
     if result.nodes:
         used = f"{', '.join(result.nodes)}; {result.node_hours:.2f} node-hours"
         screen.print(f"job {result.job_id} on {used}; run {result.run}", style="dim")
+    for line in explanation_lines(result):
+        screen.print(line)
     waived = [f"`{name}` is waived: {reason}" for name, reason in result.waivers.items()]
     print_verdict(result.verdict, result.summary, result.cause, (*waived, *result.warnings))
 
@@ -56,6 +63,7 @@ def print_result(result: Result) -> None:
 def print_verdict(
     verdict: Verdict, summary: str, cause: Cause | None, warnings: Sequence[str]
 ) -> None:
+    """Print the warnings, the cause's log lines and the verdict's line."""
     screen = console()
     for warning in warnings:
         screen.print(f"warning: {warning}", style="yellow")
@@ -65,52 +73,35 @@ def print_verdict(
 
 
 def print_variants(variants: Sequence[VariantResult]) -> None:
+    """Print the variants' figures, and the tests that changed."""
     measured = [variant for variant in variants if variant.tolerance is not None]
     if any(variant.baseline.launches or variant.candidate.launches for variant in measured):
         headings = ("variant", "verdict", "change", "", ">baseline", ">candidate")
-        print_table(headings, (row for variant in measured for row in _rows(variant)))
+        print_table(headings, (row for variant in measured for row in _variant_rows(variant)))
     changed = [t for v in variants for t in v.tests if t.change not in ("passing", "skipped")]
     if changed:
         changed.sort(key=lambda test: test.change not in ("newly_failing", "gone"))
-        rows = (
-            (
-                t.name,
-                t.change.replace("_", " "),
-                t.expectation.reason if t.expectation else t.message,
-            )
-            for t in changed[:_MOST_TESTS]
-        )
-        print_table(("test", "change", "why"), rows)
+        print_table(("test", "change", "why"), map(_test_row, changed[:_MOST_TESTS]))
     if len(changed) > _MOST_TESTS:
         print(f"and {len(changed) - _MOST_TESTS} more; --json has them all")
 
 
-def _figures(score: Score) -> dict[str, str | None]:
-    timed = score.step_seconds if score.tokens_per_s_per_gpu is None else None
-    values = {
-        "tok/s/GPU": score.tokens_per_s_per_gpu,
-        "s/step": timed,
-        "TFLOPS/GPU": score.tflops_per_gpu,
-        score.unit or "": score.value,
-    }
-    shown = {unit: format_figure(value) if value else None for unit, value in values.items()}
-    return shown | {
-        "MFU": f"{score.mfu:.1%}" if score.mfu else None,
-        "launches": str(score.launches),
-    }
+def _test_row(test: ComparedTest) -> tuple[str, ...]:
+    why = test.expectation.reason if test.expectation else test.message
+    return test.name, test.change.replace("_", " "), why
 
 
-def _rows(variant: VariantResult) -> list[tuple[str | Text, ...]]:
-    old, new = _figures(variant.baseline), _figures(variant.candidate)
-    units = [unit for unit in old | new if old.get(unit) or new.get(unit)]
-    if variant.baseline.unit:
-        units.remove("launches")  # one line for each of many points
-    units.sort(key=lambda unit: unit == "launches")
+def _variant_rows(variant: VariantResult) -> list[tuple[str | Text, ...]]:
+    """Return a row for each figure that either side has; the first also gives the verdict."""
+    old, new = (
+        {figure.caption: figure.number for figure in shown_figures(score, Detail.FULL)}
+        for score in (variant.baseline, variant.candidate)
+    )
+    cells = [(name, old.get(name, "-"), new.get(name, "-")) for name in old | new]
+    if not variant.baseline.unit:  # each of many points gets one line only
+        cells.append(("launches", str(variant.baseline.launches), str(variant.candidate.launches)))
     lead: list[str | Text] = [variant.name, verdict_text(variant.verdict), format_change(variant)]
-    return [
-        (*(lead if at == 0 else ("", "", "")), unit, old.get(unit) or "-", new.get(unit) or "-")
-        for at, unit in enumerate(units)
-    ]
+    return [(*(("", "", "") if at else lead), *row) for at, row in enumerate(cells)]
 
 
 def _print_probes(bisection: Bisection) -> None:
@@ -127,41 +118,43 @@ def _print_probes(bisection: Bisection) -> None:
     print_table(("build", "found", ">change", ""), rows)
 
 
-# A run in flight, on standard error: a live line on a terminal, plain lines under cron.
+# A run in flight
 
 
 class _Screen:
+    """A run in flight, on standard error: a live line on a terminal, plain lines under cron."""
+
     def __init__(self) -> None:
         self.console = console(stderr=True)
         self.status = Status("", console=self.console, refresh_per_second=4)
-        self._said: set[str] = set()
+        self._printed_lines: set[str] = set()
 
-    def planned(self, plan: Plan) -> None:
+    def show_plan(self, plan: Plan) -> None:
         layout = plan.recipes[0].layout
         unit = "ranks on the CPU" if plan.gpu.upper() == "CPU" else "GPUs"
         shape = f"{plan.job.nodes} x {plan.launcher.gpus_per_node} {unit}"
-        self._said.clear()
-        self.console.print(
-            f"{plan.workload} on {plan.cluster}, {shape}{f', {layout}' * bool(layout)}"
-        )
+        self._printed_lines.clear()
+        facts = f"{plan.workload} on {plan.cluster}", shape, layout
+        self.console.print(", ".join(filter(None, facts)))
         self.console.print(f"run {plan.run}", style="dim")
-        same = not plan.bisect and plan.builds[0].identity == plan.builds[1].identity
-        for note in (*plan.notes, *[SAME_BUILD] * same):
+        for note in plan.notes:
             self.console.print(note, style="dim")
+        if not plan.bisect and plan.builds[0].identity == plan.builds[1].identity:
+            self.console.print(SAME_BUILD, style="dim")
         for warning in plan.warnings:
             self.console.print(f"warning: {warning}", style="yellow")
 
-    def progress(self, progress: Progress) -> None:
+    def show_progress(self, progress: Progress) -> None:
         for line in progress.finished:
-            self._say(line)
+            self._print_once(line)
         if self.console.is_terminal:
             self.status.update(_bar(progress) + progress.describe().replace("[", r"\["))
         elif progress.activity != "comparing":
-            self._say(progress.activity)
+            self._print_once(progress.activity)
 
-    def _say(self, line: str) -> None:
-        if line not in self._said:
-            self._said.add(line)
+    def _print_once(self, line: str) -> None:
+        if line not in self._printed_lines:
+            self._printed_lines.add(line)
             self.console.print(f"{time.strftime('%H:%M:%S')} {line}")
 
 
@@ -174,22 +167,22 @@ def _bar(progress: Progress, width: int = 20) -> str:
 
 @contextmanager
 def live_display() -> Iterator[Callbacks]:
+    """Yield the callbacks that show a run's progress while the block lasts."""
     screen = _Screen()
     with screen.status:
-        yield Callbacks(screen.planned, screen.progress)
+        yield Callbacks(screen.show_plan, screen.show_progress)
 
 
-# A plan on the terminal.
-
-_NODE_HOURS = {"one_pair": "for one pair", "three_pairs": "for three", "limit": "at most"}
+# A plan
 
 
 def print_preview(preview: Preview) -> None:
+    """Print what `gate plan` shows: the builds, the cost, the job script and each command."""
     plan = preview.plan
     nodes = plural(plan.job.nodes, "node")
     print(f"{plan.workload} on {plan.cluster}: {nodes} x {plan.launcher.gpus_per_node}")
-    print(f"baseline    {_build(plan.builds[0])}")
-    print(f"candidate   {_build(plan.builds[1])}")
+    print(f"baseline    {_describe_build(plan.builds[0])}")
+    print(f"candidate   {_describe_build(plan.builds[1])}")
     if source := preview.source:
         print(f"script      {source.folder} in {source.git} at {source.commit}")
     if (image := plan.builds[0].image) and image.recipe:
@@ -210,14 +203,15 @@ def print_preview(preview: Preview) -> None:
         for line in lines:
             print(f"{label:<11} {line}")
     print(f"\n--- The job script\n{preview.job_script}")
-    print(f"--- Each launch is one step, which starts the gate's agent\n{_wrapped(preview.srun)}")
+    print(
+        f"--- Each launch is one step, which starts the gate's agent\n{_wrap_command(preview.srun)}"
+    )
     for launch in preview.launches:
-        print(
-            f"\n--- {launch.recipe}, {launch.side}: what the first agent starts\n{_shown(launch)}"
-        )
+        print(f"\n--- {launch.recipe}, {launch.side}: what the first agent starts")
+        print(_launch_command(launch))
 
 
-def _build(build: Build) -> str:
+def _describe_build(build: Build) -> str:
     facts = []
     if build.image:
         facts.append(" ".join(filter(None, (build.image.reference, build.image.digest))))
@@ -226,19 +220,19 @@ def _build(build: Build) -> str:
     return f"{build.label} ({'; '.join(facts)})" if facts else build.label
 
 
-def _shown(launch: PlannedLaunch) -> str:
+def _launch_command(launch: PlannedLaunch) -> str:
     if launch.in_container:
-        return _wrapped(launch.command)
+        return _wrap_command(launch.command)
     lines = [f"{name}={shlex.quote(value)} \\" for name, value in launch.env.items()]
     return "\n".join([*lines, shlex.join(launch.command)])
 
 
-def _wrapped(command: Sequence[str], width: int = 96) -> str:
-    """An option stays on one line with its value."""
+def _wrap_command(command: Sequence[str], width: int = 96) -> str:
+    """Break a command into lines. An option stays on one line with its value."""
     parts: list[str] = []
     for word in map(shlex.quote, command):
-        is_value = parts and parts[-1].startswith("-") and not {" ", "="} & set(parts[-1])
-        parts.append(f"{parts.pop()} {word}" if is_value and not word.startswith("-") else word)
+        wants_value = parts and parts[-1].startswith("-") and not {" ", "="} & set(parts[-1])
+        parts.append(f"{parts.pop()} {word}" if wants_value and not word.startswith("-") else word)
     lines = [parts[0]]
     for part in parts[1:]:
         if len(lines[-1]) + len(part) < width:

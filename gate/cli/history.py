@@ -1,8 +1,8 @@
-"""`gate history` and `gate import`."""
+"""Commands on past runs: history, import, baseline, report and coverage."""
 
 from __future__ import annotations
 
-import json
+import gc
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -13,21 +13,32 @@ from typer import Argument, Option, Typer
 from gate.cli.options import ClusterOption, ConfigOption, JsonOption, site_of
 from gate.cli.output import print_findings, print_json, print_table, print_warnings, verdict_text
 from gate.core.errors import input_error
-from gate.core.rundir import FORMAT
+from gate.store.home import gate_home, load_all_accepted
+from gate.trends.export import history_json, write_csv
+from gate.trends.history import (
+    History,
+    check_cluster,
+    load_history,
+    load_runs,
+    set_aside,
+    workload_name,
+)
+from gate.verdict.metrics import Detail, plural, shown_figures
 
 if TYPE_CHECKING:
     from rich.text import Text
 
     from gate.config.site import Site
-    from gate.store.past_runs import PastRun, PastVariant
+    from gate.core.records import VariantResult
+    from gate.store.past_runs import PastRun
     from gate.trends.baselines import CurrentBaseline
     from gate.trends.coverage import SuiteCoverage
-    from gate.trends.history import History
     from gate.trends.importer import Imported
 
 commands = Typer()
 
 _VARIANTS_SHOWN = 3
+_ACCEPT = 'gate baseline accept RUN --reason "..."'
 
 
 @commands.command()
@@ -54,7 +65,7 @@ def history(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Show past runs, lasting steps and drift, and slow nodes."""
+    """Show past runs, lasting shifts and drift, and slow nodes."""
     if (aside and restore) or (reason is not None and not aside):
         raise input_error("option", "--reason goes with --set-aside, and --restore with neither")
     if aside or restore:
@@ -67,33 +78,27 @@ def history(
         raise input_error("option", f"name one workload, not {' and '.join(names)}")
     if as_csv and as_json and not file:
         raise input_error("option", "--csv and --json would both print", "write --csv FILE.csv")
-    found = _loaded(names[0] if names else None, cluster, config)
+    found = _find_history(names[0] if names else None, cluster, config)
     if as_csv:
-        _export(found, file)
+        _export_csv(found, file)
     if as_json:
-        # Indenting would take most of the time.
-        print(json.dumps({"format": FORMAT, **vars(found)}, default=vars, check_circular=False))
+        print(history_json(found))
     elif not as_csv:
         _print_history(found, most)
 
 
 def _csv_place(words: list[str]) -> int:
+    """Return the index of the word that names the CSV file, or -1."""
     named = (place for place, word in enumerate(words) if word.lower().endswith(".csv"))
     return next(named, 1 if len(words) > 1 else -1)
 
 
-def _loaded(workload: str | None, cluster: str | None, config: Path | None) -> History:
-    import gc
-
-    from gate.store.home import gate_home
-    from gate.trends.history import load_history, load_runs
-
+def _find_history(workload: str | None, cluster: str | None, config: Path | None) -> History:
+    """Load the history. Only if it is empty, read gate.yaml to resolve or correct the names."""
     gc.disable()  # it would walk the growing history again and again, and find nothing
     home = gate_home()
     found = load_history(home, workload, cluster)
     if not found.runs and (workload or cluster):
-        from gate.trends.history import check_cluster, workload_name
-
         site = site_of(config, sound=False)
         found = load_history(home, workload and workload_name(site, home, workload), cluster)
         if cluster and not found.runs:
@@ -103,9 +108,6 @@ def _loaded(workload: str | None, cluster: str | None, config: Path | None) -> H
 
 
 def _set_aside(reference: str, reason: str | None, as_json: bool) -> None:
-    from gate.store.home import gate_home
-    from gate.trends.history import set_aside
-
     run = set_aside(gate_home(), reference, reason)
     if as_json:
         print_json({"run": run, "set_aside": reason})
@@ -113,10 +115,7 @@ def _set_aside(reference: str, reason: str | None, as_json: bool) -> None:
         print(f"{run} is set aside." if reason else f"{run} counts again.")
 
 
-def _export(found: History, file: str | None) -> None:
-    from gate.trends.history import write_csv
-    from gate.verdict.metrics import plural
-
+def _export_csv(found: History, file: str | None) -> None:
     if file in (None, "-"):
         write_csv(found.runs, sys.stdout)
         return
@@ -130,7 +129,7 @@ def _print_history(found: History, most: int) -> None:
         print("There are no such runs yet.")
         return
     headings = ("run", "cluster", "verdict", "against the baseline", "candidate", "")
-    print_table(headings, map(_row, found.runs[-most:]))
+    print_table(headings, map(_run_row, found.runs[-most:]))
     if len(found.runs) > most:
         print(f"These are the newest {most} of {len(found.runs)} runs; --last shows more.")
     sections = {
@@ -144,30 +143,31 @@ def _print_history(found: History, most: int) -> None:
             print(f"\n{heading}", *lines, sep="\n  ")
 
 
-def _row(run: PastRun) -> tuple[str | Text, ...]:
-    worst_first = sorted(run.variants, key=lambda variant: variant.ratio or float("inf"))
-    many = len(run.variants) > _VARIANTS_SHOWN
-    shown = map(_figure, worst_first[:_VARIANTS_SHOWN] if many else run.variants)
-    figures = ", ".join(filter(None, (*shown, "..." * many)))
+def _run_row(run: PastRun) -> tuple[str | Text, ...]:
+    shown = [_variant_cell(variant) for variant in run.variants]
+    if len(shown) > _VARIANTS_SHOWN:
+        worst_first = sorted(run.variants, key=lambda variant: variant.ratio or float("inf"))
+        shown = [*map(_variant_cell, worst_first[:_VARIANTS_SHOWN]), "..."]
+    figures = ", ".join(filter(None, shown))
     marks = (
         run.schedule,
-        run.cause,
-        "bisect" * run.bisect,
-        "scaled down" * run.scaled_down,
-        run.set_aside and f"set aside: {run.set_aside}",
+        run.cause.kind if run.cause else None,
+        "bisect" if run.bisection else None,
+        "scaled down" if run.scaled_down else None,
+        f"set aside: {run.set_aside}" if run.set_aside else None,
     )
     label = run.candidate.label if run.candidate else ""
     notes = "; ".join(filter(None, marks))
     return run.run, run.cluster, verdict_text(run.verdict), figures, label, notes
 
 
-def _figure(variant: PastVariant) -> str:
+def _variant_cell(variant: VariantResult) -> str:
+    """Give the candidate's figures, with the change in place of its speed where there is one."""
+    figures = shown_figures(variant.candidate, Detail.LINE)
+    parts = [str(each) for each in figures if not (variant.ratio and each.metric.speed_rank)]
     if variant.ratio:
-        return f"{variant.name} {variant.ratio - 1:+.1%}"
-    own = variant.candidate
-    if own.tokens_per_s_per_gpu:
-        return f"{variant.name} {own.tokens_per_s_per_gpu:g} tok/s/GPU"
-    return f"{variant.name} {own.value:g} {own.unit or ''}".rstrip() if own.value else ""
+        parts.insert(0, f"{variant.ratio - 1:+.1%}")
+    return f"{variant.name} {' / '.join(parts)}" if parts else ""
 
 
 @commands.command("import")
@@ -192,8 +192,6 @@ def import_(
     config: ConfigOption = None,
 ) -> None:
     """Add madengine's results to the history."""
-    from gate.store.home import gate_home
-    from gate.trends.history import workload_name
     from gate.trends.importer import Choices, import_files
     from gate.trends.rows import parse_time
 
@@ -210,12 +208,10 @@ def import_(
     if as_json:
         print_json(outcomes)
     else:
-        print(*map(_told, outcomes), sep="\n")
+        print(*map(_describe_import, outcomes), sep="\n")
 
 
-def _told(outcome: Imported) -> str:
-    from gate.verdict.metrics import plural
-
+def _describe_import(outcome: Imported) -> str:
     rest = f"already there: {outcome.known}; lines left out: {len(outcome.findings)}"
     if not outcome.added:
         return f"{outcome.file}: nothing new ({rest})."
@@ -225,9 +221,7 @@ def _told(outcome: Imported) -> str:
     return f"{outcome.file}: added {added} ({counts}).\n  Kept in {outcome.stored}"
 
 
-# `gate baseline`.
-
-_ACCEPT = 'gate baseline accept RUN --reason "..."'
+# `gate baseline`
 
 
 @commands.command()
@@ -243,7 +237,7 @@ def baseline(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Show the baselines in force, or accept a run's candidate as one."""
+    """Show the current baselines, or accept a run's candidate as one."""
     first, *rest = words or [""]
     if first == "accept" and len(rest) == 1:
         _accept(site_of(config), rest[0], reason or "", cluster, as_json)
@@ -251,11 +245,10 @@ def baseline(
         cause = "name one workload to show, or one run to accept"
         raise input_error("option", cause, f"write gate baseline WORKLOAD, or {_ACCEPT}")
     else:
-        _show(site_of(config), first, cluster, as_json)
+        _show_baselines(site_of(config), first, cluster, as_json)
 
 
 def _accept(site: Site, run: str, reason: str, cluster: str | None, as_json: bool) -> None:
-    from gate.store.home import gate_home
     from gate.trends.baselines import accept, current_baselines
 
     home = gate_home()
@@ -273,10 +266,8 @@ def _accept(site: Site, run: str, reason: str, cluster: str | None, as_json: boo
         print(f"Commit {file}.")
 
 
-def _show(site: Site, workload: str, cluster: str | None, as_json: bool) -> None:
-    from gate.store.home import gate_home, load_all_accepted
+def _show_baselines(site: Site, workload: str, cluster: str | None, as_json: bool) -> None:
     from gate.trends.baselines import current_baselines
-    from gate.trends.history import check_cluster, workload_name
 
     home, accepted = gate_home(), load_all_accepted(site.root)
     check_cluster(site, cluster, [each.cluster for each in accepted])
@@ -298,7 +289,7 @@ def _baseline_row(each: CurrentBaseline) -> tuple[str, ...]:
     return each.workload, each.cluster, each.label, state, why
 
 
-# `gate report` and `gate coverage`.
+# `gate report` and `gate coverage`
 
 
 class Form(StrEnum):
@@ -326,12 +317,14 @@ def report(
 ) -> None:
     """Write static pages that open from a file, with no network."""
     from gate.report.html import write_report, write_run_report
-    from gate.store.home import gate_home
 
     home, out = gate_home(), out.expanduser()
     written = write_run_report(home, run, out) if run else write_report(home, out, nights, pages)
     print_warnings(written.warnings)
-    print_json(written) if as_json else print(written.index)
+    if as_json:
+        print_json(written)
+    else:
+        print(written.index)
 
 
 @commands.command()
@@ -348,9 +341,7 @@ def coverage(
     config: ConfigOption = None,
 ) -> None:
     """Show which tests of each suite pass on each cluster."""
-    from gate.store.home import gate_home
     from gate.trends.coverage import measure_coverage
-    from gate.trends.history import check_cluster, load_runs
 
     forms = {form, Form.json if as_json else None, Form.markdown if as_markdown else None} - {None}
     if len(forms) > 1:
@@ -361,7 +352,7 @@ def coverage(
     for name in clusters or ():
         check_cluster(site, name, {run.cluster for run in runs})
     suites = measure_coverage(
-        home, _tagged(runs, site, tags) if tags else runs, clusters or [], warnings
+        home, _filter_by_tags(runs, site, tags) if tags else runs, clusters or [], warnings
     )
     shown = {tally.cluster for suite in suites for tally in suite.clusters}
     warnings += [f"no suite has results on {name}" for name in clusters or [] if name not in shown]
@@ -372,7 +363,7 @@ def coverage(
         _print_coverage(suites, Form.markdown in forms)
 
 
-def _tagged(runs: list[PastRun], site: Site, tags: list[str]) -> list[PastRun]:
+def _filter_by_tags(runs: list[PastRun], site: Site, tags: list[str]) -> list[PastRun]:
     from gate.config.workload import list_entries
 
     names = {entry.name for entry in list_entries(site.root, tags)[0]}

@@ -27,13 +27,14 @@ VERDICT_STYLES: dict[str, str] = {
 
 
 class Done(Exception):
-    """Ends the command with this exit status."""
+    """Raised to end the command with this exit status."""
 
     def __init__(self, status: int) -> None:
         self.status = status
 
 
 def console(stderr: bool = False) -> Console:
+    """Return a console that takes no text for markup, and breaks no line in a pipe."""
     from rich.console import Console
 
     terminal = (sys.stderr if stderr else sys.stdout).isatty()
@@ -42,6 +43,7 @@ def console(stderr: bool = False) -> Console:
 
 
 def print_json(record: object) -> None:
+    """Print a list as it is, and anything else as a document with the format's number."""
     print(json.dumps(encode(record) if isinstance(record, list) else to_document(record), indent=2))
 
 
@@ -62,7 +64,7 @@ def verdict_text(verdict: str) -> Text:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
-    """A heading that starts with `>` is of a column of figures."""
+    """Print aligned columns. A heading that starts with `>` aligns its column right."""
     from rich.table import Table
 
     table = Table(box=None, pad_edge=False, header_style="dim")

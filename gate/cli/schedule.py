@@ -22,6 +22,7 @@ from gate.cli.options import (
 )
 from gate.cli.output import print_json, print_table, print_warnings, verdict_text
 from gate.core.errors import InputError
+from gate.store.home import gate_home
 
 if TYPE_CHECKING:
     from gate.schedule.runner import ScheduleResult
@@ -44,7 +45,7 @@ def _without_a_command(
 @_schedule.command("list")
 def list_schedules(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Show the schedules and their legs."""
-    from gate.schedule.runner import describe_schedules
+    from gate.schedule.listing import describe_schedules
 
     schedules = describe_schedules(site_of(config))
     if as_json:
@@ -78,27 +79,30 @@ def run(
     config: ConfigOption = None,
 ) -> None:
     """Run a schedule's legs one at a time, against one candidate."""
-    from gate.cli.display import ending, live_display
+    from gate.cli.display import exit_for, live_display
     from gate.report.notify import mute_run
     from gate.schedule.runner import run_schedule, summarise_input_error, summarise_schedule
-    from gate.store.home import gate_home
 
     site, home = site_of(config, sound=False), gate_home()
-    outlets = summary, junit, () if no_notify else site.notifications
+    destinations = summary, junit, () if no_notify else site.notifications
     try:
         with live_display() as callbacks:
             outcome = run_schedule(site, home, name, cluster, tuple(candidate or ()), callbacks)
     except InputError as error:
-        # Nobody reads the log of a night that a slip in gate.yaml has stopped.
+        # Nobody reads the log of a night that a mistake in gate.yaml has stopped.
         if not sys.stderr.isatty():
-            tell_people(summarise_input_error(name, error), [], *outlets)
+            tell_people(summarise_input_error(name, error), [], *destinations)
         raise
     folders = [home.folder(leg.run) for leg in outcome.legs]
-    for folder in folders if no_notify else ():
-        mute_run(folder)
-    tell_people(summarise_schedule(outcome), folders, *outlets)
-    (print_json if as_json else _print_outcome)(outcome)
-    raise ending(outcome.verdict, report_only)
+    if no_notify:
+        for folder in folders:
+            mute_run(folder)
+    tell_people(summarise_schedule(outcome), folders, *destinations)
+    if as_json:
+        print_json(outcome)
+    else:
+        _print_outcome(outcome)
+    raise exit_for(outcome.verdict, report_only)
 
 
 def _print_outcome(outcome: ScheduleResult) -> None:
@@ -134,7 +138,6 @@ def export(
 ) -> None:
     """Print entries that start the schedules, for this machine."""
     from gate.schedule.export import EXPORTERS, entries_for
-    from gate.store.home import gate_home
 
     site = site_of(config)
     entries = entries_for(site, gate_home(), names or (), cluster, partition, report_only)

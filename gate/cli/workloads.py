@@ -1,4 +1,7 @@
-"""Commands that need no allocation."""
+"""Commands that need no allocation: list, validate, knobs, schema, plan, parse and compare.
+
+Each imports what it needs itself, so that `gate list` starts quickly.
+"""
 
 from __future__ import annotations
 
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
     from gate.core.records import Reading
 
 commands = Typer()
+
+_EACH = "One launch's log. Give the option again for each further launch."
 
 
 @commands.command("list")
@@ -80,7 +85,8 @@ def validate(
     if as_json:
         print_json(report)
     else:
-        print(*report.findings, sep="\n", end="\n" * bool(report.findings))
+        for finding in report.findings:
+            print(finding)
         count = plural(len(report.workloads), "workload")
         outcome = plural(errors, "error") if errors else "valid"
         print(f"{count} on {', '.join(report.clusters)}: {outcome}.")
@@ -146,9 +152,7 @@ def plan(
         print_preview(shown)
 
 
-# Commands for logs that were made elsewhere.
-
-_EACH = "One launch's log. Give the option again for each further launch."
+# Logs that were made elsewhere
 
 
 @commands.command()
@@ -182,20 +186,18 @@ def parse(
 
 
 def _print_reading(reading: Reading) -> None:
-    def shown(*values: float | None) -> list[str]:
+    def cells(*values: float | None) -> list[str]:
         return ["-" if value is None else f"{value:.8g}" for value in values]
 
     print(f"format: {reading.log_format or 'not known'}")
     if reading.steps:
         rows = (
-            shown(
-                step.step, step.seconds, step.tokens_per_s_per_gpu, step.tflops_per_gpu, step.loss
-            )
-            for step in reading.steps
+            cells(s.step, s.seconds, s.tokens_per_s_per_gpu, s.tflops_per_gpu, s.loss)
+            for s in reading.steps
         )
         print_table((">step", ">seconds", ">tok/s/GPU", ">TFLOPS/GPU", ">loss"), rows)
     if reading.points:
-        points = ((point.name, *shown(point.value), point.unit) for point in reading.points)
+        points = ((point.name, *cells(point.value), point.unit) for point in reading.points)
         print_table(("point", ">value", "unit"), points)
     if reading.failure:
         print(f"failure: {reading.failure.kind}", *reading.failure.lines, sep="\n  | ")
@@ -221,7 +223,7 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Judge launches from their logs, as a run does."""
-    from gate.cli.display import ending, print_variants, print_verdict
+    from gate.cli.display import exit_for, print_variants, print_verdict
     from gate.core.plan import Rules
     from gate.run.compare_logs import compare_logs
 
@@ -239,6 +241,6 @@ def compare(
     else:
         print_variants(compared.variants)
         deciding = next(v for v in compared.variants if v.verdict == compared.verdict)
-        name = f"{deciding.name}: " * (len(compared.variants) > 1)
+        name = f"{deciding.name}: " if len(compared.variants) > 1 else ""
         print_verdict(compared.verdict, name + deciding.summary, compared.cause, compared.warnings)
-    raise ending(compared.verdict)
+    raise exit_for(compared.verdict)

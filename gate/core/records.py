@@ -1,4 +1,4 @@
-"""What a log says."""
+"""The frozen records of logs, launches and results. Their field names are JSON keys."""
 
 from __future__ import annotations
 
@@ -7,10 +7,16 @@ from typing import Optional
 
 from gate.core.enums import CauseKind, Side, Verdict
 
+# Every side in JSON has these keys, whatever was measured. A new metric needs no entry here.
+RELEASED_FIGURES = ("tokens_per_s_per_gpu", "tflops_per_gpu", "mfu", "step_seconds", "value")
+
+
+# What a log says
+
 
 @dataclass(frozen=True)
 class Step:
-    """Values as the log prints them; None where it prints none."""
+    """One training step, as the log prints it. A value that it does not print is None."""
 
     step: int
     seconds: Optional[float] = None
@@ -39,6 +45,8 @@ class Failure:
 
 @dataclass(frozen=True)
 class Reading:
+    """Everything that one launch's logs say."""
+
     log_format: Optional[str] = None
     failure: Optional[Failure] = None
     steps: tuple[Step, ...] = ()
@@ -49,7 +57,7 @@ class Reading:
     spoiled: bool = False  # the failure is a wrong result, which stands even if the run completes
 
 
-# Functional suites: what is expected of a test, and how it compares between the sides.
+# Functional suites
 
 
 @dataclass(frozen=True)
@@ -76,11 +84,13 @@ class ComparedTest:
     expectation: Optional[Expectation] = None
 
 
-# The record of one launch, and of one allocation.
+# Launches and allocations
 
 
 @dataclass(frozen=True)
 class Cause:
+    """Why a launch or a run has no ordinary verdict."""
+
     kind: CauseKind
     message: str
     node: Optional[str] = None
@@ -89,6 +99,8 @@ class Cause:
 
 @dataclass(frozen=True)
 class Proof:
+    """Evidence that a launch ran what was asked for, such as the right library."""
+
     name: str
     status: str  # proved, contradicted or not_found
     message: str
@@ -102,6 +114,8 @@ class Proof:
 
 @dataclass(frozen=True)
 class Launch:
+    """One start of one side's recipe, on all the nodes."""
+
     attempt: int
     number: int
     recipe: str
@@ -125,6 +139,7 @@ class Launch:
 
     @property
     def counts(self) -> bool:
+        """Return whether the launch is valid, and so enters the comparison."""
         return self.ended is not None and self.failure is None
 
     @property
@@ -161,6 +176,8 @@ class Submission:
 
 @dataclass(frozen=True)
 class Allocation:
+    """What happened in one attempt's Slurm job."""
+
     attempt: int
     job_id: Optional[str] = None
     nodes: tuple[str, ...] = ()
@@ -191,25 +208,30 @@ class Finished:
     at: float
 
 
-# A run's verdict, as `result.json` and `--json` give it.
+# A run's result, as result.json and `--json` give it
 
 
 @dataclass(frozen=True)
 class Score:
-    """One side of one variant: the median over its launches."""
+    """The figures of one side of one variant. `gate.verdict.metrics` defines and computes them."""
 
-    tokens_per_s_per_gpu: Optional[float] = None
-    tflops_per_gpu: Optional[float] = None
     launches: int = 0
-    mfu: Optional[float] = None
-    step_seconds: Optional[float] = None
-    value: Optional[float] = None  # of a metric with no steps
-    unit: Optional[str] = None
+    # By the metric's key; None where unknown. In JSON each stands beside the other fields.
+    figures: dict[str, Optional[float]] = field(
+        default_factory=lambda: dict.fromkeys(RELEASED_FIGURES)
+    )
+    unit: Optional[str] = None  # of the figure `value`, in a log with no steps
     scores: tuple[float, ...] = ()  # of each launch; later runs learn the noise from them
+
+    def get(self, key: str) -> float | None:
+        """Return a metric's figure, or None where it is unknown or newer than this result."""
+        return self.figures.get(key)
 
 
 @dataclass(frozen=True)
 class VariantResult:
+    """The verdict on one variant. `ratio` is the candidate's speed over the baseline's."""
+
     name: str
     verdict: Verdict
     ratio: Optional[float] = None
@@ -238,6 +260,8 @@ class BuildSummary:
 
 @dataclass(frozen=True)
 class Probe:
+    """What a bisect found of one build."""
+
     build: str
     status: str  # good, bad, skipped or untested
     ratio: Optional[float] = None

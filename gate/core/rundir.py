@@ -1,4 +1,4 @@
-"""Where things lie in a run's folder."""
+"""The layout of a run's folder, and the one codec between records and JSON files."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import dataclasses
 import json
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import EnumMeta
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
@@ -16,15 +17,24 @@ from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.files import write_bytes
 from gate.core.plan import Plan
-from gate.core.records import Allocation, Launch, Result, Submission
+from gate.core.records import RELEASED_FIGURES, Allocation, Launch, Result, Score, Submission
+
+FORMAT = 1
+_FIGURE_TYPES = (int, float, type(None))
+
+T = TypeVar("T")
+Decoder = Callable[[Any], Any]
 
 
 def file_name(text: str) -> str:
+    """Replace what a file's name should not hold."""
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", text)[:80]
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The paths in one run's folder, and the records stored there."""
+
     path: Path
 
     @property
@@ -37,7 +47,7 @@ class RunFolder:
 
     @property
     def finished_file(self) -> Path:
-        """There once the submit host has nothing more to do for the run."""
+        """Return the file that exists once the submit host is done with the run."""
         return self.path / "finished.json"
 
     @property
@@ -62,7 +72,7 @@ class RunFolder:
 
     @property
     def reserve(self) -> Path:
-        """Takes up room while the run lasts, so that a full disk still has some for the result."""
+        """Return the file that holds room for the result, in case the disk fills up."""
         return self.path / "reserve"
 
     def attempt(self, number: int) -> Path:
@@ -103,7 +113,8 @@ class RunFolder:
         return load(self.plan_file, Plan)
 
     def result(self) -> Result | None:
-        return load_if_present(self.result_file, Result)
+        """Read the result, or return None if there is none yet. Its types are checked."""
+        return load_if_present(self.result_file, Result, strict=True)
 
     def submissions(self) -> list[Submission]:
         found = [load(path, Submission) for path in self.path.glob("attempt-*/submission.json")]
@@ -118,78 +129,121 @@ class RunFolder:
         return sorted(found, key=lambda launch: (launch.attempt, launch.number))
 
 
-# Records as JSON files, written by rename so that a reader never sees half of one.
-
-FORMAT = 1
-
-T = TypeVar("T")
+# Records as JSON
 
 
 def encode(value: Any) -> Any:
-    """Plain data for strict JSON: a number that is not finite becomes null."""
+    """Turn a record into plain data for strict JSON: a number that is not finite becomes null."""
+    if isinstance(value, Score):
+        own = {"launches": value.launches, "unit": value.unit, "scores": value.scores}
+        return encode(dict.fromkeys(RELEASED_FIGURES) | value.figures | own)
     if dataclasses.is_dataclass(value):
         return {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
     if isinstance(value, dict):
         return {key: encode(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
         return [encode(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return value
+    return _finite(value) if isinstance(value, float) else value
 
 
-def decode(kind: type[T], data: Any) -> T:
-    """A record from plain data. Absent fields take their defaults, so adding one is no break."""
-    return cast(T, _decode(kind, data))
+def decode(kind: type[T], data: Any, strict: bool = False) -> T:
+    """Build a record from plain data. Absent fields take their defaults; unknown keys are ignored.
+
+    A value of another type than its field's raises TypeError if `strict`, and is otherwise kept.
+    """
+    return cast(T, _decoder(cast(Any, kind), strict)(data))
 
 
 @cache
-def _field_types(kind: Any) -> dict[str, Any]:
-    return get_type_hints(kind) if dataclasses.is_dataclass(kind) else {}
-
-
-def _decode(kind: Any, data: Any) -> Any:
-    if isinstance(kind, EnumMeta):
-        return kind(data)
-    if not isinstance(data, (dict, list)):
-        return data
+def _decoder(kind: Any, strict: bool) -> Decoder:
+    """Build the function that decodes one type: once, since a history has thousands of results."""
     origin, arguments = get_origin(kind), get_args(kind)
+    if isinstance(kind, EnumMeta):
+        return kind
     if type(None) in arguments:
-        return _decode(arguments[0], data)
+        inner = _decoder(arguments[0], strict)
+        return lambda data: None if data is None else inner(data)
     if origin is tuple:
-        return tuple(_decode(arguments[0], item) for item in data)
-    if isinstance(data, list):
-        return data
+        inner = _decoder(arguments[0], strict)
+        return _guard(list, strict, lambda data: tuple(map(inner, data)))
     if origin is dict:
-        return {key: _decode(arguments[1], item) for key, item in data.items()}
-    types = _field_types(kind)
-    if not types:
+        inner = _decoder(arguments[1], strict)
+        return _guard(dict, strict, lambda data: {key: inner(data[key]) for key in data})
+    if dataclasses.is_dataclass(kind):
+        return _guard(dict, strict, partial(_decode_record, kind, strict))
+    if strict and kind is float:
+        return _finite
+    return _guard(kind if strict else object, strict, lambda data: data)
+
+
+def _guard(expected: type, strict: bool, convert: Decoder) -> Decoder:
+    """Return a decoder that applies `convert` to data of the expected type only."""
+
+    def decode_value(data: Any) -> Any:
+        if isinstance(data, expected):
+            return convert(data)
+        if strict:
+            raise TypeError(f"expected {expected.__name__}, not {data!r:.40}")
         return data
-    return kind(**{key: _decode(types[key], item) for key, item in data.items() if key in types})
+
+    return decode_value
+
+
+def _decode_record(kind: Any, strict: bool, data: dict[str, Any]) -> Any:
+    fields, values = _fields(kind, strict), {}
+    for key, item in data.items():
+        if key in fields:
+            as_is, decoder = fields[key]
+            values[key] = item if type(item) in as_is else decoder(item)
+    if kind is Score:
+        # A later release may add keys that are no figures.
+        values["figures"] = {
+            key: _finite(item)
+            for key, item in data.items()
+            if key in RELEASED_FIGURES or (key not in fields and type(item) in _FIGURE_TYPES)
+        }
+    return kind(**values)
+
+
+@cache
+def _fields(kind: Any, strict: bool) -> dict[str, tuple[set[type], Decoder]]:
+    """Return, for each field of a record, the types that need no decoding and its decoder."""
+    fields = {}
+    for name, hint in get_type_hints(kind).items():
+        choices = get_args(hint) if type(None) in get_args(hint) else (hint,)
+        fields[name] = {str, int, bool, type(None)}.intersection(choices), _decoder(hint, strict)
+    return fields
+
+
+def _finite(number: float | None) -> float | None:
+    return number if number is not None and math.isfinite(number) else None
 
 
 def to_document(record: Any) -> dict[str, Any]:
+    """Encode a record, with the format's number."""
     return {"format": FORMAT, **encode(record)}
 
 
 def save(path: Path, record: Any) -> None:
+    """Write a record as JSON, by rename."""
     write_bytes(path, json.dumps(to_document(record), indent=1).encode() + b"\n")
 
 
-def load(path: Path, kind: type[T]) -> T:
+def load(path: Path, kind: type[T], strict: bool = False) -> T:
+    """Read a record. Raise GateError if the file is damaged or of a later format."""
     try:
         data = json.loads(path.read_bytes())
         if data["format"] > FORMAT:
             raise GateError(
                 CauseKind.STORAGE, f"{path} has format {data['format']}: upgrade the gate"
             )
-        return decode(kind, data)
-    except (ValueError, TypeError, KeyError) as error:
+        return decode(kind, data, strict)
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise GateError(CauseKind.STORAGE, f"{path} is damaged: {error}") from error
 
 
-def load_if_present(path: Path, kind: type[T]) -> T | None:
+def load_if_present(path: Path, kind: type[T], strict: bool = False) -> T | None:
     try:
-        return load(path, kind)
+        return load(path, kind, strict)
     except FileNotFoundError:
         return None

@@ -13,13 +13,17 @@ from typing import NamedTuple
 
 from gate.core.enums import Side
 from gate.core.plan import UNNAMED, Plan
-from gate.core.records import Launch
+from gate.core.records import Launch, VariantResult
 from gate.report.links import night, short_date
-from gate.store.past_runs import PastRun, PastVariant
+from gate.store.past_runs import PastRun
 from gate.trends.alerts import Alert, group_by
-from gate.verdict.metrics import format_figure, step_kinds
+from gate.verdict.metrics import METRICS, Detail, Metric, format_figure, speed_metric, step_kinds
 
 _INSET = 3  # percent kept free at each end of an axis
+_MOST_STEPS = 200  # of one launch; a longer one is thinned, and keeps its stalls
+_REACH = 1.6  # a step further than this factor from the steady ones is drawn on the edge
+_KINDS = {"warmup": "warm-up", "implausible": "too fast to be a whole step"}
+MOST_RUNS = 120  # on one page; more marks than that run into each other
 
 
 class Mark(NamedTuple):
@@ -57,7 +61,7 @@ class Axis:
     ticks: Sequence[tuple[float, str]]
 
     def at(self, value: float) -> float:
-        """A value beyond the axis lies on its edge."""
+        """Return a value's place, in percent. One beyond the axis lies on its edge."""
         share = (value - self.low) / (self.high - self.low)
         return round(min(100, max(0, _INSET + share * (100 - 2 * _INSET))), 2)
 
@@ -76,16 +80,17 @@ class Chart:
     rules: Sequence[Rule] = ()
 
     # Done here, since a call from a template costs several times as much.
-    def placed(self, series: Series) -> list[tuple[float, float, Mark]]:
+    def place(self, series: Series) -> list[tuple[float, float, Mark]]:
         return [(self.x.at(mark.x), self.y.down(mark.y), mark) for mark in series.marks]
 
-    def line(self, placed: Iterable[tuple[float, float, Mark]]) -> str:
-        joined = ((x, y) for x, y, mark in placed if mark.kind != "trial" and 0 < y < 100)
+    def line(self, places: Iterable[tuple[float, float, Mark]]) -> str:
+        """Return the points of a series' line, which skips trials and marks off the scale."""
+        joined = ((x, y) for x, y, mark in places if mark.kind != "trial" and 0 < y < 100)
         return " ".join(f"{x},{y}" for x, y in joined)
 
 
 def value_axis(values: Iterable[float], form: str = ",.{}f") -> Axis:
-    """Round ticks around the values. `form` takes the number of decimals."""
+    """Choose round ticks around the values. `form` takes the number of decimals."""
     known = list(values)
     low, high = min(known), max(known)
     # Equal values must not be spread over the chart's height as if they differed.
@@ -99,7 +104,7 @@ def value_axis(values: Iterable[float], form: str = ",.{}f") -> Axis:
     return Axis(first * step, last * step, ticks)
 
 
-def count_axis(first: int, last: int, label: Callable[[int], str] = str, most: int = 12) -> Axis:
+def _count_axis(first: int, last: int, label: Callable[[int], str] = str, most: int = 12) -> Axis:
     step = max(1, int(_round_step(max(1, last - first) / most)))
     places = range(math.ceil(first / step) * step, last + 1, step)
     return Axis(first - 0.5, last + 0.5, [(place, label(place)) for place in places])
@@ -110,19 +115,15 @@ def _round_step(least: float) -> float:
     return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least * 0.999)
 
 
-def heights(series: Iterable[Series]) -> list[float]:
+def _heights(series: Iterable[Series]) -> list[float]:
     return [mark.y for each in series for mark in each.marks]
 
 
-# The charts of a run's page: every launch, step by step or point by point.
-
-_MOST_STEPS = 200  # of one launch; a longer one is thinned, and keeps its stalls
-_REACH = 1.6  # a step further than this factor from the steady ones is drawn on the edge
-_KINDS = {"warmup": "warm-up", "implausible": "too fast to be a whole step"}
+# A run's page: every launch, step by step or point by point
 
 
 def launch_charts(plan: Plan, launches: Sequence[Launch]) -> dict[str, list[Chart]]:
-    """By heading. Launches share a chart only if they are compared: same nodes, recipe, builds."""
+    """Chart the launches, by heading. Those of one attempt, recipe and candidate share a chart."""
     groups: dict[str, list[Launch]] = {}
     several_attempts = len({launch.attempt for launch in launches}) > 1
     for launch in launches:
@@ -133,24 +134,24 @@ def launch_charts(plan: Plan, launches: Sequence[Launch]) -> dict[str, list[Char
         )
         groups.setdefault(", ".join(filter(None, parts)), []).append(launch)
     charts = {
-        heading: [*_step_times(group), *_losses(group), *_points(group)]
+        heading: [*_step_time_charts(group), *_loss_charts(group), *_point_charts(group)]
         for heading, group in groups.items()
     }
     return {heading: group for heading, group in charts.items() if group}
 
 
-def _named(launch: Launch) -> str:
+def _launch_name(launch: Launch) -> str:
     return f"launch {launch.number}, {launch.side}{' (failed)' if launch.failure else ''}"
 
 
-def _step_times(launches: Sequence[Launch]) -> Iterator[Chart]:
+def _step_time_charts(launches: Sequence[Launch]) -> Iterator[Chart]:
     timed = any(step.seconds for launch in launches for step in launch.steps)
     title, unit = ("Step time", "s") if timed else ("Throughput", "tok/s/GPU")
     series = [Series(launch.side, _step_marks(launch, timed, unit)) for launch in launches]
     marks = [mark for each in series for mark in each.marks]
     if not marks:
         return
-    steady = [mark.y for mark in marks if mark.kind == "steady"] or heights(series)
+    steady = [mark.y for mark in marks if mark.kind == "steady"] or _heights(series)
     low, high = min(steady) / _REACH, max(steady) * _REACH
     near = [mark.y for mark in marks if mark.kind != "warmup" and low <= mark.y <= high]
     x = _step_axis(series)
@@ -165,71 +166,59 @@ def _step_marks(launch: Launch, timed: bool, unit: str) -> list[Mark]:
         value, kind = step.seconds if timed else step.tokens_per_s_per_gpu, kinds.get(step.step)
         if value and kind:
             tip = f"{value:,.5g} {unit}\nstep {step.step}, {_KINDS.get(kind, kind)}"
-            marks.append(Mark(step.step, value, f"{tip}\n{_named(launch)}", kind))
-    kept = {*_thinned(marks), *_thinned([mark for mark in marks if mark.kind != "steady"])}
+            marks.append(Mark(step.step, value, f"{tip}\n{_launch_name(launch)}", kind))
+    kept = {*_thin(marks), *_thin([mark for mark in marks if mark.kind != "steady"])}
     return sorted(kept)
 
 
-def _thinned(marks: list[Mark]) -> list[Mark]:
+def _thin(marks: list[Mark]) -> list[Mark]:
     return marks[:: math.ceil(len(marks) / _MOST_STEPS) or 1]
 
 
 def _step_axis(series: Sequence[Series]) -> Axis:
     steps = [int(mark.x) for each in series for mark in each.marks]
-    return count_axis(min(steps), max(steps))
+    return _count_axis(min(steps), max(steps))
 
 
-def _losses(launches: Sequence[Launch]) -> Iterator[Chart]:
-    series = [Series(launch.side, _thinned(_loss_marks(launch))) for launch in launches]
-    if heights(series):
-        yield Chart("Loss", "by step", _step_axis(series), value_axis(heights(series)), series)
+def _loss_charts(launches: Sequence[Launch]) -> Iterator[Chart]:
+    series = [Series(launch.side, _thin(_loss_marks(launch))) for launch in launches]
+    if _heights(series):
+        yield Chart("Loss", "by step", _step_axis(series), value_axis(_heights(series)), series)
 
 
 def _loss_marks(launch: Launch) -> list[Mark]:
     return [
-        Mark(step.step, step.loss, f"loss {step.loss:.6g}\nstep {step.step}\n{_named(launch)}")
+        Mark(
+            step.step, step.loss, f"loss {step.loss:.6g}\nstep {step.step}\n{_launch_name(launch)}"
+        )
         for step in launch.steps
         if step.loss is not None
     ]
 
 
-def _points(launches: Sequence[Launch]) -> Iterator[Chart]:
+def _point_charts(launches: Sequence[Launch]) -> Iterator[Chart]:
     # A figure that was not finite is stored as null.
     points = [point for launch in launches for point in launch.points if point.value]
     for unit in dict.fromkeys(point.unit for point in points):
         names = list(dict.fromkeys(point.name for point in points if point.unit == unit))
         series = [Series(launch.side, _point_marks(launch, unit, names)) for launch in launches]
-        x = count_axis(0, len(names) - 1, names.__getitem__, most=4)
-        yield Chart("Every point", unit, x, value_axis([0, *heights(series)]), series)
+        x = _count_axis(0, len(names) - 1, names.__getitem__, most=4)
+        yield Chart("Every point", unit, x, value_axis([0, *_heights(series)]), series)
 
 
 def _point_marks(launch: Launch, unit: str, names: list[str]) -> list[Mark]:
-    return sorted(
-        Mark(
-            names.index(p.name),
-            p.value,
-            f"{format_figure(p.value)} {unit}\n{p.name}\n{_named(launch)}",
-        )
-        for p in launch.points
-        if p.unit == unit and p.value
-    )
+    own = [point for point in launch.points if point.unit == unit and point.value]
+    tips = ((p, f"{format_figure(p.value)} {unit}\n{p.name}\n{_launch_name(launch)}") for p in own)
+    return sorted(Mark(names.index(point.name), point.value, tip) for point, tip in tips)
 
 
-# The charts of a workload's page.
-
-MOST_RUNS = 120  # on one page; more marks than that run into each other
-_FIGURES = (
-    ("tokens_per_s_per_gpu", "Throughput", "tok/s/GPU"),
-    ("tflops_per_gpu", "Compute", "TFLOPS/GPU"),
-    ("value", "Measured", ""),
-)
-_STEP_TIME = (("step_seconds", "Step time", "s"),)
+# A workload's page: its runs over time
 
 
 @dataclass(frozen=True)
 class Trend:
     variant: str
-    latest: PastVariant
+    latest: VariantResult
     alerted: bool
     charts: list[Chart]
 
@@ -246,15 +235,15 @@ class Era:
 class _Night:
     place: int
     run: PastRun
-    variant: PastVariant
+    variant: VariantResult
     caption: str
     kind: str
     link: str | None
 
 
 def eras(runs: list[PastRun], alerts: Sequence[Alert], links: Mapping[str, str]) -> list[Era]:
-    """The one with the newest run comes first."""
-    charted = (run for run in runs if not (run.bisect or run.set_aside) and run.variants)
+    """Group a workload's runs into eras and chart each. That of the newest run comes first."""
+    charted = (run for run in runs if not (run.bisection or run.set_aside) and run.variants)
     alike = group_by(charted, lambda run: (run.fingerprint, run.scaled_down, run.imported))
     found = [Era(own, list(_trends(own, alerts, links))) for own in alike.values()]
     return sorted((e for e in found if e.trends), key=lambda era: -era.runs[-1].created)
@@ -263,10 +252,13 @@ def eras(runs: list[PastRun], alerts: Sequence[Alert], links: Mapping[str, str])
 def _trends(
     runs: list[PastRun], alerts: Sequence[Alert], links: Mapping[str, str]
 ) -> Iterator[Trend]:
-    x = count_axis(0, len(runs) - 1, lambda at: short_date(runs[at].created), most=5)
+    x = _count_axis(0, len(runs) - 1, lambda at: short_date(runs[at].created), most=5)
     for name, nights in group_by(_nights(runs, links), lambda each: each.variant.name).items():
         found = list(_alert_spans(nights, [alert for alert in alerts if alert.variant == name]))
-        charts = [*_ratios(nights, x, [*found, *_new_baselines(runs)]), *_figures(nights, x)]
+        charts = [
+            *_ratio_charts(nights, x, [*found, *_new_baselines(runs)]),
+            *_metric_charts(nights, x),
+        ]
         if charts:
             yield Trend(name, nights[-1].variant, bool(found), charts)
 
@@ -274,11 +266,11 @@ def _trends(
 def _nights(runs: list[PastRun], links: Mapping[str, str]) -> Iterator[_Night]:
     scheduled = any(run.schedule for run in runs)
     for place, run in enumerate(runs):
-        trial = scheduled and not run.schedule
-        caption = night(run.created) + ", a trial" * trial
+        kind = "trial" if scheduled and not run.schedule else ""
+        caption = night(run.created) + (", a trial" if kind else "")
         caption += f"\n{run.candidate.label}" if run.candidate else ""
         for variant in run.variants:
-            yield _Night(place, run, variant, caption, "trial" * trial, links.get(run.run))
+            yield _Night(place, run, variant, caption, kind, links.get(run.run))
 
 
 def _alert_spans(nights: list[_Night], alerts: list[Alert]) -> Iterator[Span]:
@@ -297,7 +289,7 @@ def _new_baselines(runs: list[PastRun]) -> Iterator[Span]:
             yield Span(at - 0.5, at - 0.5, "new baseline", "moved")
 
 
-def _ratios(nights: list[_Night], x: Axis, spans: list[Span]) -> Iterator[Chart]:
+def _ratio_charts(nights: list[_Night], x: Axis, spans: list[Span]) -> Iterator[Chart]:
     marks = [_ratio_mark(each, each.variant.ratio - 1) for each in nights if each.variant.ratio]
     if not marks:
         return
@@ -317,30 +309,24 @@ def _ratio_mark(each: _Night, change: float) -> Mark:
     return Mark(each.place, change, tip, kind, interval, each.link)
 
 
-def _figures(nights: list[_Night], x: Axis) -> Iterator[Chart]:
-    """The step time stands in where the log gives no throughput."""
-    timed_only = not any(each.variant.baseline.tokens_per_s_per_gpu for each in nights)
+def _metric_charts(nights: list[_Night], x: Axis) -> Iterator[Chart]:
+    """Chart both sides' speed, and each further metric that a summary shows."""
+    speeds = [speed_metric(getattr(each.variant, side)) for each in nights for side in Side]
     own_unit = next(filter(None, (each.variant.candidate.unit for each in nights)), "")
-    for field, title, unit in _FIGURES + _STEP_TIME * timed_only:
-        series = [
-            _side(nights, side, field, unit or own_unit) for side in (Side.BASELINE, Side.CANDIDATE)
-        ]
-        if values := heights(series):
-            yield Chart(title, unit or own_unit, x, value_axis(values), series)
+    for metric in METRICS:
+        if not metric.in_history or (metric.detail > Detail.SUMMARY and metric not in speeds):
+            continue
+        unit = own_unit if metric.unit is None else metric.unit
+        series = [Series(side, list(_metric_marks(nights, side, metric, unit))) for side in Side]
+        if values := _heights(series):
+            title = metric.label[:1].upper() + metric.label[1:]
+            caption = unit if metric.higher_is_better else f"{unit}; lower is better"
+            y = value_axis(values, ".{}%") if metric.as_percent else value_axis(values)
+            yield Chart(title, caption, x, y, series)
 
 
-def _side(nights: list[_Night], side: str, field: str, unit: str) -> Series:
-    values = ((each, getattr(getattr(each.variant, side), field)) for each in nights)
-    marks = [
-        Mark(
-            n.place,
-            value,
-            f"{format_figure(value)} {unit}, {side}\n{n.caption}",
-            n.kind,
-            (),
-            n.link,
-        )
-        for n, value in values
-        if value
-    ]
-    return Series(side, marks)
+def _metric_marks(nights: list[_Night], side: Side, metric: Metric, unit: str) -> Iterator[Mark]:
+    for each in nights:
+        if (value := metric.read(getattr(each.variant, side))) is not None:
+            tip = f"{format_figure(value, metric.as_percent)} {unit}, {side}\n{each.caption}"
+            yield Mark(each.place, value, tip, each.kind, (), each.link)

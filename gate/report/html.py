@@ -1,11 +1,11 @@
-"""Which pages a report has, and writing them."""
+"""The static report: which pages it has, what each shows, and writing them."""
 
 from __future__ import annotations
 
 import shlex
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -13,21 +13,25 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gate.core.durations import format_duration
-from gate.core.enums import EXIT_CODES, Verdict, overall
+from gate.core.enums import EXIT_CODES, overall
 from gate.core.errors import GateError, InputError, input_error
 from gate.core.plan import UNNAMED
 from gate.core.records import BuildSummary, ComparedTest, Launch, Proof, Result
-from gate.core.rundir import RunFolder, decode, encode
+from gate.core.rundir import RunFolder
 from gate.report import links
 from gate.report.charts import MOST_RUNS, Axis, Chart, eras, launch_charts, value_axis
 from gate.report.links import night
-from gate.store.home import Home, set_aside_reason
-from gate.store.past_runs import PastRun
+from gate.store.home import Home
+from gate.store.imported import load_imported_runs
+from gate.store.past_runs import PastRun, load_past_run
 from gate.trends.alerts import group_by
 from gate.trends.coverage import measure_coverage, row_groups
-from gate.trends.history import History, load_history, load_runs
+from gate.trends.history import History, load_history
 from gate.verdict import metrics as wording
 from gate.verdict.variants import RunState, load_run_state
+
+# The most urgent first.
+_CHANGES = ("newly_failing", "gone", "flaky", "already_failing", "fixed", "skipped", "passing")
 
 
 @dataclass(frozen=True)
@@ -38,26 +42,30 @@ class Written:
 
 
 def write_run_report(home: Home, reference: str, out: Path) -> Written:
-    """One page, which links to no other."""
-    page = _named_page(home, reference)
+    """Write one run's page, which links to no other."""
+    page = _find_page(home, reference)
     html = _templates(alone=True).get_template("run.html").render(page=page)
-    return _write(out, iter([(links.INDEX, html)]), [])
+    return _write_pages(out, iter([(links.INDEX, html)]), [])
 
 
 def write_report(home: Home, out: Path, nights: int = 30, most_pages: int = 200) -> Written:
+    """Write the overview, the coverage, each workload's page and those of the newest runs."""
     history = load_history(home)
-    return _write(out, _pages(home, history, nights, most_pages), history.warnings)
+    return _write_pages(out, _render_pages(home, history, nights, most_pages), history.warnings)
 
 
-def _pages(home: Home, history: History, nights: int, most: int) -> Iterator[tuple[str, str]]:
-    overview = grid(history.runs, nights)
+def _render_pages(
+    home: Home, history: History, nights: int, most: int
+) -> Iterator[tuple[str, str]]:
+    """Yield each page's file name and HTML."""
+    overview = _grid(history.runs, nights)
     suites = measure_coverage(home, history.runs, (), history.warnings)
     templates = _templates(alone=False)
     files = {}
-    for run in deserving_pages(overview, history.runs, most):
-        if page := _page_of(home, run, history.warnings):
-            files[run.run] = links.run_file(run.run)
-            yield files[run.run], templates.get_template("run.html").render(page=page)
+    for run in _runs_with_pages(overview, history.runs, most):
+        files[run.run] = links.run_file(run.run)
+        page = _run_page(run, home.folder(run.run))
+        yield files[run.run], templates.get_template("run.html").render(page=page)
     shared = {"files": files, "history": history}
     alerts = group_by(history.alerts + history.past_alerts, lambda a: (a.workload, a.cluster))
     for row in overview.rows:
@@ -71,34 +79,21 @@ def _pages(home: Home, history: History, nights: int, most: int) -> Iterator[tup
     yield links.INDEX, templates.get_template("overview.html").render(shared, grid=overview)
 
 
-def _page_of(home: Home, run: PastRun, warnings: list[str]) -> RunPage | None:
-    if run.imported:
-        return imported_page(run)
-    folder = home.folder(run.run)
-    try:
-        result = folder.result()
-    except GateError as error:
-        warnings.append(f"{run.run} has no page: {error}")
-        return None
-    return recorded_page(folder, result) if result else None
-
-
-def _named_page(home: Home, reference: str) -> RunPage:
+def _find_page(home: Home, reference: str) -> RunPage:
     try:
         folder = home.find(reference)
     except InputError:
-        for run in load_runs(home, None, None, []):
-            if run.imported and run.run == reference:
-                return imported_page(run)
+        for run in load_imported_runs(home, None, []):
+            if run.run == reference:
+                return _run_page(run, home.folder(run.run))
         raise
-    result = folder.result()
-    if result is None:
-        name = folder.path.name
-        raise input_error("run", f"{name} has no verdict yet", f"`gate attach {name}` waits for it")
-    return recorded_page(folder, result)
+    if ended := load_past_run(folder):
+        return _run_page(ended, folder)
+    name = folder.path.name
+    raise input_error("run", f"{name} has no verdict yet", f"`gate attach {name}` waits for it")
 
 
-def _write(out: Path, pages: Iterator[tuple[str, str]], warnings: list[str]) -> Written:
+def _write_pages(out: Path, pages: Iterator[tuple[str, str]], warnings: list[str]) -> Written:
     try:
         out.mkdir(parents=True, exist_ok=True)
     except (FileExistsError, NotADirectoryError) as error:
@@ -133,7 +128,7 @@ def _templates(alone: bool) -> Environment:
     return templates
 
 
-# The overview's grid: workloads by night.
+# The overview's grid
 
 
 @dataclass(frozen=True)
@@ -157,8 +152,8 @@ class Grid:
     rows: list[GridRow]
 
 
-def grid(runs: list[PastRun], nights: int) -> Grid:
-    """The newest nights on which anything ran. `runs` are oldest first."""
+def _grid(runs: list[PastRun], nights: int) -> Grid:
+    """Lay out the workloads over the newest nights that have a run. `runs` are oldest first."""
     shown = sorted({night(run.created) for run in runs if run.created})[-nights:]
     rows = []
     for (workload, cluster), own in group_by(runs, lambda run: (run.workload, run.cluster)).items():
@@ -171,22 +166,20 @@ def grid(runs: list[PastRun], nights: int) -> Grid:
 
 
 def _lead(runs: list[PastRun]) -> PastRun:
-    """The worst of a night's scheduled runs, which no trial hides; or else its newest run."""
+    """Return a night's worst scheduled run, which no trial hides, or else its newest run."""
     kept = [run for run in runs if not run.set_aside] or runs
     scheduled = {run.verdict: run for run in kept if run.schedule and run.verdict in EXIT_CODES}
-    return scheduled[overall(map(Verdict, scheduled))] if scheduled else kept[-1]
+    return scheduled[overall(scheduled)] if scheduled else kept[-1]
 
 
-def deserving_pages(grid: Grid, runs: list[PastRun], most: int) -> list[PastRun]:
-    """Each workload's latest, then the cells' runs, then the rest, each newest first."""
+def _runs_with_pages(grid: Grid, runs: list[PastRun], most: int) -> list[PastRun]:
+    """Choose each workload's latest run, then the cells' runs, then the rest, each newest first."""
     cells = (row.cells.get(day) for day in reversed(grid.nights) for row in grid.rows)
     ranked = chain((row.latest for row in grid.rows), (c.lead for c in cells if c), reversed(runs))
     return list({run.run: run for run in ranked}.values())[:most]
 
 
-# What a run's page shows.
-
-_CHANGES = ("newly_failing", "gone", "flaky", "already_failing", "fixed", "skipped", "passing")
+# A run's page
 
 
 class Difference(NamedTuple):
@@ -210,11 +203,11 @@ class RunPage:
     @property
     def differences(self) -> list[Difference]:
         old, new = self.result.baseline, self.result.candidate
-        return [row for row in _sides(old, new) if any(row[1:])] if old and new else []
+        return [row for row in _differences(old, new) if any(row[1:])] if old and new else []
 
     @property
     def change_axis(self) -> Axis:
-        """One scale for the intervals of all the variants."""
+        """Return one scale for the intervals of all the variants."""
         variants = self.result.variants
         bounds = [b - 1 for v in variants for b in (v.ratio, *(v.interval or ())) if b is not None]
         tolerances = [sign * v.tolerance for v in variants if v.tolerance for sign in (-1, 1)]
@@ -222,7 +215,7 @@ class RunPage:
 
     @property
     def proofs(self) -> dict[Proof, list[Launch]]:
-        """Each finding once, with the launches that gave it; those that do not hold come first."""
+        """Return each finding once, with the launches that gave it. Those that fail come first."""
         pairs = [(proof, launch) for launch in self.launches for proof in launch.proofs]
         pairs.sort(key=lambda pair: (pair[0].status == "proved", pair[0].name))
         alike = group_by(pairs, lambda pair: pair[0])
@@ -230,10 +223,10 @@ class RunPage:
 
 
 def by_urgency(tests: Sequence[ComparedTest]) -> list[ComparedTest]:
-    return sorted(tests, key=lambda test: _CHANGES.index(test.change))
+    return sorted(tests, key=lambda t: _CHANGES.index(t.change) if t.change in _CHANGES else 0)
 
 
-def _sides(old: BuildSummary, new: BuildSummary) -> Iterator[Difference]:
+def _differences(old: BuildSummary, new: BuildSummary) -> Iterator[Difference]:
     yield Difference("Build", old.label, new.label)
     yield Difference("Image", old.image, new.image)
     yield Difference("Digest", old.digest, new.digest)
@@ -244,25 +237,21 @@ def _sides(old: BuildSummary, new: BuildSummary) -> Iterator[Difference]:
         yield Difference(name, *values)
 
 
-def recorded_page(folder: RunFolder, result: Result) -> RunPage:
-    remarks = []
-    if reason := set_aside_reason(folder):
-        remarks.append(f"This run is set aside: {reason}")
+def _run_page(run: PastRun, folder: RunFolder) -> RunPage:
+    """Gather what a run's page shows, with its launches where the folder has them."""
+    remarks = [f"This run is set aside: {run.set_aside}"] if run.set_aside else []
+    if run.imported:
+        imported = "This run was imported. Its record has figures, but no launches and no proofs."
+        return RunPage(run, [imported, *remarks])
     if folder.pruned_file.exists():
         remarks.append("Its logs were pruned. The figures and the step times were kept.")
     if not folder.plan_file.exists():
-        again = ["gate", "run", result.workload, "--cluster", result.cluster]
-        return RunPage(result, remarks, shlex.join(again))
-    page = RunPage(result, remarks, shlex.join(["gate", "run", "--from", result.run]))
+        return RunPage(
+            run, remarks, shlex.join(["gate", "run", run.workload, "--cluster", run.cluster])
+        )
+    again = shlex.join(["gate", "run", "--from", run.run])
     try:
         state = load_run_state(folder)
     except (GateError, OSError) as error:
-        return replace(page, remarks=[*remarks, f"Its launches cannot be shown: {error}"])
-    return replace(page, state=state, charts=launch_charts(state.plan, state.launches))
-
-
-def imported_page(run: PastRun) -> RunPage:
-    remarks = ["This run was imported. Its record has figures, but no launches and no proofs."]
-    if run.set_aside:
-        remarks.append(f"This run is set aside: {run.set_aside}")
-    return RunPage(decode(Result, encode(run) | {"job_id": None, "cause": None}), remarks)
+        return RunPage(run, [*remarks, f"Its launches cannot be shown: {error}"], again)
+    return RunPage(run, remarks, again, state, launch_charts(state.plan, state.launches))

@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 from zlib import crc32
 
+from gate.core.records import BuildSummary
 from gate.core.rundir import file_name
-from gate.store.past_runs import PastBuild, PastRun
+from gate.store.past_runs import PastRun
 
 INDEX, COVERAGE = "index.html", "coverage.html"
 
@@ -20,13 +21,14 @@ def workload_file(workload: str, cluster: str) -> str:
 
 
 def _file(kind: str, name: str) -> str:
-    """The checksum keeps apart names that differ only in what a file's name cannot hold."""
+    """Name a page. The checksum keeps apart names that differ only in what a file's name drops."""
     plain = file_name(name)
     suffix = "" if plain == name else f"-{crc32(ascii(name).encode()):08x}"
     return f"{kind}-{plain}{suffix}.html"
 
 
 def night(created: float) -> str:
+    """Return the day in UTC on which a run started."""
     return time.strftime("%Y-%m-%d", time.gmtime(created)) if created else "undated"
 
 
@@ -38,7 +40,8 @@ def moment(created: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(created)) if created else "undated"
 
 
-def image_of(build: PastBuild | None) -> str:
+def image_of(build: BuildSummary | None) -> str:
+    """Name a build's image, with the start of its digest."""
     if not build or not build.image:
         return "no image"
     reference = build.image.partition("@")[0]
@@ -46,5 +49,6 @@ def image_of(build: PastBuild | None) -> str:
 
 
 def trail(run: PastRun) -> str:
+    """Trace a run from its build through its image, for a tooltip."""
     build = run.candidate.label if run.candidate else "unresolved"
     return f"build {build}\n→ {image_of(run.candidate)}\n→ run {run.run}"

@@ -1,4 +1,4 @@
-"""Tells everyone who asked. Nothing that fails here changes a verdict."""
+"""Write summaries and send notifications. Nothing that fails here changes a verdict."""
 
 from __future__ import annotations
 
@@ -15,6 +15,9 @@ from gate.core.rundir import RunFolder
 from gate.plan.validate import notification_url
 from gate.report.summary import Summary, chat_markdown, chat_text, junit, mail, markdown
 
+_QUIET = "told-nobody"
+_KINDS = {Verdict.REGRESSION: "failure", Verdict.ERROR: "failure", Verdict.INCONCLUSIVE: "warning"}
+
 
 @dataclass(frozen=True)
 class Destinations:
@@ -23,18 +26,20 @@ class Destinations:
     notifications: tuple[Notification, ...] = ()
 
 
-def publish(news: Summary, outlets: Destinations, folders: Sequence[RunFolder]) -> Iterator[str]:
-    """Yields warnings. `folders` are those of the runs in the news."""
+def publish(
+    summary: Summary, destinations: Destinations, folders: Sequence[RunFolder]
+) -> Iterator[str]:
+    """Deliver a summary to every destination, and yield warnings. `folders` are its runs'."""
     if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        yield from _written(Path(step_summary), markdown(news).encode(), "ab")
-    if outlets.summary and str(outlets.summary) != step_summary:
-        yield from _written(outlets.summary, markdown(news).encode(), "wb")
-    if outlets.junit:
-        yield from _written(outlets.junit, junit(news), "wb")
-    yield from notify(news, outlets.notifications, folders)
+        yield from _write_file(Path(step_summary), markdown(summary).encode(), "ab")
+    if destinations.summary and str(destinations.summary) != step_summary:
+        yield from _write_file(destinations.summary, markdown(summary).encode(), "wb")
+    if destinations.junit:
+        yield from _write_file(destinations.junit, junit(summary), "wb")
+    yield from _notify(summary, destinations.notifications, folders)
 
 
-def _written(file: Path, content: bytes, mode: str) -> Iterator[str]:
+def _write_file(file: Path, content: bytes, mode: str) -> Iterator[str]:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open(mode) as stream:
@@ -43,36 +48,34 @@ def _written(file: Path, content: bytes, mode: str) -> Iterator[str]:
         yield f"{file} is not written: {error.strerror}"
 
 
-# Messages through Apprise, each sent once for a run.
-
-_QUIET = "told-nobody"
-_KINDS = {Verdict.REGRESSION: "failure", Verdict.ERROR: "failure", Verdict.INCONCLUSIVE: "warning"}
+# Messages through Apprise
 
 
 def mute_run(folder: RunFolder) -> None:
-    """No message is ever sent for this run, whoever attaches to it."""
+    """Keep any message from being sent for this run, whoever attaches to it."""
     with suppress(OSError):
         (folder.path / _QUIET).touch()
 
 
-def notify(
-    news: Summary, notifications: Sequence[Notification], folders: Sequence[RunFolder]
+def _notify(
+    summary: Summary, notifications: Sequence[Notification], folders: Sequence[RunFolder]
 ) -> Iterator[str]:
-    """Yields a warning for each message that is not sent; the next call tries that one again."""
-    if not news.is_schedule and any((folder.path / _QUIET).exists() for folder in folders):
+    """Send each message once. Yield a warning for one that fails; the next call tries it again."""
+    if not summary.is_schedule and any((folder.path / _QUIET).exists() for folder in folders):
         return
-    verdicts = {news.verdict} | {r.verdict for r in news.results if r.verdict != Verdict.PASS}
+    verdicts = {summary.verdict} | {r.verdict for r in summary.results if r.verdict != Verdict.PASS}
     for number, notification in enumerate(notifications, 1):
         if notification.when and verdicts.isdisjoint(notification.when):
             continue
         markers = [folder.path / f"told-{number}" for folder in folders]
-        claimed = [marker for marker in markers if _claimed(marker)]
-        if (claimed or news.is_schedule) and (why := _failure(news, notification, claimed)):
+        claimed = [marker for marker in markers if _claim(marker)]
+        is_due = claimed or summary.is_schedule
+        if is_due and (why := _try_sending(summary, notification, claimed)):
             yield f"notification {number} is not sent: {why}"
 
 
-def _claimed(marker: Path) -> bool:
-    """Of two processes that follow one run, only one gets it."""
+def _claim(marker: Path) -> bool:
+    """Create a message's marker. Of two processes that follow one run, only one succeeds."""
     try:
         marker.touch(exist_ok=False)
     except OSError as error:
@@ -80,10 +83,13 @@ def _claimed(marker: Path) -> bool:
     return True
 
 
-def _failure(news: Summary, notification: Notification, markers: Sequence[Path]) -> str | None:
+def _try_sending(
+    summary: Summary, notification: Notification, markers: Sequence[Path]
+) -> str | None:
+    """Send a message. If that fails, give up the markers and return why."""
     why: str | None = "it was interrupted"
     try:
-        why = _send(news, notification_url(notification))
+        why = _send(summary, notification_url(notification))
     except InputError as error:
         why = error.findings[0].cause
     finally:
@@ -93,8 +99,8 @@ def _failure(news: Summary, notification: Notification, markers: Sequence[Path])
     return why
 
 
-def _send(news: Summary, url: str) -> str | None:
-    """Apprise's own log stays unread, since it may quote the URL."""
+def _send(summary: Summary, url: str) -> str | None:
+    """Send a message, or return why not. Apprise's own log stays unread: it may quote the URL."""
     from apprise import Apprise, AppriseAsset, NotifyFormat
 
     sender = Apprise(url, AppriseAsset(app_id="gate", app_desc="gate", image_url_mask=""))
@@ -108,7 +114,7 @@ def _send(news: Summary, url: str) -> str | None:
     form = next(form for form in writers if service.resolve_format(form) == form)
     # Mattermost takes what Apprise calls text, and shows it as Markdown.
     write = chat_markdown if service.service_name == "Mattermost" else writers[form]
-    kind = _KINDS.get(news.verdict, "success")
-    if sender.notify(write(news), news.title, kind, body_format=form):
+    kind = _KINDS.get(summary.verdict, "success")
+    if sender.notify(write(summary), summary.title, kind, body_format=form):
         return None
     return f"the {service.service_name} server cannot be reached, or refuses it"

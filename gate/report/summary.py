@@ -1,4 +1,4 @@
-"""What there is to tell of a run or a schedule, as blocks that any format can show."""
+"""The summary of a run or a schedule, as Markdown, mail, chat text and JUnit XML."""
 
 from __future__ import annotations
 
@@ -10,15 +10,27 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from gate.core.enums import Verdict, overall
 from gate.core.records import Cause, Result, Score, VariantResult
-from gate.verdict.metrics import format_change, format_figure
+from gate.verdict.metrics import Detail, format_change, shown_figures
 
 _MOST_TESTS = 20
 _LONGEST_LOG_LINE = 400
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_LONGEST_CHAT = 12_000  # Teams refuses a card of more than 28 KB
+_CUT = "The rest is left out; gate report has it all."
+# An underscore within a word means nothing, and names are full of them.
+_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
+_TAGS = {  # by a variant's verdict or a test's change
+    **dict.fromkeys(("regression", "newly_failing", "gone"), "failure"),
+    **dict.fromkeys(("error", "inconclusive"), "error"),
+    **dict.fromkeys(("skipped", "already_failing", "flaky"), "skipped"),
+}
+_COUNTS = {"tests": "", "failures": "/failure", "errors": "/error", "skipped": "/skipped"}
 
 
 @dataclass(frozen=True)
 class Summary:
+    """What there is to say of a run or a schedule, in no format yet."""
+
     subject: str  # "weekly on mi355x"
     verdict: Verdict
     sentence: str
@@ -30,9 +42,9 @@ class Summary:
 
     @property
     def title(self) -> str:
-        same = any(result.same_build for result in self.results)
-        whole = same and all(result.same_build for result in self.results if result.candidate)
-        return printable(f"{self.verdict.upper()}: {self.subject}{' (A/A)' * whole}")
+        same_build = [result.same_build for result in self.results if result.candidate]
+        is_a_a = any(result.same_build for result in self.results) and all(same_build)
+        return printable(f"{self.verdict.upper()}: {self.subject}{' (A/A)' if is_a_a else ''}")
 
 
 @dataclass(frozen=True)
@@ -48,25 +60,25 @@ def summarise_run(result: Result) -> Summary:
 
 
 def printable(text: str) -> str:
-    """One line, with nothing that a terminal, XML or UTF-8 would choke on."""
+    """Make a text one line, with nothing that a terminal, XML or UTF-8 would choke on."""
     spaced = re.sub(r"\s", " ", _COLOUR.sub("", text))
     return "".join(c if c.isprintable() else "\ufffd" for c in spaced)
 
 
-def blocks(news: Summary) -> Iterator[Block]:
-    """The most important first, since a chat message may be cut short."""
-    yield from _lines("paragraph", [news.sentence])
-    yield from _lines("list", [*_warned(news.warnings), *news.notes])
-    if not news.is_schedule:
-        for result in news.results:
+def _blocks(summary: Summary) -> Iterator[Block]:
+    """Yield a summary's parts, the most important first, since a chat message may be cut short."""
+    yield from _lines("paragraph", [summary.sentence])
+    yield from _lines("list", [*_warning_lines(summary.warnings), *summary.notes])
+    if not summary.is_schedule:
+        for result in summary.results:
             yield from _details(result)
         return
     legs: list[tuple[str, ...]] = [
-        (result.workload, result.verdict, result.summary) for result in news.results
+        (result.workload, result.verdict, result.summary) for result in summary.results
     ]
-    legs += [(workload, "skipped", "") for workload in news.skipped]
+    legs += [(workload, "skipped", "") for workload in summary.skipped]
     yield from _table(("Leg", "Verdict", "Why"), legs)
-    for result in sorted(news.results, key=lambda result: result.verdict in ("pass", "improved")):
+    for result in sorted(summary.results, key=lambda result: result.verdict.is_green):
         yield from _lines("heading", [summarise_run(result).title])
         yield from _details(result)
 
@@ -82,12 +94,12 @@ def _details(result: Result) -> Iterator[Block]:
             kind = cause.kind.replace("_", " ")
             yield from _lines("paragraph", [f"Cause ({kind}{where}): {cause.message}"])
             yield from _lines("log", [line[:_LONGEST_LOG_LINE] for line in cause.lines])
-    yield from _lines("list", remarks(result))
+    yield from _lines("list", _remarks(result))
 
 
-def remarks(result: Result) -> list[str]:
-    """The notes say where a run is an A/A or scaled down."""
-    lines = _warned(result.warnings)
+def _remarks(result: Result) -> list[str]:
+    """List what is said below a run's table. Its notes say if it is an A/A or scaled down."""
+    lines = explanation_lines(result) + _warning_lines(result.warnings)
     lines += [f"Waived: {name}, because: {reason}" for name, reason in result.waivers.items()]
     lines += result.notes
     if result.baseline and result.candidate:
@@ -98,23 +110,22 @@ def remarks(result: Result) -> list[str]:
     return [*lines, f"Run {result.run}"]
 
 
-def _warned(warnings: Sequence[str]) -> list[str]:
+def explanation_lines(result: Result) -> list[str]:
+    """Return a line for each thing that stands out in the evidence, the most likely first."""
+    return [f"Explanation ({e.kind.replace('_', ' ')}): {e.summary}" for e in result.explanation]
+
+
+def _warning_lines(warnings: Sequence[str]) -> list[str]:
     return [f"Warning: {warning}" for warning in warnings]
 
 
 def _row(variant: VariantResult) -> tuple[str, ...]:
-    scores = _score(variant.baseline), _score(variant.candidate)
+    scores = _figures_text(variant.baseline), _figures_text(variant.candidate)
     return variant.name, variant.verdict, format_change(variant), *scores
 
 
-def _score(score: Score) -> str:
-    figures = (
-        (score.tokens_per_s_per_gpu, "tok/s/GPU"),
-        (None if score.tokens_per_s_per_gpu else score.step_seconds, "s/step"),
-        (score.tflops_per_gpu, "TFLOPS/GPU"),
-        (score.value, score.unit),
-    )
-    return ", ".join(f"{format_figure(value)} {unit}" for value, unit in figures if value) or "-"
+def _figures_text(score: Score) -> str:
+    return ", ".join(map(str, shown_figures(score, Detail.SUMMARY))) or "-"
 
 
 def _changed_tests(variants: Sequence[VariantResult]) -> Iterator[Block]:
@@ -135,20 +146,16 @@ def _table(head: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> Iterator[B
         yield Block("table", (head, *(tuple(map(printable, row)) for row in rows)))
 
 
-# News as Markdown, HTML or plain text. Names and log lines stay text in each.
-
-_LONGEST_CHAT = 12_000  # Teams refuses a card of more than 28 KB
-_CUT = "The rest is left out; gate report has it all."
-# An underscore within a word means nothing, and names are full of them.
-_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
+# Markdown, HTML and plain text. Names and log lines stay text in each.
 
 
-def markdown(news: Summary) -> str:
-    parts = [f"## {_escaped(news.title)}", *map(_markdown_block, blocks(news))]
+def markdown(summary: Summary) -> str:
+    """Return a summary as GitHub's Markdown."""
+    parts = [f"## {_escape(summary.title)}", *map(_markdown_block, _blocks(summary))]
     return "\n\n".join(parts) + "\n\n"
 
 
-def _escaped(text: str) -> str:
+def _escape(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", html.escape(text.strip(), quote=False))
 
 
@@ -157,7 +164,7 @@ def _markdown_block(block: Block) -> str:
         lines = "\n".join(line for (line,) in block.rows)
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", lines))])
         return f"{fence}\n{lines}\n{fence}"
-    rows = [[_escaped(cell) for cell in row] for row in block.rows]
+    rows = [[_escape(cell) for cell in row] for row in block.rows]
     if block.kind == "table":
         rows.insert(1, ["---"] * len(rows[0]))
         return "\n".join(f"| {' | '.join(row)} |" for row in rows)
@@ -165,47 +172,49 @@ def _markdown_block(block: Block) -> str:
     return "\n".join(lead + line for (line,) in rows)
 
 
-def mail(news: Summary) -> str:
-    return "\n".join(map(_html_block, blocks(news)))
+def mail(summary: Summary) -> str:
+    """Return a summary as HTML."""
+    return "\n".join(map(_html_block, _blocks(summary)))
 
 
 def _html_block(block: Block) -> str:
-    def tagged(tag: str, cells: tuple[str, ...]) -> str:
+    def wrap(tag: str, cells: tuple[str, ...]) -> str:
         return "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
 
     if block.kind == "table":
-        rows = [tagged("td" if at else "th", row) for at, row in enumerate(block.rows)]
+        rows = [wrap("td" if at else "th", row) for at, row in enumerate(block.rows)]
         body = "".join(f"<tr>{row}</tr>\n" for row in rows)
         return f'<table border="1" cellpadding="4" cellspacing="0">\n{body}</table>'
     lines = tuple(line for (line,) in block.rows)
     if block.kind == "list":
-        return f"<ul>{tagged('li', lines)}</ul>"
+        return f"<ul>{wrap('li', lines)}</ul>"
     tag = {"heading": "h3", "log": "pre"}.get(block.kind, "p")
-    return tagged(tag, ("\n".join(lines),))
+    return wrap(tag, ("\n".join(lines),))
 
 
-def chat_text(news: Summary) -> str:
-    return _chat([_chat_block(block, as_markdown=False) for block in blocks(news)])
+def chat_text(summary: Summary) -> str:
+    """Return a summary as plain text, cut to a chat message's length."""
+    return _join_chat([_chat_block(block, as_markdown=False) for block in _blocks(summary)])
 
 
-def chat_markdown(news: Summary) -> str:
-    """Teams shows neither tables nor code blocks."""
-    return _chat([_chat_block(block, as_markdown=True) for block in blocks(news)])
+def chat_markdown(summary: Summary) -> str:
+    """Return a summary as Markdown without tables or code blocks, which Teams does not show."""
+    return _join_chat([_chat_block(block, as_markdown=True) for block in _blocks(summary)])
 
 
 def _chat_block(block: Block, as_markdown: bool) -> str:
     lines = [row[0] for row in block.rows]
     if block.kind == "table":
-        lines = [_spelt_out(block.rows[0], row) for row in block.rows[1:]]
+        lines = [_row_as_text(block.rows[0], row) for row in block.rows[1:]]
     if as_markdown:
-        lines = [_escaped(line) for line in lines]
+        lines = [_escape(line) for line in lines]
     if block.kind == "heading" and as_markdown:
         return f"**{lines[0]}**"
     lead = "" if block.kind in ("heading", "paragraph") else "- "
     return "\n".join(lead + line for line in lines)
 
 
-def _spelt_out(head: tuple[str, ...], row: tuple[str, ...]) -> str:
+def _row_as_text(head: tuple[str, ...], row: tuple[str, ...]) -> str:
     cells = [
         f"{name.lower()} {cell}" if name in ("Baseline", "Candidate") else cell
         for name, cell in zip(head[1:], row[1:], strict=True)
@@ -214,30 +223,27 @@ def _spelt_out(head: tuple[str, ...], row: tuple[str, ...]) -> str:
     return f"{row[0]}: {'; '.join(cells)}"
 
 
-def _chat(parts: list[str]) -> str:
+def _join_chat(parts: list[str]) -> str:
     # A space of no width keeps `@channel` in a log from calling everyone.
     text = re.sub(r"(?<!\w)@", "@\u200b", "\n\n".join(parts))
     return text if len(text) <= _LONGEST_CHAT else f"{text[:_LONGEST_CHAT]}\n\n{_CUT}"
 
 
-# JUnit XML: a suite for each run, and a case for each variant and functional test.
-
-_TAGS = {
-    **dict.fromkeys(("regression", "newly_failing", "gone"), "failure"),
-    **dict.fromkeys(("error", "inconclusive"), "error"),
-    **dict.fromkeys(("skipped", "already_failing", "flaky"), "skipped"),
-}
-_COUNTS = {"tests": "", "failures": "/failure", "errors": "/error", "skipped": "/skipped"}
+# JUnit XML
 
 
-def junit(news: Summary) -> bytes:
-    root = Element("testsuites", name=printable(news.subject))
-    for result in news.results:
-        _add_run(_suite(root, result.workload), result)
-    for workload in news.skipped:
-        _add_case(_suite(root, workload), "run", "skipped", "The schedule was stopped.")
-    if not news.results or overall(result.verdict for result in news.results) != news.verdict:
-        _add_case(_suite(root, news.subject), "schedule", news.verdict, news.sentence)
+def junit(summary: Summary) -> bytes:
+    """Return JUnit XML: a suite for each run, and a case for each variant and functional test."""
+    root = Element("testsuites", name=printable(summary.subject))
+    for result in summary.results:
+        _add_run(_add_suite(root, result.workload), result)
+    for workload in summary.skipped:
+        _add_case(_add_suite(root, workload), "run", "skipped", "The schedule was stopped.")
+    if (
+        not summary.results
+        or overall(result.verdict for result in summary.results) != summary.verdict
+    ):
+        _add_case(_add_suite(root, summary.subject), "schedule", summary.verdict, summary.sentence)
     for element in (root, *root):
         for count, path in _COUNTS.items():
             element.set(count, str(len(element.findall(f".//testcase{path}"))))
@@ -246,7 +252,7 @@ def junit(news: Summary) -> bytes:
     return xml + b"\n"
 
 
-def _suite(root: Element, name: str) -> Element:
+def _add_suite(root: Element, name: str) -> Element:
     return SubElement(root, "testsuite", name=printable(name))
 
 
@@ -257,7 +263,7 @@ def _add_run(suite: Element, result: Result) -> None:
             _add_case(suite, test.name, test.change, test.message)
     if not result.variants or overall(v.verdict for v in result.variants) != result.verdict:
         _add_case(suite, "run", result.verdict, result.summary, result.cause)
-    SubElement(suite, "system-out").text = "\n".join(map(printable, remarks(result)))
+    SubElement(suite, "system-out").text = "\n".join(map(printable, _remarks(result)))
 
 
 def _add_case(

@@ -1,4 +1,4 @@
-"""What any scheduler must know to start a schedule from an empty environment."""
+"""Export schedules as entries for cron, scrontab and GitHub Actions."""
 
 from __future__ import annotations
 
@@ -36,10 +36,16 @@ _PROGRAMS = (
     *("docker", "podman", "apptainer", "enroot", "amd-smi", "rocm-smi", "nvidia-smi"),
 )
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
+_HEADER = "# Written by `gate schedule export`. Change gate.yaml, and export again."
+_LONGEST_CRON_COMMAND = 998
+_LONGEST_GITHUB_JOB = 5 * 24 * 60  # minutes, on a self-hosted runner
+_REPORTS = "gate-report"
 
 
 @dataclass(frozen=True)
 class Entry:
+    """What any scheduler must know to start a schedule from an empty environment."""
+
     name: str
     cron: str
     cluster: str
@@ -63,7 +69,10 @@ def entries_for(
     partition: str | None,
     report_only: bool,
 ) -> list[Entry]:
-    chosen = [require_schedule(site, name) for name in names] or _in_use(site, cluster_name)
+    """Check the named schedules, or else those in use, and return their entries."""
+    chosen = [require_schedule(site, name) for name in names] or _default_schedules(
+        site, cluster_name
+    )
     raise_errors([finding for name in chosen for finding in check_schedule(site, name)])
     return [
         _entry(site, home, name, _cluster(site, name, cluster_name), partition, report_only)
@@ -71,8 +80,8 @@ def entries_for(
     ]
 
 
-def _in_use(site: Site, cluster_name: str | None) -> list[str]:
-    """The shipped schedules need GPUs, so a site on the CPU means its own."""
+def _default_schedules(site: Site, cluster_name: str | None) -> list[str]:
+    """Choose those with a `cron` line. The shipped ones need GPUs, so a CPU site gets its own."""
     timed = [name for name, schedule in site.schedules.items() if schedule.cron]
     if not timed:
         raise input_error("schedule", "no schedule has a `cron` line", 'add one, like "0 1 * * 6"')
@@ -81,7 +90,7 @@ def _in_use(site: Site, cluster_name: str | None) -> list[str]:
 
 
 def _cluster(site: Site, name: str, given: str | None) -> Cluster:
-    """A site that has no cluster yet can still look at the entries."""
+    """Return the schedule's cluster. A site that has none yet can still look at the entries."""
     undecided = not any(cluster.configured for cluster in site.clusters.values())
     return site.cluster(given or site.schedules[name].cluster, "mi355x" if undecided else None)
 
@@ -132,7 +141,7 @@ def _environment(site: Site, home: Home, cluster: Cluster) -> dict[str, str]:
 
 
 def _path() -> str:
-    """Only the folders that matter, in their present order: cron takes no long line."""
+    """Keep only the folders of PATH that matter, in their order: cron takes no long line."""
     useful = [
         str(Path(folder).absolute())
         for folder in os.get_exec_path()
@@ -150,19 +159,14 @@ def _warnings(cluster: Cluster) -> tuple[str, ...]:
     return tuple(warnings)
 
 
-# Entries for cron, scrontab and GitHub Actions.
-
-_WRITTEN = "# Written by `gate schedule export`. Change gate.yaml, and export again."
-_LONGEST_CRON_COMMAND = 998
-_LONGEST_GITHUB_JOB = 5 * 24 * 60  # minutes, on a self-hosted runner
-_REPORTS = "gate-report"
+# Entries for cron, scrontab and GitHub Actions
 
 
-def cron(entries: Sequence[Entry]) -> str:
-    lines = [_WRITTEN, _secrets_comment(entries)]
+def _crontab(entries: Sequence[Entry]) -> str:
+    lines = [_HEADER, _secrets_comment(entries)]
     for entry in entries:
         # Cron reads a bare % as a line break, and its versions disagree on backslashes.
-        command = _without(r"\\", "cron", _shell_line(entry)).replace("%", r"\%")
+        command = _refuse_pattern(r"\\", "cron", _shell_line(entry)).replace("%", r"\%")
         if len(command) > _LONGEST_CRON_COMMAND:
             cause = f"the command has {len(command)} characters, more than cron takes"
             raise input_error(
@@ -172,9 +176,9 @@ def cron(entries: Sequence[Entry]) -> str:
     return "\n".join([*lines, ""])
 
 
-def scrontab(entries: Sequence[Entry]) -> str:
+def _scrontab(entries: Sequence[Entry]) -> str:
     lines = [
-        _WRITTEN,
+        _HEADER,
         _secrets_comment(entries),
         "# The gate waits in this small job and submits the legs from it, so the job's node must",
         "# see these paths. Choose a partition without GPU nodes, with --partition.",
@@ -202,30 +206,31 @@ def _secrets_comment(entries: Sequence[Entry]) -> str:
 
 
 def _shell_line(entry: Entry) -> str:
-    def quoted(path: Path) -> str:
-        return shlex.quote(str(path))
-
+    """Return the command that sets up the log and the environment, and starts the gate."""
+    paths = entry.log.parent, entry.log, entry.folder, _secrets_file()
+    logs, log, folder, secrets = (shlex.quote(str(path)) for path in paths)
     assignments = [f"{name}={value}" for name, value in entry.env.items()]
     steps = (
-        f"mkdir -p {quoted(entry.log.parent)}",
-        f"exec >>{quoted(entry.log)} 2>&1",
-        f"cd {quoted(entry.folder)} || exit 3",
-        f"s={quoted(_secrets_file())}",
+        f"mkdir -p {logs}",
+        f"exec >>{log} 2>&1",
+        f"cd {folder} || exit 3",
+        f"s={secrets}",
         'set -a; [ ! -r "$s" ] || . "$s"',
         f"export {shlex.join(assignments)}",
         f"exec {shlex.join((*entry.gate, *entry.arguments))}",
     )
-    return _without(r"[\n\r]", "a crontab", "; ".join(steps))
+    return _refuse_pattern(r"[\n\r]", "a crontab", "; ".join(steps))
 
 
-def _without(pattern: str, target: str, text: str) -> str:
+def _refuse_pattern(pattern: str, target: str, text: str) -> str:
+    """Return the text, or raise InputError if it holds what the target cannot carry."""
     if found := re.search(pattern, text):
         cause = f"a path holds {found[0]!r}, which {target} cannot carry"
         raise input_error("export", cause, "rename the folder")
     return text
 
 
-def github(entries: Sequence[Entry]) -> str:
+def _workflow(entries: Sequence[Entry]) -> str:
     choice = {"type": "choice", "required": True, "options": [entry.name for entry in entries]}
     workflow = {
         "name": "gate",
@@ -237,7 +242,7 @@ def github(entries: Sequence[Entry]) -> str:
         "jobs": {f"gate-{entry.name.replace('.', '_')}": _job(entry) for entry in entries},
     }
     comments = (
-        _WRITTEN,
+        _HEADER,
         "# GitHub reads these times as UTC, and may start a run late.",
         "# The runner must be on the machine that wrote this, or see the same paths.",
     )
@@ -245,7 +250,7 @@ def github(entries: Sequence[Entry]) -> str:
 
 
 def _github_cron(entry: Entry) -> str:
-    """GitHub has no weekday 7."""
+    """Return the cron line without weekday 7, which GitHub lacks."""
     *fields, weekday = entry.cron.split()
     if "7" in weekday:
         days = {day % 7 for day in CronSim(entry.cron, datetime.now()).weekdays if type(day) is int}
@@ -255,7 +260,9 @@ def _github_cron(entry: Entry) -> str:
 
 def _job(entry: Entry) -> dict[str, object]:
     gate, out = shlex.join(entry.gate), f"$RUNNER_TEMP/{_REPORTS}"
-    _without(r"\$\{\{", "a workflow", " ".join((gate, str(entry.folder), *entry.env.values())))
+    _refuse_pattern(
+        r"\$\{\{", "a workflow", " ".join((gate, str(entry.folder), *entry.env.values()))
+    )
     secrets = {name: f"${{{{ secrets.{name} }}}}" for name in entry.secrets}
     run = f'exec {gate} {shlex.join(entry.arguments)} --junit "{out}/junit.xml"'
     upload = {"name": f"{_REPORTS}-{entry.name}", "path": f"${{{{ runner.temp }}}}/{_REPORTS}"}
@@ -280,7 +287,7 @@ def _job(entry: Entry) -> dict[str, object]:
 
 
 EXPORTERS: dict[str, Callable[[Sequence[Entry]], str]] = {
-    "cron": cron,
-    "scrontab": scrontab,
-    "github": github,
+    "cron": _crontab,
+    "scrontab": _scrontab,
+    "github": _workflow,
 }

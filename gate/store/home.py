@@ -1,4 +1,4 @@
-"""GATE_HOME, and the runs in it."""
+"""GATE_HOME and its runs, what past runs say of the noise, and the accepted baselines."""
 
 from __future__ import annotations
 
@@ -22,10 +22,14 @@ from gate.verdict.samples import learn_noise
 _STAMP = "%Y%m%d-%H%M%S"
 _STAMP_LENGTH = len("20260101-000000-")
 _SUFFIX_LENGTH = len("-1a2b3c")
+_SET_ASIDE_FILE = "set-aside.json"
+_RUNS_SEARCHED, _RUNS_USED = 200, 40  # for the noise estimate
 
 
 @dataclass(frozen=True)
 class Home:
+    """The paths in GATE_HOME."""
+
     path: Path
 
     @property
@@ -46,21 +50,25 @@ class Home:
 
     @property
     def pins(self) -> Path:
-        """An empty file for each library that was ever accepted, whichever gate.yaml did it."""
+        """Return the folder with an empty file for each library that any gate.yaml accepted."""
         return self.path / "pins"
 
+    @property
+    def accepted_runs(self) -> Path:
+        return self.path / "accepted-runs"
+
     def folder(self, run: str) -> RunFolder:
-        return RunFolder(self.runs / run)
+        return RunFolder(self.path.joinpath("runs", run))
 
     def run_ids(self, workload: str | None = None) -> list[str]:
-        """Oldest first."""
+        """List the runs, oldest first."""
         names = os.listdir(self.runs) if self.runs.is_dir() else []  # noqa: PTH208  # far quicker
         return sorted(
             name for name in names if name[:8].isdecimal() and workload in (None, workload_of(name))
         )
 
     def find(self, reference: str) -> RunFolder:
-        """By id, by a part of one, by path, or `last`."""
+        """Find a run by its id, a part of it, its path, or `last`."""
         ids = self.run_ids()
         if reference in ids:
             return self.folder(reference)
@@ -80,45 +88,46 @@ class Home:
 
 
 def gate_home() -> Home:
+    """Return $GATE_HOME, or else the user's state folder."""
     path = os.environ.get("GATE_HOME") or user_state_path("gate")
     return Home(Path(path).expanduser().absolute())
 
 
 def new_run_id(workload: str, created: float) -> str:
-    """Ids sort by time, also within a second."""
+    """Make up an id. Ids sort by time, also within a second."""
     stamp = time.strftime(_STAMP, time.gmtime(created))
     return f"{stamp}-{workload}-{int(created % 1 * 256):02x}{secrets.token_hex(2)}"
 
 
 def workload_of(run: str) -> str:
+    """Return the workload's name within a run's id."""
     return run[_STAMP_LENGTH:-_SUFFIX_LENGTH]
 
 
-# The results of past runs.
-
-SET_ASIDE_FILE = "set-aside.json"
+# Past results, and the noise that they show
 
 
 @dataclass(frozen=True)
-class SetAside:
+class _SetAside:
     reason: str
 
 
 def mark_set_aside(folder: RunFolder, reason: str | None) -> None:
-    """Such a run teaches no noise and raises no alert. None takes it back."""
+    """Make alerts, slow-node detection and the noise estimate ignore a run. None undoes it."""
     if reason is None:
-        (folder.path / SET_ASIDE_FILE).unlink(missing_ok=True)
+        (folder.path / _SET_ASIDE_FILE).unlink(missing_ok=True)
     else:
-        save(folder.path / SET_ASIDE_FILE, SetAside(reason))
+        save(folder.path / _SET_ASIDE_FILE, _SetAside(reason))
 
 
 def set_aside_reason(folder: RunFolder) -> str | None:
-    record = load_if_present(folder.path / SET_ASIDE_FILE, SetAside)
+    """Return why a run is set aside, or None if it is not."""
+    record = load_if_present(folder.path / _SET_ASIDE_FILE, _SetAside, strict=True)
     return record.reason if record else None
 
 
 def newest_results(home: Home, workload: str) -> Iterator[Result]:
-    """Newest first, without the runs that are set aside or damaged."""
+    """Yield a workload's results, newest first, except those set aside or damaged."""
     for run in reversed(home.run_ids(workload)):
         with suppress(GateError):
             folder = home.folder(run)
@@ -127,27 +136,21 @@ def newest_results(home: Home, workload: str) -> Iterator[Result]:
                 yield result
 
 
-# The noise between launches, from earlier runs of the same thing on the same cluster.
-
-_RUNS_SEARCHED = 200
-_RUNS_USED = 40
-
-
 def learn_noise_from_runs(
     home: Home, workload: str, fingerprint: str, prior: float | None
 ) -> dict[str, float]:
-    """By variant, for those with history enough."""
+    """Estimate the noise between launches, for each variant with enough runs like this one."""
     recent = islice(newest_results(home, workload), _RUNS_SEARCHED)
     alike = [r for r in recent if r.fingerprint == fingerprint and not r.bisection][:_RUNS_USED]
     by_variant: dict[str, list[tuple[Result, VariantResult]]] = {}
     for result in reversed(alike):
         for variant in result.variants:
             by_variant.setdefault(variant.name, []).append((result, variant))
-    learnt = {name: _learnt(runs, prior) for name, runs in by_variant.items()}
-    return {name: noise for name, noise in learnt.items() if noise is not None}
+    estimates = {name: _estimate_noise(runs, prior) for name, runs in by_variant.items()}
+    return {name: noise for name, noise in estimates.items() if noise is not None}
 
 
-def _learnt(runs: list[tuple[Result, VariantResult]], prior: float | None) -> float | None:
+def _estimate_noise(runs: list[tuple[Result, VariantResult]], prior: float | None) -> float | None:
     groups = [side.scores for _, variant in runs for side in (variant.baseline, variant.candidate)]
     # A trial that was really slower or faster says nothing about the noise.
     ratios = [
@@ -160,11 +163,13 @@ def _learnt(runs: list[tuple[Result, VariantResult]], prior: float | None) -> fl
     return learn_noise(groups, prior, ratios=ratios)
 
 
-# The accepted build of a workload on a cluster: a small file beside gate.yaml, to be committed.
+# Accepted baselines
 
 
 @dataclass(frozen=True)
 class Accepted:
+    """A workload's baseline on a cluster: a small file beside gate.yaml, to be committed."""
+
     workload: str
     cluster: str
     build: tuple[str, ...]  # pinned: a library by its hash, an image by its digest
@@ -192,23 +197,19 @@ def load_all_accepted(root: Path) -> list[Accepted]:
 
 
 def store_accepted(root: Path, accepted: Accepted) -> Path:
+    """Write a baseline's file, and return its path."""
     file = accepted_file(root, accepted.workload, accepted.cluster)
     file.parent.mkdir(parents=True, exist_ok=True)
     save(file, accepted)
     return file
 
 
-# When runs were accepted. The baselines themselves lie beside gate.yaml, which history lacks.
-
-
-def _accepted_runs_folder(home: Home) -> Path:
-    return home.path / "accepted-runs"
-
-
 def mark_accepted(home: Home, run: str) -> None:
-    _accepted_runs_folder(home).mkdir(parents=True, exist_ok=True)
-    (_accepted_runs_folder(home) / run).touch()
+    """Note when a run was accepted, for the history, which does not read gate.yaml's folder."""
+    home.accepted_runs.mkdir(parents=True, exist_ok=True)
+    (home.accepted_runs / run).touch()
 
 
 def acceptance_times(home: Home) -> dict[str, float]:
-    return {file.name: file.stat().st_mtime for file in _accepted_runs_folder(home).glob("*")}
+    """Return when each accepted run was accepted, by its id."""
+    return {file.name: file.stat().st_mtime for file in home.accepted_runs.glob("*")}

@@ -17,10 +17,13 @@ from gate.store.past_runs import PastRun
 from gate.trends.alerts import group_by
 from gate.verdict.suites import NOT_ENABLED, PASSING, expectation_for
 
+# An underscore within a word, and brackets with no address after them, are plain text already.
+_MARKUP = re.compile(r"[\\|`*<>&~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\(")
+
 
 @dataclass(frozen=True)
 class Standing:
-    """Of one test on one cluster."""
+    """How one test does on one cluster."""
 
     status: str  # passed, failed, flaky, gone, absent, or that of its expectation
     reason: str = ""
@@ -29,6 +32,8 @@ class Standing:
 
 @dataclass(frozen=True)
 class Tally:
+    """How many of a suite's tests pass on one cluster."""
+
     cluster: str
     gpu: str
     passed: int
@@ -65,33 +70,28 @@ class _Source:
 def measure_coverage(
     home: Home, runs: Iterable[PastRun], clusters: Sequence[str], warnings: list[str]
 ) -> list[SuiteCoverage]:
-    """`runs` are oldest first. `clusters`, if any, choose the columns and their order."""
+    """Compare each suite's newest results between clusters.
+
+    `runs` are oldest first. `clusters`, if any, choose the columns and their order.
+    """
     sources = []
-    usable = (run for run in runs if _compared_tests(run))
+    usable = (run for run in runs if not (run.bisection or run.set_aside))
     for suite, own in sorted(group_by(usable, lambda run: run.workload).items()):
         by_cluster = group_by(own, lambda run: run.cluster)
         chosen = dict.fromkeys(clusters or sorted(by_cluster))
-        found = (_newest(home, by_cluster.get(cluster, []), warnings) for cluster in chosen)
+        found = (_newest_source(home, by_cluster.get(cluster, []), warnings) for cluster in chosen)
         sources.append((suite, [source for source in found if source]))
     return [_suite(suite, found) for suite, found in sources if found]
 
 
-def _compared_tests(run: PastRun) -> bool:
-    """Only a suite is launched on both sides and has no tolerance."""
-    compared = any(v.tolerance is None and v.candidate.launches for v in run.variants)
-    return compared and not (run.imported or run.bisect or run.set_aside)
-
-
-def _newest(home: Home, runs: list[PastRun], warnings: list[str]) -> _Source | None:
+def _newest_source(home: Home, runs: list[PastRun], warnings: list[str]) -> _Source | None:
     for run in reversed(runs):
-        folder = home.folder(run.run)
-        try:
-            result, plan = folder.result(), load_if_present(folder.plan_file, Plan)
-        except GateError as error:
-            warnings.append(f"{run.run} is left out: {error}")
-            continue
-        if result and (tests := _standings(result)):
-            return _Source(result, tests, plan.rules.expectations if plan else ())
+        if tests := _standings(run):
+            try:
+                plan = load_if_present(home.folder(run.run).plan_file, Plan)
+                return _Source(run, tests, plan.rules.expectations if plan else ())
+            except GateError as error:
+                warnings.append(f"{run.run} is left out: {error}")
     return None
 
 
@@ -113,7 +113,7 @@ def _standing(test: ComparedTest) -> Standing:
 
 
 def _standing_in(source: _Source, test: str) -> Standing:
-    """A test that a cluster does not even collect may still have its reason there."""
+    """Look a test up. One that a cluster does not even collect may still have a reason there."""
     if test in source.tests:
         return source.tests[test]
     expected = expectation_for(test, source.expectations, _day(source.result))
@@ -153,7 +153,7 @@ def _tally(source: _Source) -> Tally:
 
 
 def _percent(passed: int, enabled: int) -> int:
-    """Rounded, but 100 only if all pass."""
+    """Round the share of passing tests, but to 100 only if all pass."""
     return min(int(100 * passed / enabled + 0.5), 100 if passed == enabled else 99)
 
 
@@ -161,10 +161,7 @@ def _day(result: Result) -> date:
     return datetime.fromtimestamp(result.created, UTC).date()
 
 
-# Coverage as tables of text, for a terminal or as Markdown.
-
-# An underscore within a word, and brackets with no address after them, are plain text already.
-_MARKUP = re.compile(r"[\\|`*<>&~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\(")
+# Tables of text, for a terminal or as Markdown
 
 
 class Table(NamedTuple):
@@ -174,6 +171,7 @@ class Table(NamedTuple):
 
 
 def row_groups(suite: SuiteCoverage) -> list[tuple[str, list[Row]]]:
+    """Return the titled groups of tests that do not pass everywhere."""
     names = [tally.cluster for tally in suite.clusters]
     groups = (
         (f"The gap between {' and '.join(names)}", suite.gap),
@@ -183,6 +181,7 @@ def row_groups(suite: SuiteCoverage) -> list[tuple[str, list[Row]]]:
 
 
 def tables(suite: SuiteCoverage) -> Iterator[Table]:
+    """Yield a suite's tallies, and then a table for each group of tests."""
     yield Table(
         suite.suite,
         ("cluster", "GPU", "coverage", "not enabled", "date", "build"),
@@ -192,25 +191,26 @@ def tables(suite: SuiteCoverage) -> Iterator[Table]:
         ],
     )
     for title, rows in row_groups(suite):
-        cells = [(row.test, *map(_worded, row.clusters.values())) for row in rows]
+        cells = [(row.test, *map(_standing_text, row.clusters.values())) for row in rows]
         yield Table(title, ("test", *rows[0].clusters), cells)
 
 
-def _worded(standing: Standing) -> str:
+def _standing_text(standing: Standing) -> str:
     reason = f": {' '.join(standing.reason.split())}" if standing.reason else ""
     ticket = f" ({standing.ticket})" if standing.ticket else ""
     return standing.status.replace("_", " ") + reason + ticket
 
 
 def markdown(suites: Sequence[SuiteCoverage]) -> str:
+    """Return the suites' tables as Markdown."""
     blocks = []
     for suite in suites:
         for at, table in enumerate(tables(suite)):
             rows = (table.headings, ["---"] * len(table.headings), *table.rows)
-            blocks.append(f"{'####' if at else '###'} {_escaped(table.title)}")
-            blocks.append("\n".join(f"| {' | '.join(map(_escaped, row))} |" for row in rows))
+            blocks.append(f"{'####' if at else '###'} {_escape(table.title)}")
+            blocks.append("\n".join(f"| {' | '.join(map(_escape, row))} |" for row in rows))
     return "\n\n".join(blocks)
 
 
-def _escaped(text: str) -> str:
+def _escape(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))

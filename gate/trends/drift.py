@@ -1,4 +1,4 @@
-"""Lasting steps and slow drift in the nightly ratios against one baseline."""
+"""Find lasting shifts and slow drift in the nightly ratios against one baseline."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ NOISE_NIGHTS = 4  # the known noise weighs as much as this many nights of the hi
 LEAST_CHANGE = 0.01
 LEAST_NIGHTS = 3
 THRESHOLD = 3.8  # standard errors; strict, since every night is another chance of a false alert
-GAIN_THRESHOLD = 4.5  # news of a gain can wait
+GAIN_THRESHOLD = 4.5  # an alert of a speed-up can wait
 SPANS = (5, 6, 8, 10, 13, 21, 34, 55)  # how many nights back a change is looked for
 BASELINE_NIGHTS = 30  # the baseline's own ratio is 1, and stands as that many nights at the start
 HINDSIGHT = 5  # nights after an alarm that help to place its start
@@ -26,7 +26,7 @@ PARAMETER_COST = 4  # in variances: what one more parameter must add to a fit
 
 @dataclass(frozen=True)
 class Change:
-    kind: str  # "step" or "drift"
+    kind: str  # "step" (a shift) or "drift"
     index: int  # the first night that has it
     change: float  # from the level before to the level after: -0.025 is 2.5% slower
 
@@ -48,26 +48,29 @@ class _Series:
     def mean(self, start: int, end: int) -> float:
         return (self._sums[end] - self._sums[start]) / (end - start)
 
-    def step(self, start: int, first: int, end: int) -> _Fit:
+    def shift(self, start: int, first: int, end: int) -> _Fit:
+        """Fit one level before the night `first`, and another from it on."""
         rise = self.mean(first, end) - self.mean(start, first)
         return _Fit(rise * rise * (first - start) * (end - first) / (end - start), first, rise)
 
     def ends_apart(self, start: int, earliest: int, end: int, scatter: float) -> bool:
-        """Whether a step that began one of the `SPANS` ago passes its threshold."""
+        """Return whether a shift that began one of the `SPANS` ago passes its threshold."""
         sums, nights = self._sums, end - start
-        loss_bar = (THRESHOLD * scatter) ** 2 / nights
-        gain_bar = (GAIN_THRESHOLD * scatter) ** 2 / nights
+        slower_bar = (THRESHOLD * scatter) ** 2 / nights
+        faster_bar = (GAIN_THRESHOLD * scatter) ** 2 / nights
         mean = self.mean(start, end)
         for span in SPANS:
             if end - span < earliest:
                 break
             excess = sums[end] - sums[end - span] - span * mean
-            if excess * excess > (loss_bar if excess < 0 else gain_bar) * span * (nights - span):
+            if excess * excess > (slower_bar if excess < 0 else faster_bar) * span * (
+                nights - span
+            ):
                 return True
         return False
 
     def ramp(self, start: int, first: int, last: int, end: int) -> _Fit:
-        """Flat, then a straight line over the nights from `first` to `last`, then flat again."""
+        """Fit a level, a straight line from the night `first` to `last`, and a level again."""
         nights, after, sums = last - first, end - last, self._sums
         shape = (nights + 1) / 2 + after
         squares = (nights + 1) * (2 * nights + 1) / (6 * nights) + after
@@ -79,7 +82,7 @@ class _Series:
 
 
 def find_alerts(ratios: Sequence[float], noise: float | None = None) -> list[Change]:
-    """Losses and gains that last, oldest first. `noise` is the CV between launches, if known."""
+    """Find lasting slowdowns and speed-ups, oldest first. `noise` is the CV between launches."""
     if len(ratios) < LEAST_NIGHTS:
         return []
     logs = [math.log(ratio) for ratio in require_positive(ratios, "ratio")]
@@ -91,19 +94,19 @@ def find_alerts(ratios: Sequence[float], noise: float | None = None) -> list[Cha
         for kind, fit in _shapes(series, edges, scatter)
         if abs(fit.rise) >= LEAST_CHANGE
     ]
-    # To have been faster than the baseline all along is no news; to have been slower is.
+    # To have been faster than the baseline all along needs no alert; to have been slower is.
     return [c for c in changes if c.change < 0 or c.kind == "drift" or c.index >= LEAST_NIGHTS]
 
 
 def _scatter(ratios: Sequence[float], logs: list[float], noise: float) -> float:
-    """Of one night's ratio, from the gaps between nights. Spikes and steps count, up to a cap."""
+    """Estimate a night's scatter from the gaps between nights. Outliers count, up to a cap."""
     launch_noise = learn_noise([], noise, ratios=ratios) or noise
     squares = [min(abs(b - a), 5 * launch_noise) ** 2 / 2 for a, b in pairwise(logs)]
     return max(FLOOR, math.sqrt(fmean(squares + [2 * noise**2] * NOISE_NIGHTS)))
 
 
 def _without_spikes(logs: list[float], scatter: float) -> list[float]:
-    """A night far from the median of the five around it is replaced by that median."""
+    """Replace a night that is far from the median of the five around it by that median."""
     cleaned, far = [], max(2.5 * scatter, 2 * LEAST_CHANGE)
     for night, value in enumerate(logs):
         start = max(0, min(night - 2, len(logs) - 5))
@@ -113,21 +116,21 @@ def _without_spikes(logs: list[float], scatter: float) -> list[float]:
 
 
 def _cuts(series: _Series, scatter: float) -> Iterator[int]:
-    """Each night, the latest nights are held against all the others since the last cut."""
+    """Yield the change points: each night, compare the latest with all since the last cut."""
     start = 0
     for end in range(BASELINE_NIGHTS + LEAST_NIGHTS, series.length + 1):
         earliest = max(start + LEAST_NIGHTS, BASELINE_NIGHTS)
         if series.ends_apart(start, earliest, end, scatter):
             seen = min(series.length, end + HINDSIGHT)
             firsts = range(max(earliest, end - 2 * SPANS[-1]), min(end, seen - LEAST_NIGHTS + 1))
-            start = max(series.step(start, first, seen) for first in firsts).first
+            start = max(series.shift(start, first, seen) for first in firsts).first
             yield start
 
 
 def _shapes(series: _Series, edges: list[int], scatter: float) -> Iterator[tuple[str, _Fit]]:
-    """Cuts in one direction are one drift where a ramp fits them better than their steps do."""
-    steps = [(a, series.step(a, b, c), c) for (a, b), (_, c) in pairwise(pairwise(edges))]
-    for _, group in groupby(steps, key=lambda step: step[1].rise > 0):
+    """Name each cut a shift, or a run of cuts in one direction a drift where a ramp fits better."""
+    shifts = [(a, series.shift(a, b, c), c) for (a, b), (_, c) in pairwise(pairwise(edges))]
+    for _, group in groupby(shifts, key=lambda shift: shift[1].rise > 0):
         starts, fits, ends = zip(*group, strict=True)
         start, end = starts[0], ends[-1]
         mean = series.mean(start, end)
@@ -144,7 +147,7 @@ def _shapes(series: _Series, edges: list[int], scatter: float) -> Iterator[tuple
 
 
 def _best_ramp(series: _Series, start: int, first: int, end: int) -> _Fit:
-    """Its two corners are moved in turn. It is longer than a step that took a night or two."""
+    """Fit a ramp by moving its corners in turn. It is longer than a shift over a night or two."""
     earliest, shortest = max(start + 1, BASELINE_NIGHTS), LEAST_NIGHTS + 1
     if end - earliest < shortest:
         return _Fit(-math.inf, first, 0.0)
@@ -163,7 +166,7 @@ def _best_ramp(series: _Series, start: int, first: int, end: int) -> _Fit:
 
 
 def _peak(fit: Callable[[int], _Fit], nights: range) -> int:
-    """Coarse, then fine: a ramp's fit changes smoothly with its corners."""
+    """Find the best corner, coarsely and then finely: a ramp's fit changes smoothly."""
     stride = math.isqrt(len(nights))
     near = nights.index(max(nights[::stride], key=fit))
     return max(nights[max(0, near - stride) : near + stride], key=fit)

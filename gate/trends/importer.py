@@ -1,4 +1,4 @@
-"""Adds what is new in a file to the history."""
+"""Import madengine's results: add what is new in a file to the history."""
 
 from __future__ import annotations
 
@@ -15,15 +15,31 @@ from gate.core.errors import Finding, InputError, input_error
 from gate.core.plan import UNNAMED
 from gate.slurm.types import expand_hostlist
 from gate.store.home import Home
-from gate.store.past_runs import Measurement, key_of, load_measurements, store_measurements
+from gate.store.imported import Measurement, key_of, load_measurements, store_measurements
 from gate.trends.alerts import group_by
 from gate.trends.rows import Problems, Row, parse_time, read_rows
 
 UNKNOWN_CLUSTER = "unknown"
+# No column records the layout, so a 70B run counts as FSDP2 unless its name says otherwise.
+_WORKLOADS = {
+    r"megatron.*llama-3\.1-70b.*pp4": "llama-3.1-70b-pp4-training",
+    r"megatron.*llama-3\.1-70b|^llama-3\.1-70b$": "llama-3.1-70b-training",
+    r"megatron.*gpt-oss-120b|^gpt-oss-120b$": "gpt-oss-120b-training",
+    r"maxtext.*llama-?3\.1[-_]405b": "llama-3.1-405b-maxtext",
+    r"sglang.disagg.*deepseek-r1": "deepseek-r1-sglang-disagg",
+}
+_POINT = re.compile(r"isl\d+_osl\d+_con\d+")
+_MEAN = "_avg"  # the row without it holds the last iteration alone
+_TOKENS = ("tok_per_s_per_gpu", "tokens_per_second_per_gpu", "tokens_per_sec_per_gpu")
+_TFLOPS = ("tflops_per_gpu",)
+_SERVING = "output_token_throughput_tok_s"
+_LONGEST_RUN = 12 * 3600
 
 
 @dataclass(frozen=True)
 class Choices:
+    """What the options of `gate import` override."""
+
     workload: str | None = None
     cluster: str | None = None
     created: float | None = None  # of rows with no time; by default the file's
@@ -31,6 +47,8 @@ class Choices:
 
 @dataclass(frozen=True)
 class Imported:
+    """What importing one file did."""
+
     file: str
     runs: int  # that are new, or gained a line
     added: int  # measurements
@@ -42,8 +60,8 @@ class Imported:
 
 
 def import_files(home: Home, files: Sequence[Path], choices: Choices) -> list[Imported]:
-    """Every file is read before any is stored, so that a wrong one changes nothing."""
-    read = [(file, *_read(file, choices)) for file in files]
+    """Import each file. All are read before any is stored, so a wrong one changes nothing."""
+    read = [(file, *_read_measurements(file, choices)) for file in files]
     known = set(load_measurements(home, []))
     outcomes = []
     for file, lines, findings in read:
@@ -63,7 +81,7 @@ def import_files(home: Home, files: Sequence[Path], choices: Choices) -> list[Im
     return outcomes
 
 
-def _read(file: Path, choices: Choices) -> tuple[list[Measurement], list[Finding]]:
+def _read_measurements(file: Path, choices: Choices) -> tuple[list[Measurement], list[Finding]]:
     problems: Problems = []
     rows = read_rows(file, problems)
     created = choices.created or file.stat().st_mtime
@@ -71,12 +89,12 @@ def _read(file: Path, choices: Choices) -> tuple[list[Measurement], list[Finding
     for row in rows:
         try:
             if row.cells.keys() & {"model", "performance"} and "workload" not in row.cells:
-                metrics.append(perf_row(row, created))
+                metrics.append(_parse_perf_row(row, created))
             else:
-                history.append(history_line(row))
+                history.append(_parse_history_line(row))
         except ValueError as error:
             problems.append((row.line, str(error)))
-    lines = join_history_lines(history) + join_metric_rows(metrics)
+    lines = _join_history_lines(history) + _join_perf_rows(metrics)
     severity = "warning" if lines else "error"
     findings = [
         Finding("import", f"line {line} is left out: {cause}", "", str(file), line, severity)
@@ -84,12 +102,12 @@ def _read(file: Path, choices: Choices) -> tuple[list[Measurement], list[Finding
     ]
     if not lines:
         raise InputError(*findings)
-    _name(file, lines, choices)
+    _apply_names(file, lines, choices)
     return lines, findings
 
 
-def _name(file: Path, lines: list[Measurement], choices: Choices) -> None:
-    """Old lines name no cluster, and take the file's only one."""
+def _apply_names(file: Path, lines: list[Measurement], choices: Choices) -> None:
+    """Set each line's workload and cluster. Old lines name no cluster, and take the file's."""
     workloads = sorted({line.workload for line in lines})
     if choices.workload and len(workloads) > 1:
         cause = f"--workload gives one name, and {file} holds {', '.join(workloads)}"
@@ -101,25 +119,12 @@ def _name(file: Path, lines: list[Measurement], choices: Choices) -> None:
         line.cluster = line.cluster if line.cluster and len(clusters) > 1 else usual
 
 
-# This gate's names for what madengine ran.
-
-# No column records the layout, so a 70B run counts as FSDP2 unless its name says otherwise.
-_WORKLOADS = {
-    r"megatron.*llama-3\.1-70b.*pp4": "llama-3.1-70b-pp4-training",
-    r"megatron.*llama-3\.1-70b|^llama-3\.1-70b$": "llama-3.1-70b-training",
-    r"megatron.*gpt-oss-120b|^gpt-oss-120b$": "gpt-oss-120b-training",
-    r"maxtext.*llama-?3\.1[-_]405b": "llama-3.1-405b-maxtext",
-    r"sglang.disagg.*deepseek-r1": "deepseek-r1-sglang-disagg",
-}
-_POINT = re.compile(r"isl\d+_osl\d+_con\d+")
-
-
-def workload_of_model(model: str) -> str:
+def _workload_name(model: str) -> str:
     known = (name for pattern, name in _WORKLOADS.items() if re.search(pattern, model, re.I))
     return next(known, model)
 
 
-def variant_name(precision: str, model: str = "") -> str:
+def _variant_name(precision: str, model: str = "") -> str:
     point = _POINT.search(f"{precision} {model}")
     if point:
         return point[0]
@@ -127,36 +132,32 @@ def variant_name(precision: str, model: str = "") -> str:
     return (precision.upper() if is_precision else precision) or UNNAMED
 
 
-# The rows of `perf.csv` and `perf_entry_super.json`: one for each metric, with no time or id.
-
-_MEAN = "_avg"  # the row without it holds the last iteration alone
-_TOKENS = ("tok_per_s_per_gpu", "tokens_per_second_per_gpu", "tokens_per_sec_per_gpu")
-_TFLOPS = ("tflops_per_gpu",)
-_SERVING = "output_token_throughput_tok_s"
+# perf.csv and perf_entry_super.json: a row for each metric, with no time or id
 
 
-class Metric(NamedTuple):
+class _PerfRow(NamedTuple):
     name: str
     measurement: Measurement
 
 
-def perf_row(row: Row, created: float) -> Metric:
-    """Its `run` is shared by runs that look alike, until `join_runs` tells them apart."""
-    model, value = row.required("model"), row.number("performance")
+def _parse_perf_row(row: Row, created: float) -> _PerfRow:
+    """Parse a row. Runs that look alike share its `run` until `_join_perf_rows` parts them."""
+    model, value = row.require("model"), row.number("performance")
     failed = row.text("status").upper() not in ("", "SUCCESS") or not value
-    if "performance" not in row.cells or not (value is not None or row.text("status")):
-        row.required("performance")
-    metric = (row.required("metric") if value else row.text("metric")).lower()
-    workload, variant = workload_of_model(model), variant_name(_precision(row), model)
+    has_outcome = value is not None or row.text("status")
+    if "performance" not in row.cells or not has_outcome:
+        raise ValueError("`performance` is missing")
+    metric = (row.require("metric") if value else row.text("metric")).lower()
+    workload, variant = _workload_name(model), _variant_name(_precision(row), model)
     kind, nodes = metric.removesuffix(_MEAN), int(row.number("nnodes") or 0)
     gpus = nodes * int(row.number("gpus_per_node") or 0) or int(row.number("n_gpus") or 0)
     if value and kind not in (*_TOKENS, *_TFLOPS, _SERVING):
         variant = kind if variant == UNNAMED else f"{variant}/{kind}"
     image = row.text("docker_image")
     origin = row.text("machine_name"), row.identifier("build_number"), row.text("docker_sha")
-    run = key_of(workload, nodes, gpus, image, *origin, row.rounded("test_duration", "s"))
+    run = key_of(workload, nodes, gpus, image, *origin, row.round_text("test_duration", "s"))
     measurement = Measurement(
-        key=key_of(run, model, variant, metric, row.rounded("performance")),
+        key=key_of(run, model, variant, metric, row.round_text("performance")),
         run=run,
         workload=workload,
         cluster="",
@@ -175,7 +176,7 @@ def perf_row(row: Row, created: float) -> Metric:
     elif value:
         measurement.value = value
         measurement.unit = "tok/s" if kind == _SERVING else row.text("unit") or metric
-    return Metric(metric, measurement)
+    return _PerfRow(metric, measurement)
 
 
 def _precision(row: Row) -> str:
@@ -186,8 +187,8 @@ def _precision(row: Row) -> str:
     return inner.text("precision") or row.text("precision") or row.text("training_precision")
 
 
-def join_metric_rows(metrics: list[Metric]) -> list[Measurement]:
-    """Among rows that look alike, a metric's second row belongs to the second run."""
+def _join_perf_rows(metrics: list[_PerfRow]) -> list[Measurement]:
+    """Assign rows to runs: where they look alike, a metric's second row is the second run's."""
     present = {(name, line.run, line.variant) for name, line in metrics}
     seen: Counter[object] = Counter()
     firsts: dict[object, str] = {}
@@ -203,26 +204,24 @@ def join_metric_rows(metrics: list[Metric]) -> list[Measurement]:
     return lines
 
 
-# The lines of `madengine_results.jsonl`: one for each side and precision.
-
-_LONGEST_RUN = 12 * 3600
+# madengine_results.jsonl: a line for each side and precision
 
 
-def history_line(row: Row) -> Measurement:
-    """Its `run` is shared by runs that used one id, until `join_runs` tells them apart."""
-    created, workload = parse_time(row.required("timestamp")), row.required("workload")
-    side, status = row.text("phase").lower() or Side.CANDIDATE, row.required("status").lower()
+def _parse_history_line(row: Row) -> Measurement:
+    """Parse a line. Runs with one id share its `run` until `_join_history_lines` parts them."""
+    created, workload = parse_time(row.require("timestamp")), row.require("workload")
+    side, status = row.text("phase").lower() or Side.CANDIDATE, row.require("status").lower()
     if side not in (Side.BASELINE, Side.CANDIDATE):
         raise ValueError(f"`phase` is {side!r}, not baseline or candidate")
     if status not in ("pass", "fail"):
         raise ValueError(f"`status` is {status!r}, not pass or fail")
-    scale = re.fullmatch(r"(\d+)N(?:/(\d+)GPU)?", row.required("scale"), re.I)
+    scale = re.fullmatch(r"(\d+)N(?:/(\d+)GPU)?", row.require("scale"), re.I)
     if not scale:
         raise ValueError(f"`scale` is {row.text('scale')!r}, not like 2N/16GPU")
-    variant, tokens = variant_name(row.text("precision")), row.number("tokens_per_sec_per_gpu")
+    variant, tokens = _variant_name(row.text("precision")), row.number("tokens_per_sec_per_gpu")
     run = key_of(row.identifier("run_id"), workload, scale[0].upper())
     return Measurement(
-        key=key_of(run, variant, side, created // 60, row.rounded("metric_value")),
+        key=key_of(run, variant, side, created // 60, row.round_text("metric_value")),
         run=run,
         workload=workload,
         cluster=row.text("cluster"),
@@ -248,8 +247,8 @@ def history_line(row: Row) -> Measurement:
     )
 
 
-def join_history_lines(lines: list[Measurement]) -> list[Measurement]:
-    """A re-run in CI keeps its id, and every run by hand has the id `local`."""
+def _join_history_lines(lines: list[Measurement]) -> list[Measurement]:
+    """Assign lines to runs: a re-run in CI keeps its id, and each run by hand is `local`."""
     unique = sorted({line.key: line for line in lines}.values(), key=lambda line: line.created)
     for same_id in group_by(unique, lambda line: line.run).values():
         first, seen = same_id[0], set[tuple[str, str]]()

@@ -1,4 +1,4 @@
-"""A row's values, as JSON or a spreadsheet spells them. A wrong one raises ValueError."""
+"""Read the rows of a file to import, as JSON, JSON lines or a spreadsheet spells them."""
 
 from __future__ import annotations
 
@@ -17,14 +17,20 @@ from gate.core.errors import input_error
 
 _BLANK = {"", "nan", "null", "none", "n/a", "na", "#n/a", "-"}
 _GROUPED = r"[1-9]\d{{0,2}}([{groups}\s']\d{{3}})+([{mark}]\d+)?"
+_HISTORY_COLUMNS = {"timestamp", "workload", "status"}
+_PERF_COLUMNS = {"model", "performance", "metric"}
+_FORMATS = "give madengine_results.jsonl, perf.csv or perf_entry_super.json"
+_DECIMAL = r"[\d.,\s']*\d[{mark}](\d\d?|\d{{4,}})|0[{mark}]\d+"
+
+Problems = list[tuple[int, str]]
 
 
-def column_name(heading: str) -> str:
+def _column_name(heading: str) -> str:
     return heading.strip().lower().replace(" ", "_")
 
 
 def parse_time(text: str) -> float:
-    """A time with no zone is in UTC."""
+    """Parse an ISO time into epoch seconds. One with no zone is in UTC."""
     try:
         moment = datetime.fromisoformat(text.replace("/", "-").removesuffix(" UTC"))
     except ValueError:
@@ -36,29 +42,32 @@ def parse_time(text: str) -> float:
 
 @dataclass(frozen=True)
 class Row:
+    """One row's cells. Reading a wrong one raises ValueError."""
+
     line: int  # in a JSON list, the record's number
     cells: dict[str, Any]
     decimal_mark: str | None = None  # where the table's other figures show it
 
     @staticmethod
     def of(line: int, record: dict[str, Any]) -> Row:
-        return Row(line, {column_name(name): value for name, value in record.items()})
+        return Row(line, {_column_name(name): value for name, value in record.items()})
 
     def text(self, name: str) -> str:
         value = self.cells.get(name)
         text = (",".join(map(str, value)) if isinstance(value, list) else str(value)).strip()
         return "" if text.lower() in _BLANK else text
 
-    def required(self, name: str) -> str:
+    def require(self, name: str) -> str:
         if not self.text(name):
             raise ValueError(f"`{name}` is missing")
         return self.text(name)
 
     def identifier(self, name: str) -> str:
-        """A column with a blank in it comes back from pandas as `16.0`."""
+        """Read an id, which pandas saves as `16.0` if its column has a blank."""
         return re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", self.text(name))
 
     def number(self, name: str, unit: str = "") -> float | None:
+        """Read a measurement, in either decimal notation. A blank is None."""
         given = text = self.text(name).removesuffix(unit)
         if not text:
             return None
@@ -74,36 +83,33 @@ class Row:
             raise ValueError(f"`{name}` is {given}, which no measurement can be")
         return value
 
-    def rounded(self, name: str, unit: str = "") -> str:
-        """To no more digits than a spreadsheet keeps."""
+    def round_text(self, name: str, unit: str = "") -> str:
+        """Read a number to no more digits than a spreadsheet keeps."""
         return f"{round(self.number(name, unit) or 0, 2):.6g}"
 
 
-# From a file to its rows, whether it holds JSON, JSON lines or a table.
-
-HISTORY_COLUMNS = {"timestamp", "workload", "status"}
-PERF_COLUMNS = {"model", "performance", "metric"}
-_FORMATS = "give madengine_results.jsonl, perf.csv or perf_entry_super.json"
-_DECIMAL = r"[\d.,\s']*\d[{mark}](\d\d?|\d{{4,}})|0[{mark}]\d+"
-
-Problems = list[tuple[int, str]]
+# From a file to its rows
 
 
 def read_rows(file: Path, problems: Problems) -> list[Row]:
-    """A line that is no row is added to `problems`."""
+    """Read a file of any known form. A line that is no row is added to `problems`."""
     try:
         content = file.read_bytes()
     except OSError as error:
         raise input_error("import", f"cannot read {file}: {error.strerror}", _FORMATS) from error
     text = io.StringIO(content.decode(json.detect_encoding(content), "replace"), None).read()
-    rows = _document(text, problems) or _table(text, problems) or _json_lines(text, problems)
+    rows = (
+        _read_document(text, problems)
+        or _read_table(text, problems)
+        or _read_json_lines(text, problems)
+    )
     if not rows:
         cause = f"line {problems[0][0]}: {problems[0][1]}" if problems else "it has no rows"
         raise input_error("import", f"{file} holds no results ({cause})", _FORMATS)
     return rows
 
 
-def _document(text: str, problems: Problems) -> list[Row]:
+def _read_document(text: str, problems: Problems) -> list[Row]:
     try:
         data = json.loads(text)
     except ValueError as error:
@@ -115,7 +121,7 @@ def _document(text: str, problems: Problems) -> list[Row]:
     return [Row.of(number, each) for number, each in records if isinstance(each, dict)]
 
 
-def _json_lines(text: str, problems: Problems) -> list[Row]:
+def _read_json_lines(text: str, problems: Problems) -> list[Row]:
     if problems:  # a list that is cut short, whose lines mean nothing alone
         return []
     rows = []
@@ -133,19 +139,19 @@ def _json_lines(text: str, problems: Problems) -> list[Row]:
     return rows
 
 
-def _table(text: str, problems: Problems) -> list[Row]:
-    """The delimiter is the one that gives a known header; what stands above that is a title."""
+def _read_table(text: str, problems: Problems) -> list[Row]:
+    """Read a table by the delimiter that gives a known header; what is above that is a title."""
     for delimiter in ",;\t|":
         records = _records(text, delimiter)
         for _, cells in records:
-            header = [column_name(cell) for cell in cells]
-            if set(header) >= HISTORY_COLUMNS or set(header) >= PERF_COLUMNS:
-                return _body(header, list(records), problems)
+            header = [_column_name(cell) for cell in cells]
+            if set(header) >= _HISTORY_COLUMNS or set(header) >= _PERF_COLUMNS:
+                return _read_body(header, list(records), problems)
     return []
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """With their line numbers. A stray quote spoils its own line, and none after it."""
+    """Yield a table's records with their line numbers. A stray quote spoils only its own line."""
     lines = text.split("\n")
     start = 0
     while start < len(lines):
@@ -159,12 +165,14 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
             start += 1
 
 
-def _body(header: list[str], records: list[tuple[int, list[str]]], problems: Problems) -> list[Row]:
+def _read_body(
+    header: list[str], records: list[tuple[int, list[str]]], problems: Problems
+) -> list[Row]:
     kept = []
     for number, cells in records:
         if any(cell.strip() for cell in cells[len(header) :]):
             problems.append((number, f"it has {len(cells)} cells, and the header {len(header)}"))
-        elif any(map(str.strip, cells)) and [column_name(cell) for cell in cells] != header:
+        elif any(map(str.strip, cells)) and [_column_name(cell) for cell in cells] != header:
             kept.append((number, cells))
     marks = [
         mark

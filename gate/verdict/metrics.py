@@ -1,20 +1,159 @@
-"""Launches to samples, and to the figures of a side."""
+"""The table of metrics, and the way from a side's launches to its samples, figures and words.
+
+A new metric is one row of `METRICS`. Every table, message, page and export then has it.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property
 from statistics import median
+from typing import NamedTuple, Optional
 
 from gate.core.durations import format_duration
-from gate.core.plan import UNNAMED, Plan, Variant
+from gate.core.plan import UNNAMED, Plan, Recipe, Variant
 from gate.core.records import Launch, Point, Score, Step, VariantResult
 from gate.verdict.samples import Sample, classify_steps, from_steps, from_values
 
 
+class Detail(IntEnum):
+    """How much room an output has. Each level also shows the metrics of those before it."""
+
+    LINE = 1  # a launch's line, a row of `gate history`
+    SUMMARY = 2  # messages, and a workload's charts
+    FULL = 3  # the terminal's table, and a run's page
+    DATA = 4  # JSON and CSV
+
+
+@dataclass(frozen=True)
+class Metric:
+    key: str  # in JSON and in the history's columns, so it never changes
+    label: str
+    unit: Optional[str]  # None where the log names it
+    higher_is_better: bool
+    compute: Callable[[SideLaunches], Optional[float]]  # None where the figure is unknown
+    # Of the known figures, the one with the lowest rank is the side's speed, and is always shown.
+    speed_rank: Optional[int] = None
+    detail: Detail = Detail.LINE
+    in_history: bool = True
+    as_percent: bool = False
+
+    def read(self, score: Score) -> float | None:
+        """Return a side's figure. A speed of 0 is that of a failed run, and so unknown."""
+        value = score.get(self.key)
+        return None if self.speed_rank and not value else value
+
+
+@dataclass(frozen=True)
+class SideLaunches:
+    """What a metric is computed from: one side's valid launches, which may be none."""
+
+    launches: Sequence[Launch]
+    recipe: Recipe
+    variant: Variant
+    log_format: str
+    gpus: int
+
+    @cached_property
+    def steady_steps(self) -> list[list[Step]]:
+        """Return each launch's steps, without warm-up and stalls."""
+        return [] if self.variant.point else [_steady(launch.steps) for launch in self.launches]
+
+    def step_median(self, figure: Callable[[Step], float | None]) -> float | None:
+        """Return the median over the launches of each one's median over its steady steps."""
+        return _median(_median(map(figure, steps)) for steps in self.steady_steps)
+
+
+def _tokens(side: SideLaunches) -> float | None:
+    """Return the throughput that the log prints, or else work it out from the model's shape."""
+    # MaxText counts a step's work in tokens, Megatron in sequences.
+    tokens_per_work = 1 if side.log_format == "maxtext" else side.recipe.sequence
+    flops = side.recipe.flops_per_token
+
+    def of_step(step: Step) -> float | None:
+        if step.tokens_per_s_per_gpu:
+            return step.tokens_per_s_per_gpu
+        if tokens_per_work and step.work and step.seconds:
+            return tokens_per_work / side.gpus * step.work / step.seconds
+        return step.tflops_per_gpu * 1e12 / flops if flops and step.tflops_per_gpu else None
+
+    return side.step_median(of_step)
+
+
+def _tflops(side: SideLaunches) -> float | None:
+    printed, flops = side.step_median(lambda step: step.tflops_per_gpu), side.recipe.flops_per_token
+    if not printed and flops and (tokens := _tokens(side)):
+        return tokens * flops / 1e12
+    return printed
+
+
+def _mfu(side: SideLaunches) -> float | None:
+    tflops, peak = _tflops(side), side.variant.peak_tflops
+    return tflops / peak if tflops and peak else None
+
+
+def _step_time(side: SideLaunches) -> float | None:
+    return side.step_median(lambda step: step.seconds)
+
+
+def _point_value(side: SideLaunches) -> float | None:
+    name = side.variant.point
+    return _median(point_sample(launch.points, name).typical for launch in side.launches if name)
+
+
+METRICS = [
+    Metric("tokens_per_s_per_gpu", "throughput", "tok/s/GPU", True, _tokens, speed_rank=1),
+    Metric("tflops_per_gpu", "compute", "TFLOPS/GPU", True, _tflops, 4, Detail.SUMMARY),
+    Metric("mfu", "MFU", "", True, _mfu, detail=Detail.FULL, in_history=False, as_percent=True),
+    Metric("step_seconds", "step time", "s/step", False, _step_time, 3, Detail.DATA),
+    Metric("value", "measured", None, True, _point_value, speed_rank=2),
+]
+
+
+def score_side(
+    launches: Sequence[Launch], recipe: Recipe, variant: Variant, log_format: str, gpus: int
+) -> Score:
+    """Compute every metric of one side of a variant from its valid launches."""
+    figures = _compute_figures(SideLaunches(launches, recipe, variant, log_format, gpus))
+    if variant.point:
+        samples = [point_sample(launch.points, variant.point) for launch in launches]
+    else:
+        samples = [step_sample(launch.steps) for launch in launches]
+    units = (p.unit for launch in launches for p in launch.points if p.name == variant.point)
+    return Score(len(launches), figures, next(units, None), tuple(s.score for s in samples))
+
+
+def _compute_figures(side: SideLaunches) -> dict[str, float | None]:
+    return {metric.key: metric.compute(side) for metric in METRICS}
+
+
+def speed_metric(score: Score) -> Metric | None:
+    """Return the metric that best says how fast this side is."""
+    known = (metric for metric in METRICS if metric.speed_rank and metric.read(score))
+    return min(known, key=lambda metric: metric.speed_rank or 0, default=None)
+
+
+def speed(score: Score) -> float | None:
+    """Return a side's speed as one number, of which higher is better."""
+    metric = speed_metric(score)
+    if metric and (value := metric.read(score)):
+        return value if metric.higher_is_better else 1 / value
+    return None
+
+
+def _median(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(f"{median(known):.8g}") if known else None
+
+
+# Steps and points as samples
+
+
 def step_costs(steps: Sequence[Step]) -> dict[int, float]:
-    """By step, what the statistics compare: the time for a unit of work."""
+    """Return what the statistics compare, by step: the time for a unit of work."""
     seconds = _usable({step.step: step.seconds for step in steps})
     if not seconds:
         rates = _usable({step.step: step.tokens_per_s_per_gpu for step in steps})
@@ -30,68 +169,9 @@ def _usable(by_step: dict[int, float | None]) -> dict[int, float]:
 
 
 def step_kinds(steps: Sequence[Step]) -> dict[int, str]:
-    """By step: warmup, steady, stall or implausible."""
+    """Classify each step as warmup, steady, stall or implausible."""
     costs = step_costs(steps)
     return dict(zip(costs, classify_steps(costs.values()))) if costs else {}
-
-
-def step_sample(steps: Sequence[Step]) -> Sample:
-    return from_steps(step_costs(steps).values())
-
-
-def point_sample(points: Sequence[Point], name: str) -> Sample:
-    passes = [point for point in measured(points) if point.name == name]
-    return from_values([point.value for point in passes], passes[0].higher_is_better)
-
-
-def measured(points: Sequence[Point]) -> list[Point]:
-    return [point for point in points if 0 < point.value < math.inf]
-
-
-def scored_names(points: Sequence[Point]) -> list[str]:
-    """Where a workload names no point. Figures below 1 are printed with too few digits."""
-    precise = [point for point in measured(points) if point.value >= 1]
-    return list(dict.fromkeys(point.name for point in precise or measured(points)))
-
-
-def each_point(variant: Variant, points: Sequence[Point]) -> list[Variant]:
-    prefix = "" if variant.name == UNNAMED else f"{variant.name}/"
-    return [replace(variant, name=prefix + name, point=name) for name in scored_names(points)]
-
-
-def point_score(launches: Sequence[Sequence[Point]], name: str) -> Score:
-    samples = [point_sample(points, name) for points in launches]
-    return Score(
-        launches=len(samples),
-        value=_middle(sample.typical for sample in samples),
-        unit=next((p.unit for points in launches for p in points if p.name == name), None),
-        scores=tuple(sample.score for sample in samples),
-    )
-
-
-def step_score(
-    launches: Sequence[Sequence[Step]],
-    tokens_per_gpu_per_work: float | None = None,
-    flops_per_token: float | None = None,
-    peak_tflops: float | None = None,
-) -> Score:
-    """Figures that the log does not print are worked out from the model's shape."""
-    steady = [_steady(steps) for steps in launches]
-    tokens = _middle(
-        _middle(_tokens(step, tokens_per_gpu_per_work, flops_per_token) for step in steps)
-        for steps in steady
-    )
-    tflops = _middle(_middle(step.tflops_per_gpu for step in steps) for steps in steady)
-    if not tflops and tokens and flops_per_token:
-        tflops = tokens * flops_per_token / 1e12
-    return Score(
-        tokens_per_s_per_gpu=tokens,
-        tflops_per_gpu=tflops,
-        launches=len(launches),
-        mfu=tflops / peak_tflops if tflops and peak_tflops else None,
-        step_seconds=_middle(_middle(step.seconds for step in steps) for steps in steady),
-        scores=tuple(step_sample(steps).score for steps in launches),
-    )
 
 
 def _steady(steps: Sequence[Step]) -> list[Step]:
@@ -99,48 +179,92 @@ def _steady(steps: Sequence[Step]) -> list[Step]:
     return [step for step in steps if kinds.get(step.step) == "steady"]
 
 
-def _tokens(step: Step, tokens_per_work: float | None, flops: float | None) -> float | None:
-    if step.tokens_per_s_per_gpu:
-        return step.tokens_per_s_per_gpu
-    if tokens_per_work and step.work and step.seconds:
-        return tokens_per_work * step.work / step.seconds
-    return step.tflops_per_gpu * 1e12 / flops if flops and step.tflops_per_gpu else None
+def step_sample(steps: Sequence[Step]) -> Sample:
+    """Reduce one launch's steps to its sample."""
+    return from_steps(step_costs(steps).values())
 
 
-def _middle(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return float(f"{median(known):.8g}") if known else None
+def point_sample(points: Sequence[Point], name: str) -> Sample:
+    """Reduce one launch's passes of the named point to its sample."""
+    passes = [point for point in measured(points) if point.name == name]
+    return from_values([point.value for point in passes], passes[0].higher_is_better)
 
 
-# Launches and figures in words.
+def measured(points: Sequence[Point]) -> list[Point]:
+    """Return the points whose value is positive and finite."""
+    return [point for point in points if 0 < point.value < math.inf]
 
 
-def sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+def scored_names(points: Sequence[Point]) -> list[str]:
+    """Choose the points to score where a workload names none. Those below 1 have too few digits."""
+    precise = [point for point in measured(points) if point.value >= 1]
+    return list(dict.fromkeys(point.name for point in precise or measured(points)))
 
 
-def plural(count: int, noun: str, nouns: str = "") -> str:
-    return f"{count} {noun if count == 1 else nouns or noun + 's'}"
+def each_point(variant: Variant, points: Sequence[Point]) -> list[Variant]:
+    """Expand a variant that names no point into one for each scored point."""
+    prefix = "" if variant.name == UNNAMED else f"{variant.name}/"
+    return [replace(variant, name=prefix + name, point=name) for name in scored_names(points)]
 
 
-def format_figure(value: float | None) -> str:
+# Figures and launches in words
+
+
+class Figure(NamedTuple):
+    """One metric of one side, ready to print."""
+
+    metric: Metric
+    number: str  # "1,518.9"
+    caption: str  # "tok/s/GPU", "GiB peak memory"
+
+    def __str__(self) -> str:
+        return f"{self.number} {self.caption}".rstrip()
+
+
+def shown_figures(score: Score, detail: Detail) -> list[Figure]:
+    """Return the known figures that an output has room for, the side's speed first."""
+    first, shown = speed_metric(score), []
+    for metric in sorted(METRICS, key=lambda metric: metric is not first):
+        value = metric.read(score)
+        if value is not None and (metric is first or metric.detail <= detail):
+            unit = (score.unit or "") if metric.unit is None else metric.unit
+            # A speed's unit says what it is; "GiB" does not.
+            caption = unit if metric.speed_rank else f"{unit} {metric.label}".lstrip()
+            shown.append(Figure(metric, format_figure(value, metric.as_percent), caption))
+    return shown
+
+
+def format_figure(value: float | None, as_percent: bool = False) -> str:
+    """Print a figure with one decimal, or a small one with three digits."""
     if value is None:
         return "-"
+    if as_percent:
+        return f"{value:.1%}"
     return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
+def format_change(variant: VariantResult) -> str:
+    """Print the candidate's change with its 90% interval."""
+    if variant.ratio is None or variant.interval is None:
+        return "-"
+    low, high = (100 * (bound - 1) for bound in variant.interval)
+    return f"{variant.ratio - 1:+.1%} ({low:+.1f} to {high:+.1f})"
+
+
 def launch_title(plan: Plan, launch: Launch) -> str:
+    """Name a launch, as in "launch 2: BF16 candidate"."""
     recipe = f"{launch.recipe} " if len(plan.recipes) > 1 else ""
     side = plan.builds[launch.build].label if plan.bisect else launch.side
     return f"launch {launch.number}: {recipe}{side}"
 
 
 def launch_line(plan: Plan, launch: Launch) -> str:
+    """Say in one line which launch this is, what it gave and how long it took."""
     took = f", in {format_duration(launch.ended - launch.started)}" if launch.ended else ""
-    return f"{launch_title(plan, launch)}: {_outcome(launch)}{took}"
+    return f"{launch_title(plan, launch)}: {_outcome(plan, launch)}{took}"
 
 
-def _outcome(launch: Launch) -> str:
+def _outcome(plan: Plan, launch: Launch) -> str:
     if launch.failure:
         return launch.failure.message
     if launch.ended is None:
@@ -148,17 +272,19 @@ def _outcome(launch: Launch) -> str:
     if launch.tests:
         failed = sum(outcome.status == "failed" for outcome in launch.tests.values())
         return f"{plural(len(launch.tests), 'test')}, {failed} failed"
-    if not launch.steps:
-        return plural(len(launch.points), "figure")
-    score = step_score([launch.steps])
-    if score.tokens_per_s_per_gpu:
-        return f"{format_figure(score.tokens_per_s_per_gpu)} tok/s/GPU"
-    return f"{format_figure(score.step_seconds)} s a step"
+    recipe = next(recipe for recipe in plan.recipes if recipe.name == launch.recipe)
+    whole = replace(recipe.variants[0], point=None)  # a launch may have many points
+    side = SideLaunches([launch], recipe, whole, plan.launcher.log_format, plan.gpus)
+    figures = shown_figures(Score(1, _compute_figures(side)), Detail.LINE)
+    points = [] if launch.steps else [plural(len(launch.points), "figure")]
+    return ", ".join([*points, *map(str, figures)])
 
 
-def format_change(variant: VariantResult) -> str:
-    """The change with its 90% interval."""
-    if variant.ratio is None or variant.interval is None:
-        return "-"
-    low, high = (100 * (bound - 1) for bound in variant.interval)
-    return f"{variant.ratio - 1:+.1%} ({low:+.1f} to {high:+.1f})"
+def sentence(text: str) -> str:
+    """Give a text a capital letter and one full stop."""
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+
+
+def plural(count: int, noun: str, nouns: str = "") -> str:
+    """Count a noun, as in "1 node" and "2 nodes"."""
+    return f"{count} {noun if count == 1 else nouns or noun + 's'}"

@@ -20,10 +20,9 @@ from gate.verdict.launch_check import has_steps
 from gate.verdict.metrics import (
     each_point,
     point_sample,
-    point_score,
+    score_side,
     sentence,
     step_sample,
-    step_score,
 )
 from gate.verdict.samples import LOSS_WARNING, Sample, loss_gap
 from gate.verdict.statistics import judge
@@ -234,8 +233,8 @@ def _judge_variant(
     result = replace(
         result,
         tolerance=variant.tolerance,
-        baseline=_score(criteria, recipe, variant, baseline),
-        candidate=_score(criteria, recipe, variant, candidate),
+        baseline=score_side(baseline, recipe, variant, criteria.log_format, criteria.gpus),
+        candidate=score_side(candidate, recipe, variant, criteria.log_format, criteria.gpus),
     )
     if not baseline or not candidate:
         return result
@@ -261,23 +260,8 @@ def _samples(variant: Variant, launches: Sequence[Launch]) -> list[Sample]:
     return [step_sample(launch.steps) for launch in launches]
 
 
-def _score(
-    criteria: Criteria, recipe: Recipe, variant: Variant, launches: Sequence[Launch]
-) -> Score:
-    if variant.point:
-        return point_score([launch.points for launch in launches], variant.point)
-    # MaxText counts a step's work in tokens, Megatron in sequences.
-    tokens = 1 if criteria.log_format == "maxtext" else recipe.sequence
-    return step_score(
-        [launch.steps for launch in launches],
-        tokens / criteria.gpus if tokens else None,
-        recipe.flops_per_token,
-        variant.peak_tflops,
-    )
-
-
 def _warn_of_sick_cluster(variant: Variant, baseline: Score) -> tuple[str, ...]:
-    measured, published = baseline.tokens_per_s_per_gpu, variant.reference
+    measured, published = baseline.get("tokens_per_s_per_gpu"), variant.reference
     if not measured or not published or measured >= _SICK_BELOW * published:
         return ()
     return (

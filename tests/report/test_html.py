@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from gate.core.enums import CauseKind
 from gate.core.plan import Build, Rules
 from gate.core.records import Allocation, CaseOutcome, Cause, Expectation, Launch, Point, Proof
 from gate.report.charts import value_axis
 from gate.report.html import write_report
 from gate.report.links import run_file, workload_file
 from gate.store.home import Home, mark_set_aside
-from gate.store.past_runs import Measurement, store_measurements
+from gate.store.imported import Measurement, store_measurements
 from scripts.simulated_runs import launches_of, plan_of, store
 
 MARKUP = "</title></script>\"'><img src=x id=injected onerror=alert(1)>{{7*7}}"
@@ -33,7 +34,7 @@ def with_markup(home):
     build = Build((MARKUP,), (), {"X": MARKUP})
     plan = replace(plan, builds=(plan.builds[0], build), rules=Rules(waivers={"library": MARKUP}))
     failure, proof = (
-        Cause("crash", MARKUP, MARKUP, (MARKUP,)),
+        Cause(CauseKind.CRASH, MARKUP, MARKUP, (MARKUP,)),
         Proof("library", "not_found", "m", waived=MARKUP),
     )
     launches = [
@@ -73,7 +74,7 @@ def with_points(home):
 
 def with_two_attempts(home):
     plan = plan_of("retried", 28)
-    first, launches = Cause("node_failure", "n2 stopped answering"), launches_of(plan)
+    first, launches = Cause(CauseKind.NODE_FAILURE, "n2 stopped answering"), launches_of(plan)
     allocations = [
         Allocation(1, "1", ("n1", "n2"), 0, 900, first),
         Allocation(2, "2", ("n1", "n3"), 0, 900),
@@ -82,12 +83,12 @@ def with_two_attempts(home):
 
 
 def fill(home):
-    """A month of nights with a step in it, and one run of every other kind."""
+    """A month of nights with a shift in it, and one run of every other kind."""
     for night in range(30):
         plan = plan_of(night=night, variants=("BF16",))
         store(home, plan, launches_of(plan, 1.02 if night >= 18 else 1))
     small, bisect = plan_of(night=3.5, scaled_down=True), plan_of("bisected", 27, bisect=True)
-    refused = [Allocation(1, cause=Cause("queue", "the job never started"))]
+    refused = [Allocation(1, cause=Cause(CauseKind.QUEUE, "the job never started"))]
     older = plan_of(night=-1, fingerprint="older")
     runs = {
         "stall": with_a_stall(home),

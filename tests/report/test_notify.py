@@ -14,20 +14,24 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from gate.config.site import Notification
-from gate.core.records import Cause, ComparedTest, Result, Score, VariantResult
+from gate.core.enums import CauseKind, Verdict
+from gate.core.records import Cause, ComparedTest, Result, VariantResult
 from gate.core.rundir import RunFolder
 from gate.report.notify import Destinations, publish
 from gate.report.summary import Summary, chat_text, junit, markdown, printable, summarise_run
 from tests.support.inboxes import Mailbox, inbox
+from tests.support.past import score
 
 ODD = "a|b *c* `d` [e](f) <b>g</b> <!channel> <at>h</at> @all"
-CAUSE = Cause("crash", "the candidate crashed twice", "n2", (f"``` {ODD}", "\x1b[31mred\x00\udcff"))
+CAUSE = Cause(
+    CauseKind.CRASH, "the candidate crashed twice", "n2", (f"``` {ODD}", "\x1b[31mred\x00\udcff")
+)
 SLOW = VariantResult(
-    "BF16", "regression", 0.9, (0.88, 0.92), Score(1500, 680, 2), Score(1350, 612, 2), 0.03
+    "BF16", Verdict.REGRESSION, 0.9, (0.88, 0.92), score(1500, 680, 2), score(1350, 612, 2), 0.03
 )
 RESULT = Result(
-    *("run-1", "llama", "mi355x", "7", ("n1", "n2"), "regression", CAUSE),
-    variants=(SLOW, VariantResult("FP8", "regression", summary="It crashed.", cause=CAUSE)),
+    *("run-1", "llama", "mi355x", "7", ("n1", "n2"), Verdict.REGRESSION, CAUSE),
+    variants=(SLOW, VariantResult("FP8", Verdict.REGRESSION, summary="It crashed.", cause=CAUSE)),
     summary="BF16 is 10.0% slower.",
     notes=("This is a scaled-down run.",),
     warnings=("n2 was flaky",),
@@ -43,11 +47,11 @@ FACTS = (
 def only_loopback(monkeypatch):
     look_up = socket.getaddrinfo
 
-    def guarded(host, *arguments, **keywords):
+    def look_up_loopback(host, *arguments, **keywords):
         assert host == "127.0.0.1"
         return look_up(host, *arguments, **keywords)
 
-    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    monkeypatch.setattr(socket, "getaddrinfo", look_up_loopback)
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
 
@@ -55,18 +59,20 @@ def only_loopback(monkeypatch):
 @pytest.fixture
 def send(tmp_path):
     def send(*urls, result=RESULT, when=()):
-        outlets = Destinations(notifications=tuple(Notification(url, when=when) for url in urls))
-        return list(publish(summarise_run(result), outlets, [RunFolder(tmp_path)]))
+        destinations = Destinations(
+            notifications=tuple(Notification(url, when=when) for url in urls)
+        )
+        return list(publish(summarise_run(result), destinations, [RunFolder(tmp_path)]))
 
     return send
 
 
-def parsed(text):
+def parse_markdown(text):
     return MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(text)
 
 
 def test_the_summary_has_every_fact_and_keeps_log_lines_in_their_fence():
-    tokens = parsed(markdown(summarise_run(RESULT)))
+    tokens = parse_markdown(markdown(summarise_run(RESULT)))
     shown = " ".join(child.content for token in tokens for child in token.children or ())
     assert all(fact in shown for fact in ("REGRESSION: llama on mi355x", *FACTS))
     (fence,) = (token for token in tokens if token.type == "fence")
@@ -78,7 +84,7 @@ def test_the_summary_has_every_fact_and_keeps_log_lines_in_their_fence():
 def test_any_name_stays_text_in_markdown(name):
     def shape(text):
         result = replace(RESULT, summary=text, notes=(text,), variants=(replace(SLOW, name=text),))
-        return parsed(markdown(summarise_run(result)))
+        return parse_markdown(markdown(summarise_run(result)))
 
     name = f"{name}x"
     tokens = shape(name)
@@ -90,17 +96,19 @@ def test_any_name_stays_text_in_markdown(name):
 @settings(derandomize=True, deadline=None, max_examples=100)
 @given(st.text(st.characters(exclude_categories=())))
 def test_junit_is_valid_whatever_the_logs_hold(text):
-    variant = VariantResult(text, "regression", summary=text, cause=Cause("x", text, None, (text,)))
+    variant = VariantResult(
+        text, Verdict.REGRESSION, summary=text, cause=Cause("x", text, None, (text,))
+    )
     result = replace(RESULT, workload=text, variants=(variant,), warnings=(text,))
     assert ElementTree.fromstring(junit(summarise_run(result))).get("failures") == "1"
 
 
 def test_junit_counts_variants_tests_runs_without_a_verdict_and_skipped_legs():
     tests = (ComparedTest("a", "newly_failing"), ComparedTest("b", "passing"))
-    suite = replace(RESULT, variants=(VariantResult("tests", "regression", tests=tests),))
-    passed = replace(RESULT, verdict="error", variants=(replace(SLOW, verdict="pass"),))
-    news = Summary("weekly", "regression", "", (suite, passed), True, skipped=("later",))
-    root = ElementTree.fromstring(junit(news))
+    suite = replace(RESULT, variants=(VariantResult("tests", Verdict.REGRESSION, tests=tests),))
+    passed = replace(RESULT, verdict=Verdict.ERROR, variants=(replace(SLOW, verdict=Verdict.PASS),))
+    summary = Summary("weekly", Verdict.REGRESSION, "", (suite, passed), True, skipped=("later",))
+    root = ElementTree.fromstring(junit(summary))
     counts = [root.get(count) for count in ("tests", "failures", "errors", "skipped")]
     assert counts == ["6", "2", "1", "1"]
     assert (
@@ -112,10 +120,10 @@ def test_files_are_written_and_the_step_summary_is_added_to(tmp_path, monkeypatc
     step = tmp_path / "step.md"
     step.write_text("earlier\n")
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(step))
-    outlets = Destinations(tmp_path / "new" / "summary.md", junit=step / "impossible.xml")
-    (warning,) = publish(summarise_run(RESULT), outlets, [])
+    destinations = Destinations(tmp_path / "new" / "summary.md", junit=step / "impossible.xml")
+    (warning,) = publish(summarise_run(RESULT), destinations, [])
     assert "impossible.xml is not written" in warning
-    assert step.read_text() == "earlier\n" + outlets.summary.read_text()
+    assert step.read_text() == "earlier\n" + destinations.summary.read_text()
 
 
 @pytest.mark.filterwarnings("ignore:Unverified HTTPS")
@@ -203,7 +211,7 @@ def test_apprise_is_not_imported_with_nothing_to_send():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_attach_tells_once_of_a_run_whose_submitter_left(space):
+def test_attach_notifies_once_of_a_run_whose_submitter_left(space):
     space.workload()
     with inbox() as hook:
         space.site(notifications=[{"url_env": "HOOK"}])
@@ -218,7 +226,7 @@ def test_attach_tells_once_of_a_run_whose_submitter_left(space):
     assert not any(b"s3cret" in file.read_bytes() for file in stored)
 
 
-def test_an_error_before_any_job_is_told_unless_it_is_a_trial(space):
+def test_an_error_before_any_job_is_notified_unless_it_is_a_trial(space):
     space.workload()
     with inbox() as hook:
         notifications = [{"url": f"json://{hook.address}"}, {"url_env": "UNSET_HOOK"}]

@@ -14,7 +14,7 @@ from tests.support.inboxes import inbox
 GPUS = {"default_cluster": "big", "clusters": {"big": {"extends": "mi355x", "account": "team"}}}
 
 
-def exported(space, target, *names, home=None):
+def export(space, target, *names, home=None):
     site = load_site(space.root / "gate.yaml")
     return EXPORTERS[target](entries_for(site, home or space.home, names, None, "cpu", False))
 
@@ -31,7 +31,7 @@ def test_the_cron_command_runs_in_an_empty_environment(space, tmp_path, monkeypa
     space.site(schedules={"mine": schedule}, notifications=[{"url_env": "HOOK"}])
     monkeypatch.setenv("XDG_CONFIG_HOME", str(space.root))
     monkeypatch.setenv("HOOK", "json://127.0.0.1/s3cret")
-    text = exported(space, "cron")
+    text = export(space, "cron")
     (line,) = entry_lines(text)
     assert line.startswith("0 0 * * * ")
     assert "s3cret" not in text
@@ -50,7 +50,7 @@ def test_scrontab_asks_for_the_time_of_all_budgets(space, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", "/site/slurm.conf")
     legs = [{"workload": "llama-3.1-405b-maxtext", "budget": budget} for budget in (450, 480)]
     space.site(**GPUS, schedules={"weekly": {"legs": legs}})
-    *directives, entry = exported(space, "scrontab", "weekly").splitlines()
+    *directives, entry = export(space, "scrontab", "weekly").splitlines()
     for option in ("time=15:30:00", "partition=cpu", "account=team"):
         assert f"#SCRON --{option}" in directives
     assert entry.startswith("0 1 * * 6 ")
@@ -61,7 +61,7 @@ def test_scrontab_asks_for_the_time_of_all_budgets(space, monkeypatch):
 def test_the_workflow_has_a_job_for_each_schedule(space):
     schedules = {"weekly": {"cron": "0 1 * * 6-7"}}
     space.site(**GPUS, schedules=schedules, notifications=[{"url_env": "TEAMS"}])
-    workflow = yaml.safe_load(exported(space, "github"))
+    workflow = yaml.safe_load(export(space, "github"))
     assert workflow["on"]["schedule"] == [{"cron": "0 1 * * 0-5"}, {"cron": "0 1 * * 0,6"}]
     nightly, weekly = workflow["jobs"].values()
     assert "'0 1 * * 0,6'" in weekly["if"]
@@ -79,14 +79,14 @@ def test_the_workflow_has_a_job_for_each_schedule(space):
 def test_a_path_that_the_scheduler_would_change_is_refused(space, target, folder):
     space.site(**GPUS)
     with pytest.raises(InputError, match="cannot carry"):
-        exported(space, target, home=Home(space.root / folder))
+        export(space, target, home=Home(space.root / folder))
 
 
 def test_an_invalid_schedule_is_not_exported(space):
     space.site(**GPUS, schedules={"weekly": {"legs": [{"workload": "nothing"}]}})
     with pytest.raises(InputError, match="no workload"):
-        exported(space, "cron")
-    assert len(entry_lines(exported(space, "cron", "nightly"))) == 1
+        export(space, "cron")
+    assert len(entry_lines(export(space, "cron", "nightly"))) == 1
 
 
 def test_the_list_shows_the_shipped_schedules(space):

@@ -12,7 +12,8 @@ from gate.core.errors import GateError
 from gate.core.records import BuildSummary, Result
 from gate.run.api import Callbacks, prepare_run
 from gate.schedule import runner
-from gate.schedule.runner import alone, lock_for, run_schedule
+from gate.schedule.overlap import hold_lock, lock_for
+from gate.schedule.runner import run_schedule
 from tests.support.images import make_library
 from tests.support.inboxes import inbox
 
@@ -132,7 +133,7 @@ def test_a_broken_build_pipeline_is_an_error_with_no_allocation(space, kind):
     assert (done.status, leg["cause"]["kind"], leg["job_id"]) == (3, kind, None)
 
 
-def test_a_slip_in_the_site_file_is_told(space):
+def test_a_mistake_in_the_site_file_is_notified(space):
     with inbox() as hook:
         space.site(notifications=[{"url": f"json://{hook.address}"}], bilds={})
         done = space.gate("schedule", "run", "nightly")
@@ -190,8 +191,8 @@ def test_the_lock_of_another_host_holds_until_it_expires(space, monkeypatch):
         patch.setattr("socket.getfqdn", lambda: "login2")
         theirs = lock_for(space.home, "mine", "local")
     theirs.lock()
-    with pytest.raises(GateError, match="on login2"), alone(space.home, "mine", "local"):
+    with pytest.raises(GateError, match="on login2"), hold_lock(space.home, "mine", "local"):
         pass
     theirs.refresh(-60)
-    with alone(space.home, "mine", "local"):
+    with hold_lock(space.home, "mine", "local"):
         assert not theirs.is_locked

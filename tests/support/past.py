@@ -16,12 +16,17 @@ def build(label):
     return BuildSummary(label, label, (label,))
 
 
+def score(tokens, tflops, launches=1):
+    return Score(launches, {"tokens_per_s_per_gpu": tokens, "tflops_per_gpu": tflops})
+
+
 def variant(name="BF16", ratio=1.0, verdict="pass", speed=1500.0):
-    sides = Score(speed, speed * 0.45, 1), Score(speed * ratio, speed * ratio * 0.45, 1)
+    sides = score(speed, speed * 0.45), score(speed * ratio, speed * ratio * 0.45)
     return VariantResult(name, verdict, ratio, (ratio - 0.01, ratio + 0.01), *sides, 0.03)
 
 
 def night(home, day, ratio=1.0, speed=1500.0, **changes):
+    """Store the result of a scheduled run on this day."""
     created = FIRST_NIGHT + day * DAY
     variants = changes.pop("variants", (variant(ratio=ratio, speed=speed),))
     result = Result(
@@ -45,5 +50,6 @@ def night(home, day, ratio=1.0, speed=1500.0, **changes):
 
 
 def ratios(step=0.0, nights=60, since=30):
+    """Return noisy nightly ratios, shifted by `step` from the day `since` on."""
     noise = random.Random(1)
     return [noise.gauss(1 + step * (day >= since), 0.004) for day in range(nights)]

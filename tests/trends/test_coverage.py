@@ -18,16 +18,16 @@ def suite_run(space, cluster, statuses, *expectations, night=0):
     return store(space.home, plan, launches if tests else [])
 
 
-def numbered(status, start, stop):
+def statuses_of(status, start, stop):
     return {f"t{number}": status for number in range(start, stop)}
 
 
-def covered(space, *options):
+def read_coverage(space, *options):
     return space.gate("coverage", "--json", *options).json["suites"]
 
 
 def test_tests_that_are_not_enabled_do_not_count(space):
-    statuses = numbered("passed", 0, 71) | numbered("failed", 71, 80)
+    statuses = statuses_of("passed", 0, 71) | statuses_of("failed", 71, 80)
     statuses |= {
         "skipped": "passed",
         "backlog": "failed",
@@ -42,13 +42,13 @@ def test_tests_that_are_not_enabled_do_not_count(space):
 @pytest.mark.parametrize(
     ("statuses", "summary"),
     [
-        (numbered("passed", 0, 999) | {"x": "failed"}, "999 of 1000 enabled tests pass, 99%"),
+        (statuses_of("passed", 0, 999) | {"x": "failed"}, "999 of 1000 enabled tests pass, 99%"),
         ({"x": "skipped"}, "no test is enabled"),
     ],
 )
 def test_the_ends_of_the_scale(space, statuses, summary):
     suite_run(space, "a", statuses)
-    assert covered(space)[0]["clusters"][0]["summary"] == summary
+    assert read_coverage(space)[0]["clusters"][0]["summary"] == summary
 
 
 def test_the_gap_has_reasons_and_tickets_also_for_a_test_that_is_not_collected(space):
@@ -61,7 +61,7 @@ def test_the_gap_has_reasons_and_tickets_also_for_a_test_that_is_not_collected(s
     )
     suite_run(space, "new", dict.fromkeys(("both", "sum", "fp8_sum"), "passed"))
     suite_run(space, "other", {"both": "failed"})
-    (suite,) = covered(space, "--cluster", "old", "--cluster", "new")
+    (suite,) = read_coverage(space, "--cluster", "old", "--cluster", "new")
     assert [tally["cluster"] for tally in suite["clusters"]] == ["old", "new"]
     assert {row["test"]: row["clusters"]["old"] for row in suite["gap"]} == {
         "fp8_sum": {"status": "unsupported", "reason": "no FP8", "ticket": None},
@@ -76,7 +76,7 @@ def test_the_newest_run_with_results_counts_unless_it_is_set_aside(space):
     mark_set_aside(suite_run(space, "a", {"t": "failed"}, night=2), "a bad node")
     suite_run(space, "a", {}, night=3)
     store(space.home, plan_of(), launches_of(plan_of()))
-    assert [suite["clusters"][0]["run"] for suite in covered(space)] == [usable.path.name]
+    assert [suite["clusters"][0]["run"] for suite in read_coverage(space)] == [usable.path.name]
 
 
 def test_no_name_or_reason_breaks_the_markdown(space):
@@ -94,8 +94,8 @@ def test_no_name_or_reason_breaks_the_markdown(space):
 def test_tags_choose_suites(space):
     suite_run(space, "a", {"t": "passed"})
     space.workload("suite", log_format="junit", tags=["mine"])
-    assert len(covered(space, "--tag", "mine")) == 1
-    assert covered(space, "--tag", "functional") == []
+    assert len(read_coverage(space, "--tag", "mine")) == 1
+    assert read_coverage(space, "--tag", "functional") == []
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_a_spike_is_no_alert(night, spike):
     assert not any(find_alerts(ratios[:nights]) for nights in range(31))
 
 
-def test_a_noisy_step_is_placed_and_sized():
+def test_a_noisy_shift_is_placed_and_sized():
     (alert,) = find_alerts(noisy([1.0] * 30 + [0.975] * 30), 0.008)
     assert alert.kind == "step"
     assert alert.index == pytest.approx(30, abs=1)

@@ -7,8 +7,10 @@ from itertools import cycle
 import pytest
 
 import gate
-from gate.core.records import Bisection
+from gate.core.enums import CauseKind
+from gate.core.records import Bisection, Cause
 from gate.store.home import Home, mark_set_aside
+from gate.trends.export import history_json
 from gate.trends.history import load_history
 from tests.support.past import build, night, ratios, variant
 
@@ -28,7 +30,7 @@ def cron(home, step=0.0):
         night(home, day, ratio, schedule=None, candidate=build(label))
 
 
-def test_a_lasting_step_is_alerted_with_its_first_run(home):
+def test_a_lasting_shift_is_alerted_with_its_first_run(home):
     results = nights(home, -0.02)
     [alert] = load_history(home).alerts
     assert (alert.kind, alert.variant, alert.run) == ("step", "BF16", results[30].run)
@@ -124,16 +126,46 @@ def test_a_slower_baseline_does_not_blame_its_nodes(home):
 
 
 @pytest.mark.parametrize(
-    "change", [None, {"format": 9}, {"created": "x"}, {"variants": [3]}, {"nodes": None}]
+    "change",
+    [
+        None,
+        {"format": 9},
+        *({"created": time} for time in ("x", None, -1, 1e30, 10**400)),
+        {"variants": [3]},
+        {"variants": [{"name": "a", "verdict": "pass", "ratio": "fast"}]},
+        {"variants": [{"name": "a", "verdict": "pass", "baseline": {"value": "fast"}}]},
+        {"nodes": None},
+        {"nodes": [["n1"]]},
+        {"verdict": "fine"},
+        {"cause": "crash"},
+        {"baseline": {"label": None, "identity": {}}},
+    ],
 )
 def test_a_damaged_result_is_named_and_hides_no_other(home, change):
-    broken, sound = night(home, 0), night(home, 1)
+    broken, valid = night(home, 0), night(home, 1)
     file = home.folder(broken.run).result_file
     file.write_text(json.dumps(json.loads(file.read_text()) | change) if change else '{"for')
     home.folder("20240105-000000-scripted-aaaaaa").path.mkdir()  # in flight
     found = load_history(home)
-    assert [run.run for run in found.runs] == [sound.run]
+    assert [run.run for run in found.runs] == [valid.run]
     assert [broken.run in warning for warning in found.warnings] == [True]
+
+
+def test_figures_that_are_not_finite_and_keys_of_a_later_release_do_no_harm(home):
+    file = home.folder(night(home, 0).run).result_file
+    data = json.loads(file.read_text())
+    data["variants"][0] |= {"ratio": float("nan"), "interval": [0.9, None]}
+    data["variants"][0]["baseline"] |= {"watts": 700, "ranks": ["a"]}
+    file.write_text(json.dumps(data | {"later": 1}))
+    [only] = load_history(home).runs[0].variants
+    assert (only.ratio, only.interval, only.baseline.get("watts")) == (None, None, 700)
+
+
+def test_exports_hold_plain_text_and_the_kind_of_a_cause(home):
+    night(home, 0, cause=Cause(CauseKind.CRASH, "it crashed"))
+    row = gate.history(home=home).iloc[0]
+    assert {type(row[key]) for key in ("run_verdict", "verdict", "cause")} == {str}
+    assert json.loads(history_json(load_history(home)))["runs"][0]["cause"] == "crash"
 
 
 def test_the_frame_has_the_same_types_when_empty(home):

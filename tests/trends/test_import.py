@@ -82,7 +82,7 @@ def runs(space):
     return load_history(space.home).runs
 
 
-def test_sixty_nights_give_a_step_even_when_imported_twice_at_once(space):
+def test_sixty_nights_give_a_shift_even_when_imported_twice_at_once(space):
     lines = [line for day, ratio in enumerate(ratios(-0.02)) for line in pair(day, ratio)]
     space.write("history.jsonl", jsonl(lines))
     space.write("earlier.jsonl", jsonl(lines[:51]))
@@ -163,8 +163,8 @@ def test_madengine_rows_however_they_are_saved(space, saved):
     assert (run.workload, run.cluster, run.node_count) == (WORKLOAD, "ruby", 2)
     figures = {variant.name: variant.candidate for variant in run.variants}
     assert figures.keys() == {"BF16", "FP8"}
-    assert figures["FP8"].tokens_per_s_per_gpu == pytest.approx(1719.1235)
-    assert figures["FP8"].tflops_per_gpu == 773.2
+    assert figures["FP8"].get("tokens_per_s_per_gpu") == pytest.approx(1719.1235)
+    assert figures["FP8"].get("tflops_per_gpu") == 773.2
     assert bring(space, table(perf())).added == 0
     assert bring(space, table(perf() + perf(speed=1700.1) + perf(700.5))).runs == 2
 
@@ -201,4 +201,4 @@ def test_numbers_in_either_spelling(value):
 def test_a_published_file(space):
     file = Path(os.environ["GATE_CORPUS"], "logs/madengine/perf_Kimi-K3.csv")
     assert import_files(space.home, [file], Choices())[0].added == 6
-    assert runs(space)[0].variants[0].candidate.value == pytest.approx(68.204, abs=0.001)
+    assert runs(space)[0].variants[0].candidate.get("value") == pytest.approx(68.204, abs=0.001)

@@ -1,0 +1,119 @@
+"""The history for programs: as JSON, and as a table with one row for each run and variant."""
+
+from __future__ import annotations
+
+import csv
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, TextIO
+
+from gate.core.enums import Side
+from gate.core.records import BuildSummary, Score, VariantResult
+from gate.core.rundir import FORMAT
+from gate.store.past_runs import PastRun
+from gate.trends.alerts import iso_time
+from gate.trends.history import History
+from gate.verdict.metrics import METRICS
+
+_TEXT, _NUMBER = "string", "float64"
+_BUILD_KEYS = ("label", "identity", "image", "digest")
+_LAST_COLUMNS = {
+    **dict.fromkeys(("fingerprint", "schedule", "nodes"), _TEXT),
+    "node_hours": _NUMBER,
+    **dict.fromkeys(("cause", "summary", "set_aside"), _TEXT),
+    **dict.fromkeys(("imported", "scaled_down", "bisect"), "bool"),
+}
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def history_json(history: History) -> str:
+    """Return what `gate history --json` prints. Indenting it would take most of the time."""
+    runs = [
+        _run_keys(run) | {"variants": [*map(_variant_keys, run.variants)]} for run in history.runs
+    ]
+    return json.dumps({"format": FORMAT, **vars(history), "runs": runs}, default=vars)
+
+
+def _run_keys(run: PastRun) -> dict[str, Any]:
+    return {
+        "run": run.run,
+        "workload": run.workload,
+        "cluster": run.cluster,
+        "created": float(run.created),
+        "verdict": str(run.verdict),
+        "summary": run.summary,
+        "cause": str(run.cause.kind) if run.cause else None,
+        "fingerprint": run.fingerprint,
+        "schedule": run.schedule,
+        "nodes": run.nodes,
+        "node_count": run.node_count,
+        "node_hours": run.node_hours or 0,
+        "baseline": run.baseline and _build_keys(run.baseline),
+        "candidate": run.candidate and _build_keys(run.candidate),
+        "set_aside": run.set_aside,
+        "imported": run.imported,
+        "scaled_down": run.scaled_down,
+        "bisect": run.bisection is not None,
+    }
+
+
+def _variant_keys(variant: VariantResult) -> dict[str, Any]:
+    keys = {
+        key: getattr(variant, key) for key in ("name", "verdict", "ratio", "interval", "tolerance")
+    }
+    return keys | {side: _score_keys(getattr(variant, side)) for side in Side}
+
+
+def _build_keys(build: BuildSummary | None) -> dict[str, Any]:
+    return {key: getattr(build, key, None) for key in _BUILD_KEYS}
+
+
+def _score_keys(score: Score) -> dict[str, Any]:
+    figures = {metric.key: score.get(metric.key) for metric in METRICS if metric.in_history}
+    return figures | {"unit": score.unit, "launches": score.launches}
+
+
+def table_columns() -> dict[str, str]:
+    """Return the table's columns in their order, with their types in pandas."""
+    side_columns = dict.fromkeys(_BUILD_KEYS, _TEXT) | dict.fromkeys(_score_keys(Score()), _NUMBER)
+    side_columns |= {"unit": _TEXT, "launches": "int64"}
+    return {
+        **dict.fromkeys(("run", "workload", "cluster"), _TEXT),
+        "created": "datetime64[ns, UTC]",
+        **dict.fromkeys(("run_verdict", "variant", "verdict"), _TEXT),
+        **dict.fromkeys(("ratio", "ratio_low", "ratio_high", "tolerance"), _NUMBER),
+        **{f"{side}_{name}": kind for side in Side for name, kind in side_columns.items()},
+        **_LAST_COLUMNS,
+    }
+
+
+def table_rows(runs: Iterable[PastRun]) -> Iterator[list[object]]:
+    """Yield each row, in the order of the columns. A run that scored no variant still has one."""
+    for run in runs:
+        head = run.run, run.workload, run.cluster, iso_time(run.created), str(run.verdict)
+        keys = _run_keys(run) | {"nodes": ",".join(run.nodes) or None}
+        tail = [keys[column] for column in _LAST_COLUMNS]
+        for each in run.variants or [VariantResult("", run.verdict)]:
+            judged = str(each.verdict), each.ratio, *(each.interval or (None, None)), each.tolerance
+            baseline = _build_keys(run.baseline) | _score_keys(each.baseline)
+            candidate = _build_keys(run.candidate) | _score_keys(each.candidate)
+            yield [
+                *head,
+                each.name or None,
+                *judged,
+                *baseline.values(),
+                *candidate.values(),
+                *tail,
+            ]
+
+
+def write_csv(runs: Iterable[PastRun], file: TextIO) -> None:
+    """Write the table as CSV that is safe to open in a spreadsheet."""
+    writer = csv.writer(file)
+    writer.writerow(table_columns())
+    writer.writerows(map(_escape_formula, row) for row in table_rows(runs))
+
+
+def _escape_formula(cell: object) -> object:
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS)
+    return f"'{cell}" if is_formula else cell
