@@ -1,7 +1,5 @@
 """Checks out pinned git commits, once each."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from pathlib import Path

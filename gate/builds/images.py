@@ -1,7 +1,5 @@
 """Finds the image that `image:REF` names, and pins it by its digest where this host can."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Finds the library that `lib:PATH` names, and keeps it by its hash, with its kernels."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re
@@ -130,12 +128,7 @@ def _keep(file: Path, origin: Path, libraries: Path, store: bool) -> tuple[Libra
     if store:
         make_once(libraries / key, lambda draft: _copy(files, hashes, draft))
     library = Library(
-        LIBRARY,
-        str(libraries / key),
-        KEPT_FILE,
-        hashes[KEPT_FILE],
-        facts.version,
-        facts.commit,
+        LIBRARY, str(libraries / key), KEPT_FILE, hashes[KEPT_FILE], facts.version, facts.commit
     )
     return library, file.stat().st_mtime
 

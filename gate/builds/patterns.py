@@ -1,7 +1,5 @@
 """Finds the newest match of a pattern such as `nightly-YYYYMMDD` or `build-*`."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

@@ -1,7 +1,5 @@
 """Turns the specs that a user types into a pinned build."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path

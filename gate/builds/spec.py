@@ -3,8 +3,6 @@
 Only this module takes their text apart or puts it together.
 """
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Iterable

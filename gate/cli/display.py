@@ -1,7 +1,5 @@
 """Results, runs in flight and plans, as the terminal shows them."""
 
-from __future__ import annotations
-
 import shlex
 import time
 from collections.abc import Iterator, Sequence

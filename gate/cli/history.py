@@ -6,14 +6,22 @@ import gc
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+from rich.text import Text
 from typer import Argument, Option, Typer
 
-from gate.cli.options import ClusterOption, ConfigOption, JsonOption, site_of
+from gate.cli.options import ClusterOption, ConfigOption, JsonOption, load_site_option
 from gate.cli.output import print_findings, print_json, print_table, print_warnings, verdict_text
+from gate.config.site import Site
+from gate.config.workload import list_entries
 from gate.core.errors import input_error
+from gate.core.records import VariantResult
+from gate.report.html import write_report, write_run_report
 from gate.store.home import gate_home, load_all_accepted
+from gate.store.past_runs import PastRun
+from gate.trends.baselines import CurrentBaseline, accept, current_baselines
+from gate.trends.coverage import SuiteCoverage, markdown, measure_coverage, tables
 from gate.trends.export import history_json, write_csv
 from gate.trends.history import (
     History,
@@ -23,17 +31,9 @@ from gate.trends.history import (
     set_aside,
     workload_name,
 )
+from gate.trends.importer import Choices, Imported, import_files
+from gate.trends.rows import parse_time
 from gate.verdict.metrics import Detail, plural, shown_figures
-
-if TYPE_CHECKING:
-    from rich.text import Text
-
-    from gate.config.site import Site
-    from gate.core.records import VariantResult
-    from gate.store.past_runs import PastRun
-    from gate.trends.baselines import CurrentBaseline
-    from gate.trends.coverage import SuiteCoverage
-    from gate.trends.importer import Imported
 
 commands = Typer()
 
@@ -99,7 +99,7 @@ def _find_history(workload: str | None, cluster: str | None, config: Path | None
     home = gate_home()
     found = load_history(home, workload, cluster)
     if not found.runs and (workload or cluster):
-        site = site_of(config, sound=False)
+        site = load_site_option(config, valid=False)
         found = load_history(home, workload and workload_name(site, home, workload), cluster)
         if cluster and not found.runs:
             check_cluster(site, cluster, {run.cluster for run in load_runs(home, None, None, [])})
@@ -192,16 +192,13 @@ def import_(
     config: ConfigOption = None,
 ) -> None:
     """Add madengine's results to the history."""
-    from gate.trends.importer import Choices, import_files
-    from gate.trends.rows import parse_time
-
     home = gate_home()
     try:
         created = parse_time(date.strip()) if date else None
     except ValueError as error:
         raise input_error("option", f"--date: {error}") from error
     if workload and (workload.endswith((".yaml", ".yml")) or "/" in workload):
-        workload = workload_name(site_of(config, sound=False), home, workload)
+        workload = workload_name(load_site_option(config, valid=False), home, workload)
     outcomes = import_files(home, files, Choices(workload, cluster, created))
     for outcome in outcomes:
         print_findings(outcome.findings)
@@ -240,16 +237,15 @@ def baseline(
     """Show the current baselines, or accept a run's candidate as one."""
     first, *rest = words or [""]
     if first == "accept" and len(rest) == 1:
-        _accept(site_of(config), rest[0], reason or "", cluster, as_json)
+        _accept(load_site_option(config), rest[0], reason or "", cluster, as_json)
     elif first == "accept" or rest or reason is not None:
         cause = "name one workload to show, or one run to accept"
         raise input_error("option", cause, f"write gate baseline WORKLOAD, or {_ACCEPT}")
     else:
-        _show_baselines(site_of(config), first, cluster, as_json)
+        _show_baselines(load_site_option(config), first, cluster, as_json)
 
 
 def _accept(site: Site, run: str, reason: str, cluster: str | None, as_json: bool) -> None:
-    from gate.trends.baselines import accept, current_baselines
 
     home = gate_home()
     result = home.find(run).result()
@@ -267,7 +263,6 @@ def _accept(site: Site, run: str, reason: str, cluster: str | None, as_json: boo
 
 
 def _show_baselines(site: Site, workload: str, cluster: str | None, as_json: bool) -> None:
-    from gate.trends.baselines import current_baselines
 
     home, accepted = gate_home(), load_all_accepted(site.root)
     check_cluster(site, cluster, [each.cluster for each in accepted])
@@ -316,8 +311,6 @@ def report(
     config: ConfigOption = None,
 ) -> None:
     """Write static pages that open from a file, with no network."""
-    from gate.report.html import write_report, write_run_report
-
     home, out = gate_home(), out.expanduser()
     written = write_run_report(home, run, out) if run else write_report(home, out, nights, pages)
     print_warnings(written.warnings)
@@ -341,12 +334,10 @@ def coverage(
     config: ConfigOption = None,
 ) -> None:
     """Show which tests of each suite pass on each cluster."""
-    from gate.trends.coverage import measure_coverage
-
     forms = {form, Form.json if as_json else None, Form.markdown if as_markdown else None} - {None}
     if len(forms) > 1:
         raise input_error("option", "more than one format is asked for", "choose one")
-    home, site = gate_home(), site_of(config)
+    home, site = gate_home(), load_site_option(config)
     warnings: list[str] = []
     runs = load_runs(home, None, None, warnings)
     for name in clusters or ():
@@ -364,7 +355,6 @@ def coverage(
 
 
 def _filter_by_tags(runs: list[PastRun], site: Site, tags: list[str]) -> list[PastRun]:
-    from gate.config.workload import list_entries
 
     names = {entry.name for entry in list_entries(site.root, tags)[0]}
     if not names:
@@ -374,7 +364,6 @@ def _filter_by_tags(runs: list[PastRun], site: Site, tags: list[str]) -> list[Pa
 
 
 def _print_coverage(suites: list[SuiteCoverage], as_markdown: bool) -> None:
-    from gate.trends.coverage import markdown, tables
 
     if not suites:
         print("No suite has results yet. Try `gate run torch-distributed-tests --cluster local`.")

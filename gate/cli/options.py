@@ -55,15 +55,15 @@ class _Shared:
 shared = _Shared()
 
 
-def site_of(config: Path | None, *, sound: bool = True) -> Site:
-    """Unless `sound`, the file's findings are left for the caller to report with others."""
+def load_site_option(config: Path | None, *, valid: bool = True) -> Site:
+    """Load the site's file. Unless `valid`, its findings are left for the caller to report."""
     from gate.config.site import load_site, load_valid_site
 
-    return (load_valid_site if sound else load_site)(config or shared.config)
+    return (load_valid_site if valid else load_site)(config or shared.config)
 
 
-def converted(option: str, kind: str, text: str) -> float:
-    """An option's value, in the forms that the same kind has in a file."""
+def parse_option(option: str, kind: str, text: str) -> float:
+    """Parse an option's value, in the forms that the same kind has in a file."""
     from gate.config.loader import CONVERTERS
 
     converter, meaning, example = CONVERTERS[kind]
@@ -74,8 +74,6 @@ def converted(option: str, kind: str, text: str) -> float:
         raise input_error("option", cause, f"write it like {example}") from error
 
 
-# The options that say who is told of a verdict.
-
 SummaryOption = Annotated[
     Path | None, Option("--summary", metavar="FILE", help="Write a Markdown summary.")
 ]
@@ -83,14 +81,14 @@ JunitOption = Annotated[Path | None, Option("--junit", metavar="FILE", help="Wri
 NoNotifyOption = Annotated[bool, Option("--no-notify", help="Send no message.")]
 
 
-def tell_people(
-    news: Summary,
+def send_notifications(
+    message: Summary,
     folders: Sequence[RunFolder],
     summary: Path | None,
     junit: Path | None,
     notifications: tuple[Notification, ...],
 ) -> None:
+    """Write and send the summary, and only then print warnings: the log's disk may be full."""
     from gate.report.notify import Destinations, publish
 
-    # All are told before anything is printed, since the log's disk may be full.
-    print_warnings(list(publish(news, Destinations(summary, junit, notifications), folders)))
+    print_warnings(list(publish(message, Destinations(summary, junit, notifications), folders)))

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from collections import deque
+from pathlib import Path
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from gate.cli.display import conclude_with, live_display
 from gate.cli.options import (
     BaselineOption,
     CandidateOption,
@@ -22,22 +25,26 @@ from gate.cli.options import (
     SummaryOption,
     VariantOption,
     WorkloadArgument,
-    converted,
-    site_of,
-    tell_people,
+    load_site_option,
+    parse_option,
+    send_notifications,
 )
 from gate.cli.output import Done, print_json, print_table, print_warnings, verdict_text
+from gate.config.site import Notification, Site
 from gate.core.enums import CauseKind
 from gate.core.errors import InputError, input_error
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from gate.config.site import Notification, Site
-    from gate.core.plan import Plan
-    from gate.core.records import Result
-    from gate.core.rundir import RunFolder
-    from gate.plan.request import Request
+from gate.core.plan import Plan
+from gate.core.records import Result
+from gate.core.rundir import RunFolder
+from gate.plan.request import Request
+from gate.report.notify import mute_run
+from gate.report.summary import summarise_run
+from gate.run import api
+from gate.run.bisect import bisect_request
+from gate.run.manage import list_statuses, log_files, prune_runs, read_status, rescore_run
+from gate.run.supervisor import attach_run
+from gate.store.home import gate_home
+from gate.verdict.metrics import plural
 
 commands = Typer()
 
@@ -64,12 +71,7 @@ def run(
     config: ConfigOption = None,
 ) -> None:
     """Judge a candidate against a baseline, on the same nodes."""
-    from gate.cli.display import conclude_with
-    from gate.plan.request import Request
-    from gate.report.summary import summarise_run
-    from gate.store.home import gate_home
-
-    site, home = site_of(config, sound=repeat is not None), gate_home()
+    site, home = load_site_option(config, valid=repeat is not None), gate_home()
     request: Request | RunFolder
     if repeat and any((workload, cluster, baseline, candidate, variant, nodes)):
         raise input_error("option", "--from repeats a run as it was", "leave the other choices out")
@@ -85,7 +87,9 @@ def run(
         raise input_error("option", "no workload is named", "`gate list` shows them")
     result = _run_or_detach(site, request, detach, as_json, mute=no_notify)
     notifications = () if no_notify else site.notifications
-    tell_people(summarise_run(result), [home.folder(result.run)], summary, junit, notifications)
+    send_notifications(
+        summarise_run(result), [home.folder(result.run)], summary, junit, notifications
+    )
     raise conclude_with(result, as_json, report_only)
 
 
@@ -105,12 +109,8 @@ def bisect(
     config: ConfigOption = None,
 ) -> None:
     """Find the first bad build. The same command takes up a search that was cut short."""
-    from gate.cli.display import conclude_with
-    from gate.plan.request import Request
-    from gate.run.bisect import bisect_request
-
     request = Request(workload, cluster, tuple(baseline or ()), (), tuple(variant or ()), nodes)
-    site = site_of(config, sound=False)
+    site = load_site_option(config, valid=False)
     result = _run_or_detach(site, bisect_request(request, builds), detach, as_json)
     raise conclude_with(result, as_json)
 
@@ -119,12 +119,6 @@ def _run_or_detach(
     site: Site, request: Request | RunFolder, detach: bool, as_json: bool, mute: bool = False
 ) -> Result:
     """Run with live progress and return the result. A detached run ends the command instead."""
-    from gate.cli.display import live_display
-    from gate.core.records import Result
-    from gate.report.notify import mute_run
-    from gate.run import api
-    from gate.store.home import gate_home
-
     home = gate_home()
     with live_display() as display:
 
@@ -163,24 +157,19 @@ def attach(
     config: ConfigOption = None,
 ) -> None:
     """Follow a run to its end, or show how it ended. Ctrl-C cancels it."""
-    from gate.cli.display import conclude_with, live_display
-    from gate.report.summary import summarise_run
-    from gate.run.supervisor import attach_run
-    from gate.store.home import gate_home
-
     home = gate_home()
     folder = home.find(run)
     with live_display() as callbacks:
         result = attach_run(folder, home, callbacks.progress)
     notifications = () if no_notify or result.bisection else _notifications(config)
-    tell_people(summarise_run(result), [folder], summary, junit, notifications)
+    send_notifications(summarise_run(result), [folder], summary, junit, notifications)
     raise conclude_with(result, as_json, report_only)
 
 
 def _notifications(config: Path | None) -> tuple[Notification, ...]:
     """Return the site's notifications. A broken gate.yaml must not hide a run's verdict."""
     try:
-        return site_of(config, sound=False).notifications
+        return load_site_option(config, valid=False).notifications
     except InputError as error:
         first = error.findings[0]
         print_warnings([f"nobody is notified: {first.file}: {first.cause}"])
@@ -190,9 +179,6 @@ def _notifications(config: Path | None) -> tuple[Notification, ...]:
 @commands.command()
 def cancel(run: RunArgument, as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Cancel a run's job, queued or running."""
-    from gate.run.supervisor import attach_run
-    from gate.store.home import gate_home
-
     home = gate_home()
     result = attach_run(home.find(run), home, lambda progress: None, cancel=True)
     if as_json:
@@ -211,9 +197,6 @@ def status(
     config: ConfigOption = None,
 ) -> None:
     """List runs in flight and past."""
-    from gate.run.manage import list_statuses, read_status
-    from gate.store.home import gate_home
-
     home = gate_home()
     found = [read_status(home, home.find(run))] if run else list_statuses(home, most)
     if as_json:
@@ -241,10 +224,6 @@ def logs(
     config: ConfigOption = None,
 ) -> None:
     """Print a run's logs, as far as they are written."""
-    from collections import deque
-
-    from gate.run.manage import log_files
-    from gate.store.home import gate_home
 
     folder = gate_home().find(run)
     for file in log_files(folder, launch, node):
@@ -257,11 +236,7 @@ def logs(
 @commands.command()
 def rescore(run: RunArgument, as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Score a run's saved logs again, with the site's present waivers."""
-    from gate.cli.display import conclude_with
-    from gate.run.manage import rescore_run
-    from gate.store.home import gate_home
-
-    raise conclude_with(rescore_run(gate_home().find(run), site_of(config)), as_json)
+    raise conclude_with(rescore_run(gate_home().find(run), load_site_option(config)), as_json)
 
 
 @commands.command()
@@ -274,12 +249,8 @@ def prune(
     config: ConfigOption = None,
 ) -> None:
     """Remove old runs' logs and libraries. Results and step times stay."""
-    from gate.run.manage import prune_runs
-    from gate.store.home import gate_home
-    from gate.verdict.metrics import plural
-
-    age = converted("--older-than", "time-span", older_than)
-    pruned = prune_runs(gate_home(), site_of(config).root, age, dry_run)
+    age = parse_option("--older-than", "time-span", older_than)
+    pruned = prune_runs(gate_home(), load_site_option(config).root, age, dry_run)
     if as_json:
         print_json(pruned)
     else:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Context, Option, Typer
 
+from gate.cli.display import exit_for, live_display, print_result, print_verdict
 from gate.cli.options import (
     CandidateOption,
     ClusterOption,
@@ -16,16 +17,22 @@ from gate.cli.options import (
     NoNotifyOption,
     ReportOnlyOption,
     SummaryOption,
+    load_site_option,
+    send_notifications,
     shared,
-    site_of,
-    tell_people,
 )
 from gate.cli.output import print_json, print_table, print_warnings, verdict_text
 from gate.core.errors import InputError
+from gate.report.notify import mute_run
+from gate.schedule.export import EXPORTERS, entries_for
+from gate.schedule.listing import describe_schedules
+from gate.schedule.runner import (
+    ScheduleResult,
+    run_schedule,
+    summarise_input_error,
+    summarise_schedule,
+)
 from gate.store.home import gate_home
-
-if TYPE_CHECKING:
-    from gate.schedule.runner import ScheduleResult
 
 commands = Typer()
 _schedule = Typer()
@@ -45,9 +52,7 @@ def _without_a_command(
 @_schedule.command("list")
 def list_schedules(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Show the schedules and their legs."""
-    from gate.schedule.listing import describe_schedules
-
-    schedules = describe_schedules(site_of(config))
+    schedules = describe_schedules(load_site_option(config))
     if as_json:
         print_json(schedules)
         return
@@ -79,11 +84,7 @@ def run(
     config: ConfigOption = None,
 ) -> None:
     """Run a schedule's legs one at a time, against one candidate."""
-    from gate.cli.display import exit_for, live_display
-    from gate.report.notify import mute_run
-    from gate.schedule.runner import run_schedule, summarise_input_error, summarise_schedule
-
-    site, home = site_of(config, sound=False), gate_home()
+    site, home = load_site_option(config, valid=False), gate_home()
     destinations = summary, junit, () if no_notify else site.notifications
     try:
         with live_display() as callbacks:
@@ -91,13 +92,13 @@ def run(
     except InputError as error:
         # Nobody reads the log of a night that a mistake in gate.yaml has stopped.
         if not sys.stderr.isatty():
-            tell_people(summarise_input_error(name, error), [], *destinations)
+            send_notifications(summarise_input_error(name, error), [], *destinations)
         raise
     folders = [home.folder(leg.run) for leg in outcome.legs]
     if no_notify:
         for folder in folders:
             mute_run(folder)
-    tell_people(summarise_schedule(outcome), folders, *destinations)
+    send_notifications(summarise_schedule(outcome), folders, *destinations)
     if as_json:
         print_json(outcome)
     else:
@@ -106,7 +107,6 @@ def run(
 
 
 def _print_outcome(outcome: ScheduleResult) -> None:
-    from gate.cli.display import print_result, print_verdict
 
     for leg in outcome.legs:
         print(f"\n== {leg.workload}", end="")
@@ -137,9 +137,7 @@ def export(
     config: ConfigOption = None,
 ) -> None:
     """Print entries that start the schedules, for this machine."""
-    from gate.schedule.export import EXPORTERS, entries_for
-
-    site = site_of(config)
+    site = load_site_option(config)
     entries = entries_for(site, gate_home(), names or (), cluster, partition, report_only)
     print(EXPORTERS[target](entries), end="")
     print_warnings(dict.fromkeys(warning for entry in entries for warning in entry.warnings))

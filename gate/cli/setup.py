@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import sys
 from functools import cache
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option, Typer
 
-from gate.cli.options import ClusterOption, ConfigOption, JsonOption, shared, site_of
+from gate.cli.options import ClusterOption, ConfigOption, JsonOption, load_site_option, shared
 from gate.cli.output import Done, print_json
-
-if TYPE_CHECKING:
-    from gate.setup.doctor import Diagnosis
+from gate.config.site import site_file
+from gate.setup.doctor import Diagnosis, diagnose
+from gate.setup.init import initialise
+from gate.store.home import gate_home
 
 commands = Typer()
 
@@ -28,10 +29,6 @@ def init(
     config: ConfigOption = None,
 ) -> None:
     """Write gate.yaml from what Slurm reports."""
-    from gate.config.site import site_file
-    from gate.setup.init import initialise
-    from gate.store.home import gate_home
-
     written = initialise(site_file(config or shared.config), gate_home(), cluster, force)
     if json:
         print_json(written)
@@ -54,10 +51,7 @@ def doctor(
     config: ConfigOption = None,
 ) -> None:
     """Check the site, in one short job on its compute nodes too."""
-    from gate.setup.doctor import diagnose
-    from gate.store.home import gate_home
-
-    site = site_of(config)
+    site = load_site_option(config)
     print_once = cache(lambda activity: print(activity, file=sys.stderr))
     diagnosis = diagnose(site, gate_home(), site.cluster(cluster), image, nodes, print_once)
     if json:

@@ -20,9 +20,9 @@ from gate.cli.options import (
     OfflineOption,
     VariantOption,
     WorkloadArgument,
-    converted,
+    load_site_option,
+    parse_option,
     shared,
-    site_of,
 )
 from gate.cli.output import Done, print_findings, print_json, print_table, print_warnings
 from gate.core.errors import input_error
@@ -79,7 +79,7 @@ def validate(
     from gate.store.home import gate_home
     from gate.verdict.metrics import plural
 
-    site, sources = site_of(config, sound=False), gate_home().sources
+    site, sources = load_site_option(config, valid=False), gate_home().sources
     report = validate_site(site, workloads or (), cluster, nodes, sources, offline)
     errors = sum(finding.severity == "error" for finding in report.findings)
     if as_json:
@@ -143,7 +143,7 @@ def plan(
 
     builds = tuple(baseline or ()), tuple(candidate or ())
     request = Request(workload, cluster, *builds, tuple(variant or ()), nodes)
-    shown = preview(site_of(config, sound=False), gate_home(), request, offline)
+    shown = preview(load_site_option(config, valid=False), gate_home(), request, offline)
     if as_json:
         print_json(shown)
     else:
@@ -228,13 +228,13 @@ def compare(
     from gate.run.compare_logs import compare_logs
 
     rules = Rules(
-        default_noise=converted("--noise", "fraction", noise) if noise else None,
-        loss_tolerance=converted("--loss-tolerance", "fraction", loss_tolerance)
+        default_noise=parse_option("--noise", "fraction", noise) if noise else None,
+        loss_tolerance=parse_option("--loss-tolerance", "fraction", loss_tolerance)
         if loss_tolerance
         else None,
     )
     compared = compare_logs(
-        baseline, candidate, converted("--tolerance", "fraction", tolerance), rules
+        baseline, candidate, parse_option("--tolerance", "fraction", tolerance), rules
     )
     if as_json:
         print_json(compared)

@@ -1,7 +1,5 @@
 """A schedule's legs with their workloads and budgets, and its cron line."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, replace
 from datetime import datetime

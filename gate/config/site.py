@@ -1,7 +1,5 @@
 """Reads `gate.yaml`: a site's clusters, build sources, schedules and notifications."""
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import dataclass, field

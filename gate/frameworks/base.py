@@ -1,7 +1,5 @@
 """What a framework is given and what it answers, and the framework of a user's own command."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Megatron through Primus, started by MAD's report script."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

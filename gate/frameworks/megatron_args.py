@@ -1,7 +1,5 @@
 """Works out the layout that Primus will train with, and why Megatron would refuse to start."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass

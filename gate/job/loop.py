@@ -26,14 +26,7 @@ from gate.core.tracing import log
 from gate.verdict.launch_check import judge_launch, last_step
 from gate.verdict.metrics import launch_line, launch_title
 from gate.verdict.result import recipes_for, search
-from gate.verdict.variants import (
-    UNSTARTED,
-    RunState,
-    blame,
-    count_pairs,
-    next_side,
-    valid_launches,
-)
+from gate.verdict.variants import UNSTARTED, RunState, blame, count_pairs, next_side, valid_launches
 
 _MOST_LOST_LAUNCHES = 3
 _STANDSTILL_SECONDS = 10

@@ -154,9 +154,7 @@ def check_gpus(
         if not busy:
             return
         if time.monotonic() >= deadline:
-            raise Unfit(
-                f"{len(busy)} GPUs are in use ({max(busy) >> 30} GiB on one)",
-            )
+            raise Unfit(f"{len(busy)} GPUs are in use ({max(busy) >> 30} GiB on one)")
         time.sleep(1)
 
 

@@ -1,7 +1,5 @@
 """Runs functions and builtins: the commands that change the shell itself."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Follows a command into the scripts that it sources or starts."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress

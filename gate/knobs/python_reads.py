@@ -1,7 +1,5 @@
 """Finds the environment variables that Python code reads by a literal name."""
 
-from __future__ import annotations
-
 import ast
 import os
 import warnings

@@ -4,8 +4,6 @@ It interprets the script without running it: `syntax` parses, `statements` walks
 expands, `builtins` and `programs` follow commands, and `shell` holds the state.
 """
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Runs statements: decides which of them may run, and in whose scope."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from functools import partial

@@ -1,7 +1,5 @@
 """Parses shell text into a tree-sitter tree that knows where it came from."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Expands words: finds the texts that each may become, and the variables that flow into it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Mapping
 

@@ -89,10 +89,7 @@ _STATEMENTS_UNLESS_WARNING = {
         r"DefaultCPUAllocator: (?:can't allocate|not enough) memory",
     ),
     CauseKind.CRASH: any_of(
-        re.escape(TRACEBACK),
-        r"Error(?<=[A-Za-z]Error)(?:: |$)",
-        r"Exception: ",
-        r"Check failed: ",
+        re.escape(TRACEBACK), r"Error(?<=[A-Za-z]Error)(?:: |$)", r"Exception: ", r"Check failed: "
     ),
 }
 WARNING = re.compile(r"WARN|Warning|warning|W\d{3,4} \d\d:")

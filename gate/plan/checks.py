@@ -1,7 +1,5 @@
 """The rules that a workload must meet on a cluster. Each yields its findings."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from functools import cache

@@ -6,8 +6,6 @@ that the job will need: commands, variables, deadlines and the noise learnt from
 job reads only this plan, so nothing that is edited later can change a queued run.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import math

@@ -1,7 +1,5 @@
 """What a user or a schedule asks for, and a cluster's settings in the form that a plan holds."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A workload on a cluster, at a scale: what the checks examine and the plan freezes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Chooses the builds that a run compares."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

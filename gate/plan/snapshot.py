@@ -1,7 +1,5 @@
 """Copies the launch script's folder, so that an edit cannot change a queued job."""
 
-from __future__ import annotations
-
 import hashlib
 import shutil
 import stat

@@ -1,7 +1,5 @@
 """Runs the checks: of one workload before a run, and of a whole site for `gate validate`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -3,8 +3,6 @@
 Places are in percent, so that a chart takes the page's width while its text keeps its size.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

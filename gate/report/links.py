@@ -1,7 +1,5 @@
 """The names of the pages, and how times and images are written on them."""
 
-from __future__ import annotations
-
 import time
 from zlib import crc32
 

@@ -1,7 +1,5 @@
 """Write summaries and send notifications. Nothing that fails here changes a verdict."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The summary of a run or a schedule, as Markdown, mail, chat text and JUnit XML."""
 
-from __future__ import annotations
-
 import html
 import re
 from collections.abc import Iterator, Sequence

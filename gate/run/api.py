@@ -10,8 +10,6 @@ Three processes take part, and the run's folder is all that they share:
    streams the output to `job/monitor.py`, which saves it and watches for hangs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Prepares `gate bisect`: starts a search, or resumes the same one where it stopped."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

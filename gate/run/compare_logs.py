@@ -1,7 +1,5 @@
 """`gate parse` and `gate compare`: reads and judges logs that were made elsewhere."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Looks after stored runs: `gate status`, `gate logs`, `gate prune` and `gate rescore`."""
 
-from __future__ import annotations
-
 import shutil
 import time
 from collections.abc import Iterator

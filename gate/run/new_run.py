@@ -1,7 +1,5 @@
 """Creates a run's folder: for a new plan, for a repeat, or for an error before planning."""
 
-from __future__ import annotations
-
 import marshal
 import os
 import shutil

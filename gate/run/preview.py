@@ -1,7 +1,5 @@
 """`gate plan`: what a run would submit."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 from gate.config.site import Cluster, Site

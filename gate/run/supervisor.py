@@ -5,8 +5,6 @@ Each job is one attempt, with a folder of its own. The job measures and judges b
 and every step here is safe to repeat.
 """
 
-from __future__ import annotations
-
 import os
 import signal
 import time

@@ -1,7 +1,5 @@
 """Waits for one attempt to end. The run's own record decides; Slurm explains a missing one."""
 
-from __future__ import annotations
-
 import math
 import re
 import time

@@ -1,7 +1,5 @@
 """Export schedules as entries for cron, scrontab and GitHub Actions."""
 
-from __future__ import annotations
-
 import math
 import os
 import re
@@ -17,13 +15,7 @@ import yaml
 from cronsim import CronSim
 from platformdirs import user_config_path
 
-from gate.config.schedule import (
-    assumed_cluster,
-    cron_line,
-    is_shipped,
-    plan_legs,
-    require_schedule,
-)
+from gate.config.schedule import assumed_cluster, cron_line, is_shipped, plan_legs, require_schedule
 from gate.config.site import Cluster, Site
 from gate.core.durations import slurm_time
 from gate.core.errors import input_error

@@ -1,17 +1,9 @@
 """What `gate schedule list` shows."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gate.config.schedule import (
-    PlannedLeg,
-    assumed_cluster,
-    cron_line,
-    next_start,
-    plan_legs,
-)
+from gate.config.schedule import PlannedLeg, assumed_cluster, cron_line, next_start, plan_legs
 from gate.config.site import Site
 
 

@@ -1,7 +1,5 @@
 """Keep a schedule from overlapping itself, also after its submitter was killed."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

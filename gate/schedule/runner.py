@@ -1,7 +1,5 @@
 """Run a schedule's legs, one at a time, against one candidate."""
 
-from __future__ import annotations
-
 import math
 import signal
 import threading
@@ -11,12 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gate.config.schedule import (
-    RESERVE,
-    PlannedLeg,
-    plan_legs,
-    require_schedule,
-)
+from gate.config.schedule import RESERVE, PlannedLeg, plan_legs, require_schedule
 from gate.config.site import Cluster, Site
 from gate.core.enums import CauseKind, Verdict, overall
 from gate.core.errors import GateError, InputError, as_gate_error, input_error

@@ -1,7 +1,5 @@
 """`gate doctor`: checks the submit host, and then the compute nodes in one short job."""
 
-from __future__ import annotations
-
 import os
 import secrets
 import shutil

@@ -1,7 +1,5 @@
 """`gate init`: writes a commented gate.yaml from what Slurm reports and this host shows."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

@@ -1,7 +1,5 @@
 """Runs Slurm's client programs, tells silence from an answer, and is the default back end."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -1,7 +1,5 @@
 """The optional back end: Slurm's C library, through pyslurm."""
 
-from __future__ import annotations
-
 import json
 import re
 import shutil

@@ -4,8 +4,6 @@ libslurm reads its configuration once, exits on a fatal error, blocks with no ti
 the process's `SLURM_*` variables to a job. So each call gets a process of its own.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import sys

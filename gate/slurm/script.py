@@ -1,7 +1,5 @@
 """Writes the batch script, and reads its directives back."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """GATE_HOME and its runs, what past runs say of the noise, and the accepted baselines."""
 
-from __future__ import annotations
-
 import os
 import secrets
 import time

@@ -3,8 +3,6 @@
 Each import adds one file, and what two files share counts once.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import time

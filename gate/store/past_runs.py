@@ -1,7 +1,5 @@
 """The results of the runs that have ended, as the history reads them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 from gate.core.enums import CauseKind

@@ -1,7 +1,5 @@
 """Alerts: the shifts and drift in each series of nights, and whether they are still current."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator

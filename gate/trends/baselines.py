@@ -1,7 +1,5 @@
 """Lists the baselines, and moves one: by hand, or after a scheduled run that improved on it."""
 
-from __future__ import annotations
-
 import getpass
 from dataclasses import dataclass
 from datetime import UTC, datetime

@@ -1,7 +1,5 @@
 """Which tests of each suite pass on each cluster, and why the others do not."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

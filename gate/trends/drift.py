@@ -1,7 +1,5 @@
 """Find lasting shifts and slow drift in the nightly ratios against one baseline."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

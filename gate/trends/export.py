@@ -1,7 +1,5 @@
 """The history for programs: as JSON, and as a table with one row for each run and variant."""
 
-from __future__ import annotations
-
 import csv
 import json
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """`gate.history()`, in a file of its own because it imports pandas."""
 
-from __future__ import annotations
-
 import warnings
 from pathlib import Path
 

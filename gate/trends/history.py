@@ -1,7 +1,5 @@
 """Past runs, and what they show together."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import pairwise

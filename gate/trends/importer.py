@@ -1,7 +1,5 @@
 """Import madengine's results: add what is new in a file to the history."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import Counter

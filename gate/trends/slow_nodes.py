@@ -1,7 +1,5 @@
 """Nodes on which the very same baseline is slow again and again."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean, median

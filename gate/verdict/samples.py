@@ -127,10 +127,7 @@ def _relative_error(times: list[float]) -> float:
 
 
 def learn_noise(
-    groups: Sequence[Sequence[float]],
-    prior: float | None = None,
-    *,
-    ratios: Sequence[float] = (),
+    groups: Sequence[Sequence[float]], prior: float | None = None, *, ratios: Sequence[float] = ()
 ) -> float | None:
     """Estimate the coefficient of variation between launches, or return `prior` if too few ran.
 

@@ -17,13 +17,7 @@ from gate.core.plan import Plan, Recipe, Rules, Variant
 from gate.core.records import Allocation, Cause, Launch, Score, VariantResult
 from gate.core.rundir import RunFolder
 from gate.verdict.launch_check import has_steps
-from gate.verdict.metrics import (
-    each_point,
-    point_sample,
-    score_side,
-    sentence,
-    step_sample,
-)
+from gate.verdict.metrics import each_point, point_sample, score_side, sentence, step_sample
 from gate.verdict.samples import LOSS_WARNING, Sample, loss_gap
 from gate.verdict.statistics import judge
 from gate.verdict.suites import judge_suite

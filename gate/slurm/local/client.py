@@ -4,8 +4,6 @@ The keeper greets with one line of JSON. When the holder shuts its side, the kee
 goodbye, and hangs up once it has either stopped the cluster or found a reason to keep it.
 """
 
-from __future__ import annotations
-
 import fcntl
 import json
 import os

@@ -1,7 +1,5 @@
 """Configures, starts and stops the daemons of one local cluster."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import pwd

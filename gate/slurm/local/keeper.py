@@ -1,7 +1,5 @@
 """The detached process that owns a local cluster, for as long as a client or a job is left."""
 
-from __future__ import annotations
-
 import json
 import os
 import select
