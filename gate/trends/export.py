@@ -29,7 +29,8 @@ def history_json(history: History) -> str:
     runs = [
         _run_keys(run) | {"variants": [*map(_variant_keys, run.variants)]} for run in history.runs
     ]
-    return json.dumps({"format": FORMAT, **vars(history), "runs": runs}, default=vars)
+    document = {"format": FORMAT, **vars(history), "runs": runs}
+    return json.dumps(document, default=vars, check_circular=False)
 
 
 def _run_keys(run: PastRun) -> dict[str, Any]:
@@ -56,10 +57,15 @@ def _run_keys(run: PastRun) -> dict[str, Any]:
 
 
 def _variant_keys(variant: VariantResult) -> dict[str, Any]:
-    keys = {
-        key: getattr(variant, key) for key in ("name", "verdict", "ratio", "interval", "tolerance")
+    return {
+        "name": variant.name,
+        "verdict": variant.verdict,
+        "ratio": variant.ratio,
+        "interval": variant.interval,
+        "tolerance": variant.tolerance,
+        "baseline": _score_keys(variant.baseline),
+        "candidate": _score_keys(variant.candidate),
     }
-    return keys | {side: _score_keys(getattr(variant, side)) for side in Side}
 
 
 def _build_keys(build: BuildSummary | None) -> dict[str, Any]:
@@ -109,9 +115,9 @@ def write_csv(runs: Iterable[PastRun], file: TextIO) -> None:
     """Write the table as CSV that is safe to open in a spreadsheet."""
     writer = csv.writer(file)
     writer.writerow(table_columns())
-    writer.writerows(map(_escape_formula, row) for row in table_rows(runs))
+    for row in table_rows(runs):
+        writer.writerow([_escape_formula(cell) if isinstance(cell, str) else cell for cell in row])
 
 
-def _escape_formula(cell: object) -> object:
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS)
-    return f"'{cell}" if is_formula else cell
+def _escape_formula(text: str) -> str:
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
