@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import getpass
-import importlib
 import io
 import json
 import os
@@ -73,8 +72,6 @@ class Copy:
 
     def call(self, *arguments, **env):
         """Runs `gate` in this process, which is ten times as quick as starting it."""
-        # `main` adds commands to its application at each call, and would get ever slower.
-        importlib.reload(sys.modules[main.__module__])
         out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
         with (
             mock.patch.dict(os.environ, self.env | env, clear=True),

@@ -180,6 +180,7 @@ def test_a_scaled_down_run_never_shares_a_chart(report):
     assert [runs for runs in linked if report["small"].name in runs] == [{report["small"].name}] * 3
 
 
+@pytest.mark.slow
 def test_every_page_fits_a_phone_and_markup_stays_text(report, page):
     page.set_viewport_size({"width": 375, "height": 700})
     for kind, file in report.items():
@@ -190,6 +191,7 @@ def test_every_page_fits_a_phone_and_markup_stays_text(report, page):
             assert MARKUP in page.inner_text("main")
 
 
+@pytest.mark.slow
 def test_a_cell_leads_to_its_run_and_a_trial_does_not_take_it(report, page):
     page.goto(report["overview"].as_uri())
     cell = page.locator(".nights tr", has_text="training").locator("a.cell").last
@@ -199,6 +201,7 @@ def test_a_cell_leads_to_its_run_and_a_trial_does_not_take_it(report, page):
     assert "env:BUILD=29 →" in page.inner_text(".trail")
 
 
+@pytest.mark.slow
 def test_hovering_shows_a_value_and_the_sides_differ_in_shape(report, page):
     page.goto(report["stall"].as_uri())
     page.hover(".mark.stall")
@@ -208,6 +211,7 @@ def test_hovering_shows_a_value_and_the_sides_differ_in_shape(report, page):
     assert len(shapes) == 2
 
 
+@pytest.mark.slow
 def test_the_pages_follow_the_readers_theme(report, page):
     page.goto(report["overview"].as_uri())
     for scheme, bright in (("light", True), ("dark", False)):

@@ -211,6 +211,7 @@ def test_apprise_is_not_imported_with_nothing_to_send():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+@pytest.mark.slurm
 def test_attach_notifies_once_of_a_run_whose_submitter_left(space):
     space.workload()
     with inbox() as hook:

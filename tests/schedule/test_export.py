@@ -23,6 +23,7 @@ def entry_lines(text):
     return [line for line in text.splitlines() if line and not line.startswith("#")]
 
 
+@pytest.mark.slurm
 def test_the_cron_command_runs_in_an_empty_environment(space, tmp_path, monkeypatch):
     home = Home(tmp_path / "100% it's $(home)")
     space.home = home

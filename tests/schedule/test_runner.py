@@ -25,6 +25,7 @@ def mine(*workloads, **keys):
     return {"mine": {"legs": [{"workload": name} for name in workloads], **keys}}
 
 
+@pytest.mark.slurm
 def test_legs_go_on_past_failures_and_end_in_one_message(space):
     space.workload("slower")
     space.workload("faster")
@@ -143,6 +144,7 @@ def test_a_mistake_in_the_site_file_is_notified(space):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slurm
 def test_a_signal_cancels_the_leg_and_skips_the_rest(space, number):
     space.workload("first", env=WAITS)
     space.workload("second")
@@ -155,6 +157,7 @@ def test_a_signal_cancels_the_leg_and_skips_the_rest(space, number):
     assert [leg["cause"]["kind"] for leg in done.json["legs"]] == ["cancelled"]
 
 
+@pytest.mark.slurm
 def test_a_leg_that_is_cancelled_from_outside_stops_no_other(space):
     space.workload("first", env=WAITS)
     space.workload("second")
@@ -165,6 +168,7 @@ def test_a_leg_that_is_cancelled_from_outside_stops_no_other(space):
     assert [leg["verdict"] for leg in space.finish(process).json["legs"]] == ["error", "pass"]
 
 
+@pytest.mark.slurm
 def test_it_never_overlaps_itself_and_outlives_a_kill(space):
     space.workload(env=WAITS)
     space.site(schedules=mine("scripted"))
