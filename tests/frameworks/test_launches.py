@@ -37,7 +37,7 @@ def test_rccl_tests_run_a_rank_on_each_gpu_in_an_image_that_is_prepared_once(lab
     assert (done.status, done.json["variants"][0]["baseline"]["value"]) == (0, 180), done.text
     proofs = {proof.name: proof.message for proof in space.last.launches()[0].proofs}
     assert proofs["ranks"] == "4 ranks, one a GPU"
-    evidence = space.last.evidence(space.last.launches()[0], "n2").read_text()
+    evidence = space.last.evidence(space.last.launches()[0], "n2", "rccl").read_text()
     assert evidence.count("RCCL version") == 2
     (archive,) = space.home.cache.glob("images/prepared-*/image.tar")
     built = archive.stat().st_mtime_ns

@@ -47,7 +47,7 @@ def test_a_slower_library_is_a_regression_with_every_proof(lab):
         proved = [proof.name for proof in launch.proofs if proof.status == "proved"]
         assert proved == ["library", "transport", "layout", "knobs", "work"]
         for node in ("n1", "n2"):
-            evidence = folder.evidence(launch, node).read_text()
+            evidence = folder.evidence(launch, node, "rccl").read_text()
             assert any(digest in evidence for digest in loaded[str(launch.build)].hashes[node])
             log = folder.log(launch, node).read_text()
             assert f"launches in the cache: {launch.number}\n" in log
