@@ -93,7 +93,7 @@ def stage_build(
     library = build.library
     name = library.name if library else LIBRARY
     try:
-        image = runtime_of(site).hold(site, build.image, leader)
+        image = runtime_of(site).hold(build.image, leader)
         found = _survey_image(site, image, name, folder)
         if library and not found.copies:
             raise GateError(CauseKind.LIBRARY, f"{build.image.reference} has no {name} to replace")
@@ -159,10 +159,8 @@ class Survey:
 def _survey_image(site: NodeSite, image: HeldImage, name: str, scratch: Path) -> Survey:
     """Find the library's copies in an image. That is slow, so all nodes share the answer."""
     cache = image_cache(site) if site.shared_cache else scratch
-    entry = make_once(
-        cache / f"survey-{cache_key(image.image_id, name, _FIND)}",
-        lambda draft: save(draft / "survey.json", _search(site, image, name, scratch)),
-    )
+    entry = cache / f"survey-{cache_key(image.image_id, name, _FIND)}"
+    make_once(entry, lambda draft: save(draft / "survey.json", _search(site, image, name, scratch)))
     return load(entry / "survey.json", Survey)
 
 
@@ -269,9 +267,8 @@ def _patch_library(
         require_success(done, CauseKind.LIBRARY, f"patchelf {edit[0]} fails on the build's library")
     fitted = elf.read(file)
     if not fitted or (fitted.search_kind, fitted.search_path) != search:
-        raise GateError(
-            CauseKind.LIBRARY, f"patchelf did not give the library the search path {search}"
-        )
+        reason = f"patchelf did not give the library the search path {search}"
+        raise GateError(CauseKind.LIBRARY, reason)
 
 
 def _check_dependencies(
@@ -279,40 +276,32 @@ def _check_dependencies(
 ) -> tuple[str, ...]:
     """Refuse a replacement that lacks a dependency which the copy had; return lesser warnings."""
     paths = [copy.path for copy in found.copies]
-    before = _trace_dependencies(site, image.image, paths, (), scratch)
-    after = _trace_dependencies(site, image.image, paths, mounts, scratch)
+
+    def trace(mounts: Sequence[Mount]) -> list[str]:
+        """Ask the image's own loader what it finds for each of the paths."""
+        command = ["/bin/sh", "-c", _TRACE, "trace", *paths]
+        with temporary_folder(scratch) as out:
+            return run_in_image(site, image.image, command, out, mounts).split("\0")[:-1]
+
     warnings = []
-    for path, old, new in zip(paths, before, after):
-        lost = [name for name in new.missing if name not in old.missing]
+    for path, before, after in zip(paths, trace(()), trace(mounts)):
+        never_found, found_before = _missing(before), re.findall(r"(\S+) => /", before)
+        lost = sorted(_missing(after) - never_found)
         if not lost:
             continue
         message = f"in place of {path} the build needs {', '.join(lost)}, which is not found there"
         # A copy that never resolved alone counts on what its program has loaded before it.
-        if not old.missing or set(lost) & set(old.found):
+        if not never_found or set(lost) & set(found_before):
             raise GateError(CauseKind.LIBRARY, message)
         warnings.append(message)
     return tuple(warnings)
 
 
-@dataclass(frozen=True)
-class Dependencies:
-    found: tuple[str, ...]
-    missing: tuple[str, ...]  # libraries, versions of their symbols, or the loader's own words
-
-
-def _trace_dependencies(
-    site: NodeSite, image: str, paths: Sequence[str], mounts: Sequence[Mount], scratch: Path
-) -> list[Dependencies]:
-    """Ask the image's own loader what it finds for each of `paths`."""
-    with temporary_folder(scratch) as out:
-        output = run_in_image(site, image, ["/bin/sh", "-c", _TRACE, "trace", *paths], out, mounts)
-    return [_parse_trace(trace) for trace in output.split("\0")[:-1]]
-
-
-def _parse_trace(trace: str) -> Dependencies:
+def _missing(trace: str) -> set[str]:
+    """Return what a trace lacks: libraries, versions of their symbols, or the loader's words."""
     text, _, status = trace.rpartition("\n")
     missing = re.findall(r"(\S+) => not found", text)
     missing += re.findall(r": version `(\S+)' not found", text)
     if status != "0" and not missing:
         missing = [f"a file that the loader accepts ({text.strip() or f'status {status}'})"]
-    return Dependencies(tuple(re.findall(r"(\S+) => /", text)), tuple(sorted(set(missing))))
+    return set(missing)

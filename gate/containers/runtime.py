@@ -6,17 +6,21 @@ import csv
 import io
 import math
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from subprocess import CompletedProcess
 from typing import NamedTuple
 
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.plan import Container, Image, Mount, NodeSite
+from gate.core.processes import ANSWER_SECONDS, require_success, run_command
 
 CONTROL = "/gate"
 IMAGE_SECONDS = 4 * 3600.0
+STOP_SECONDS = 15
 
 # The shell's flag for each limit, and its unit in the runtimes' units.
 _LIMITS = {"memlock": ("-l", 1024), "nofile": ("-n", 1), "stack": ("-s", 1024)}
@@ -67,44 +71,67 @@ class HeldImage:
     warnings: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Runtime:
-    """One container runtime, as the functions that gate.containers.launch calls."""
+class Runtime(ABC):
+    """One container runtime, as a site has set it up."""
 
     program: str
     probe: tuple[str, ...]  # arguments that succeed only where containers can start
-    command_line: Callable[[NodeSite, ContainerRun], list[str]]
-    prepare: Callable[[NodeSite, ContainerRun], dict[str, str]]
-    remove: Callable[[NodeSite, str], None]
-    jobs: Callable[[NodeSite], dict[str, str]]  # this user's containers, each with its job
-    hold: Callable[[NodeSite, Image, bool], HeldImage]  # the flag: this is the first node
+
+    def __init__(self, site: NodeSite, command: Sequence[str] = ()) -> None:
+        self.site = site
+        self.command = command or site.runtime_command or (self.program,)  # the words that call it
+
+    @abstractmethod
+    def command_line(self, run: ContainerRun) -> list[str]:
+        """Return the command that starts a container."""
+
+    @abstractmethod
+    def prepare(self, run: ContainerRun) -> dict[str, str]:
+        """Write what that command needs, and return the variables to add to its environment."""
+
+    @abstractmethod
+    def remove(self, name: str) -> None:
+        """End and remove a container. One that is gone already is no error."""
+
+    @abstractmethod
+    def jobs(self) -> dict[str, str]:
+        """Return the names of this user's containers, each with its job."""
+
+    @abstractmethod
+    def hold(self, image: Image, leader: bool) -> HeldImage:
+        """Get an image ready to start. The `leader` is the first node, and fills the cache."""
+
+    def call(self, *arguments: str, seconds: float = ANSWER_SECONDS) -> CompletedProcess[str]:
+        return run_command([*self.command, *arguments], seconds)
+
+    def require(self, failure: str, *arguments: str, env: Mapping[str, str] | None = None) -> None:
+        """Run a long command on an image, and raise a GateError that says `failure` if it fails."""
+        done = run_command([*self.command, *arguments], IMAGE_SECONDS, env=env)
+        require_success(done, CauseKind.IMAGE, failure)
+
+    def option_words(self, options: Iterable[Option]) -> list[str]:
+        """Return the words of these options and of the site's own, less those that it refuses."""
+        own: list[Option] = []
+        for word in self.site.runtime_options:
+            if word.startswith("-") or not own:
+                own.append((word,))
+            else:
+                own[-1] += (word,)
+        refused = tuple("=".join(option.split()) + "=" for option in self.site.refused_options)
+        kept = [each for each in (*options, *own) if not ("=".join(each) + "=").startswith(refused)]
+        return [word for option in kept for word in option]
+
+
+def image_error(message: str) -> GateError:
+    return GateError(CauseKind.IMAGE, message)
 
 
 def image_cache(site: NodeSite) -> Path:
     """Return the folder for images that all nodes share."""
     if not site.shared_cache:
-        raise GateError(
-            CauseKind.STORAGE, "this image needs a shared cache, and the cluster names none"
-        )
+        reason = "this image needs a shared cache, and the cluster names none"
+        raise GateError(CauseKind.STORAGE, reason)
     return Path(site.shared_cache) / "images"
-
-
-def program(site: NodeSite, default: str | None = None) -> list[str]:
-    """Return the words that call the runtime: the site's own, or else the program's name."""
-    return list(site.runtime_command or [default or str(site.runtime)])
-
-
-def option_words(site: NodeSite, options: Iterable[Option]) -> list[str]:
-    """Return the words of these options and of the site's own, less those that the site refuses."""
-    own: list[Option] = []
-    for word in site.runtime_options:
-        if word.startswith("-") or not own:
-            own.append((word,))
-        else:
-            own[-1] += (word,)
-    refused = tuple("=".join(option.split()) + "=" for option in site.refused_options)
-    kept = [each for each in (*options, *own) if not ("=".join(each) + "=").startswith(refused)]
-    return [word for option in kept for word in option]
 
 
 def bind_option(mount: Mount) -> Option:

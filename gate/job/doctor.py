@@ -202,7 +202,7 @@ def _try_containers(
 ) -> tuple[list[Check], str | None]:
     """Pull the image and try short containers. Return the checks, and the image's digest."""
     try:
-        held = runtime_of(order.site).hold(order.site, image, exam.leader)
+        held = runtime_of(order.site).hold(image, exam.leader)
     except (GateError, OSError) as error:
         return [Check("image", FAILED, str(error)), _skip_containers("image")], None
     pulled = Check("image", OK, "; ".join((f"{image.reference} is {held.digest}", *held.warnings)))
@@ -305,7 +305,7 @@ class _Trials:
             return (work / "running").exists() or client.poll() is not None
 
         def is_gone() -> bool:
-            return run.name not in runtime_of(site).jobs(site)
+            return run.name not in runtime_of(site).jobs()
 
         quiet = subprocess.DEVNULL
         client = Child(command_line(site, run), env=env, stdin=quiet, stdout=quiet, stderr=quiet)

@@ -24,10 +24,10 @@ from gate.job.command import remove_job_folder
 from gate.job.protocol import Order
 from gate.run.new_run import reserve_room
 from gate.run.waiting import LOCAL, REMOTE, OnProgress, Waiter, explain_ending
-from gate.slurm.client import connect
+from gate.slurm.client import Slurm, connect
 from gate.slurm.commands import job_environment
 from gate.slurm.script import job_script
-from gate.slurm.types import CouldNotAsk, Slurm
+from gate.slurm.types import CouldNotAsk
 from gate.store.home import Home
 from gate.verdict.variants import RunState, load_run_state
 

@@ -13,8 +13,9 @@ from gate.core.plan import Plan
 from gate.core.records import Allocation, Cause, Progress, Submission
 from gate.core.rundir import RunFolder, load_if_present
 from gate.core.tracing import TraceRelay, read_job_output
+from gate.slurm.client import Slurm
 from gate.slurm.script import LOG_NAME
-from gate.slurm.types import CouldNotAsk, Job, Slurm
+from gate.slurm.types import CouldNotAsk, Job
 
 OnProgress = Callable[[Progress], None]
 _ENDINGS = {

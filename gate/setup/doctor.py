@@ -40,10 +40,10 @@ from gate.plan.scenario import container_for
 from gate.run.new_run import write_loop
 from gate.run.waiting import LOCAL, REMOTE
 from gate.setup.init import locate_slurm
-from gate.slurm.client import connect
+from gate.slurm.client import Slurm, connect
 from gate.slurm.commands import job_environment
 from gate.slurm.script import LOG_NAME, job_script
-from gate.slurm.types import CouldNotAsk, Slurm
+from gate.slurm.types import CouldNotAsk
 from gate.store.home import Home
 
 _TYPICAL_WORKLOAD = "llama-3.1-70b-training"  # gives the container's options, and its image

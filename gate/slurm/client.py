@@ -1,7 +1,5 @@
 """Connects to a cluster's Slurm, and submits, finds and cancels jobs through any back end."""
 
-from __future__ import annotations
-
 import os
 import pwd
 import re
@@ -9,89 +7,35 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 
 from gate.core.durations import format_duration
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError, input_error
 from gate.core.plan import SlurmAccess
-from gate.slurm.commands import Backend, Clients, Refused, client_environment
-from gate.slurm.local.client import Stopped, lease
+from gate.slurm import types
+from gate.slurm.commands import Backend, Refused, client_environment
+from gate.slurm.local.client import lease
+from gate.slurm.pyslurm_backend import PyslurmBackend
 from gate.slurm.script import read_directives
-from gate.slurm.types import (
-    Account,
-    CouldNotAsk,
-    Job,
-    Node,
-    Partition,
-    Slurm,
-    Timeouts,
-    expand_hostlist,
-    read_job,
-    split_list,
-)
+from gate.slurm.types import Account, CouldNotAsk, Job, Node, Partition, Timeouts
 
-BACKENDS = {"cli": "gate.slurm.commands", "pyslurm": "gate.slurm.pyslurm_backend"}
+BACKENDS = {"cli": Backend, "pyslurm": PyslurmBackend}
 _GONE = re.compile(r"Invalid job id|already completing or completed", re.IGNORECASE)
 _TOO_MANY_QUEUED = re.compile(r"(Max|Grp)SubmitJob")
 
 
-@contextmanager
-def connect(
-    access: SlurmAccess, home: Path, start: bool = True, timeouts: Timeouts | None = None
-) -> Iterator[Slurm]:
-    """Open a cluster's Slurm. The local one lives meanwhile; `start=False` only joins it."""
-    backend = _load_backend(access.backend)
-    timeouts = timeouts or Timeouts()
-    if not access.local:
-        yield _open_controller(backend, {**access.env, **_site_conf(access)}, timeouts)
-        return
-    with lease(home, start, access.env.get("PATH")) as cluster:
-        if cluster is None:
-            yield Stopped()
-        else:
-            env = {**access.env, "SLURM_CONF": cluster.conf}
-            yield _open_controller(backend, env, timeouts, cluster.notices)
-
-
-def _load_backend(name: str) -> Backend:
-    if name not in BACKENDS:
-        raise input_error("slurm-backend", f"no back end {name!r}", f"use {' or '.join(BACKENDS)}")
-    backend: Backend = import_module(BACKENDS[name]).BACKEND
-    return backend
-
-
-def _site_conf(access: SlurmAccess) -> dict[str, str]:
-    """Return the variable that names a real cluster's slurm.conf, if one is set."""
-    conf = access.conf or access.env.get("SLURM_CONF") or os.environ.get("SLURM_CONF")
-    if not conf:
-        return {}
-    if not os.access(conf, os.R_OK):
-        # Slurm's clients would wait a minute for it to appear.
-        raise GateError(CauseKind.CLUSTER, f"cannot read Slurm's configuration, {conf}")
-    return {"SLURM_CONF": str(Path(conf).absolute())}
-
-
-def _open_controller(
-    backend: Backend, env: Mapping[str, str], timeouts: Timeouts, notices: Sequence[str] = ()
-) -> Controller:
-    clients = Clients({**client_environment(os.environ), **env}, timeouts.call)
-    backend.check(clients)
-    return Controller(backend, clients, timeouts, env, notices)
-
-
 @dataclass(frozen=True)
-class Controller:
-    """Implements `Slurm`: a job is submitted once, and is known by its name and its id."""
+class Slurm:
+    """A cluster's Slurm. Every method raises `CouldNotAsk` where Slurm gives no answer."""
 
     backend: Backend
-    clients: Clients
     timeouts: Timeouts
-    env: Mapping[str, str]
-    notices: Sequence[str] = ()
+    env: Mapping[str, str]  # what a command needs to reach this cluster; a job gets it too
+    notices: Sequence[str] = ()  # what the user should be told about this cluster
 
     def submit(self, script: Path, name: str, env: Mapping[str, str]) -> str:
+        """Submit a script and return the job's id. `name` is its job name, used for no other."""
         job_id = self._submit_once(script.absolute(), name, {**env, **self.env})
         # If Slurm falls silent now, the caller meets the reason when it next asks.
         with suppress(CouldNotAsk):
@@ -99,30 +43,34 @@ class Controller:
         return job_id
 
     def job(self, name: str, job_id: str | None) -> Job | None:
+        """Return the job, or None where it is surely not there."""
         jobs = self._find_in_queue(name, job_id)
-        jobs = jobs or _matching(_find_ended_jobs(self.clients, job_id), name, job_id)
+        jobs = jobs or _matching(_find_ended_jobs(self.backend, job_id), name, job_id)
         return max(jobs, key=lambda job: (job.phase != "ended", int(job.id)), default=None)
 
     def cancel(self, name: str, job_id: str | None) -> None:
+        """Cancel the job, unless it has ended or the id is now another job's."""
         for job in self._find_in_queue(name, job_id):
             if job.phase != "ended":
                 self._cancel(job.id)
 
     def nodes(self) -> list[Node]:
-        return self.backend.nodes(self.clients)
+        return self.backend.nodes()
 
     def partitions(self) -> list[Partition]:
-        return self.backend.partitions(self.clients)
+        return self.backend.partitions()
 
     def version(self) -> str:
-        return self.backend.version(self.clients)
+        """Return the controller's release, such as 22.05.8."""
+        return self.backend.version()
 
     def accounts(self) -> list[Account]:
+        """Return the user's accounts; none where the cluster keeps none."""
         user = pwd.getpwuid(os.getuid()).pw_name
         command = ["sacctmgr", "show", "associations", f"user={user}", "format=Account,QOS"]
         qos: dict[str, set[str]] = {}
-        for account, allowed in _query_accounting(self.clients, command, 2):
-            qos.setdefault(account, set()).update(split_list(allowed))
+        for account, allowed in _query_accounting(self.backend, command, 2):
+            qos.setdefault(account, set()).update(types.split_list(allowed))
         return [Account(account, tuple(sorted(allowed))) for account, allowed in qos.items()]
 
     def _submit_once(self, script: Path, name: str, env: Mapping[str, str]) -> str:
@@ -142,7 +90,7 @@ class Controller:
 
     def _send(self, script: Path, env: Mapping[str, str]) -> str:
         try:
-            return self.backend.submit(self.clients, script, env)
+            return self.backend.submit(script, env)
         except Refused as error:
             if _TOO_MANY_QUEUED.search(str(error)):
                 raise
@@ -174,7 +122,7 @@ class Controller:
     def _shortage(self, script: Path, job: Job) -> str:
         """Say so if none of the job's partitions has enough nodes; otherwise return nothing."""
         asked = read_directives(script.read_text(errors="replace"))
-        excluded = set(expand_hostlist(asked.get("exclude", "")))
+        excluded = set(types.expand_hostlist(asked.get("exclude", "")))
         nodes = self.nodes()
         sizes = [
             sum(partition in node.partitions and node.name not in excluded for node in nodes)
@@ -188,7 +136,7 @@ class Controller:
 
     def _find_in_queue(self, name: str, job_id: str | None) -> list[Job]:
         try:
-            return _matching(self.backend.queue(self.clients, job_id), name, job_id)
+            return _matching(self.backend.queue(job_id), name, job_id)
         except Refused as error:
             if _GONE.search(str(error)):
                 return []
@@ -196,30 +144,72 @@ class Controller:
 
     def _cancel(self, job_id: str) -> None:
         try:
-            self.backend.cancel(self.clients, job_id)
+            self.backend.cancel(job_id)
         except Refused as error:
             if not _GONE.search(str(error)):
                 raise
+
+
+class _Stopped(Backend):
+    """A local cluster that is not running. It lists nothing: it stops only when no job is left."""
+
+    def run(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> str:
+        return ""
+
+
+@contextmanager
+def connect(
+    access: SlurmAccess, home: Path, start: bool = True, timeouts: Timeouts | None = None
+) -> Iterator[Slurm]:
+    """Open a cluster's Slurm. The local one lives meanwhile; `start=False` only joins it."""
+    if access.backend not in BACKENDS:
+        fix = f"use {' or '.join(BACKENDS)}"
+        raise input_error("slurm-backend", f"no back end {access.backend!r}", fix)
+    timeouts = timeouts or Timeouts()
+
+    def open_slurm(env: Mapping[str, str], notices: Sequence[str] = ()) -> Slurm:
+        backend = BACKENDS[access.backend]({**client_environment(os.environ), **env}, timeouts.call)
+        return Slurm(backend, timeouts, env, notices)
+
+    if not access.local:
+        yield open_slurm({**access.env, **_site_conf(access)})
+        return
+    with lease(home, start, access.env.get("PATH")) as cluster:
+        if cluster is None:
+            yield Slurm(_Stopped({}, timeouts.call), timeouts, {})
+        else:
+            yield open_slurm({**access.env, "SLURM_CONF": cluster.conf}, cluster.notices)
+
+
+def _site_conf(access: SlurmAccess) -> dict[str, str]:
+    """Return the variable that names a real cluster's slurm.conf, if one is set."""
+    conf = access.conf or access.env.get("SLURM_CONF") or os.environ.get("SLURM_CONF")
+    if not conf:
+        return {}
+    if not os.access(conf, os.R_OK):
+        # Slurm's clients would wait a minute for it to appear.
+        raise GateError(CauseKind.CLUSTER, f"cannot read Slurm's configuration, {conf}")
+    return {"SLURM_CONF": str(Path(conf).absolute())}
 
 
 def _matching(jobs: list[Job], name: str, job_id: str | None) -> list[Job]:
     return [job for job in jobs if job.name == name and job_id in (None, job.id)]
 
 
-def _find_ended_jobs(clients: Clients, job_id: str | None) -> list[Job]:
+def _find_ended_jobs(backend: Backend, job_id: str | None) -> list[Job]:
     """Return ended jobs from the accounting database, or else from the completion file."""
     which = ["--allusers", f"--jobs={job_id}"] if job_id else ["--starttime=now-7days"]
     command = ["sacct", *which, "--format=JobID,State,NodeList,JobName"]
-    rows = _query_accounting(clients, [*command, "--allocations", "--duplicates"], 4)
-    rows = rows or _query_accounting(clients, [*command, "--completion"], 4)
-    jobs = (read_job(number, state, nodes, "", "", "", name) for number, state, nodes, name in rows)
+    rows = _query_accounting(backend, [*command, "--allocations", "--duplicates"], 4)
+    rows = rows or _query_accounting(backend, [*command, "--completion"], 4)
+    jobs = (types.read_job(job, state, nodes, "", "", "", name) for job, state, nodes, name in rows)
     # The database lags, and may call a job running that the controller has forgotten.
     return [job for job in jobs if job.phase == "ended"]
 
 
-def _query_accounting(clients: Clients, command: list[str], width: int) -> list[list[str]]:
+def _query_accounting(backend: Backend, command: list[str], width: int) -> list[list[str]]:
     """Return the rows of an accounting command. A failure gives none: many sites have none."""
     try:
-        return clients.rows([command[0], "--noheader", "--parsable2", *command[1:]], width, "|")
+        return backend.rows([command[0], "--noheader", "--parsable2", *command[1:]], width, "|")
     except GateError:
         return []

@@ -1,10 +1,10 @@
-"""Runs Slurm's client programs, tells silence from an answer, and is the default back end."""
+"""The default back end: runs Slurm's client programs, and tells silence from an answer."""
 
 import os
 import re
 import shutil
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gate.core.durations import parse_duration
@@ -16,6 +16,7 @@ from gate.slurm.types import CouldNotAsk, Job, Node, Partition, read_job, read_n
 # Between the fields of a row. Names, reasons and features may hold any printable character.
 SEPARATOR = "\x1f"
 
+_NO_CLIENT_FIX = "run the gate on a host that can submit to Slurm, or try it with `--cluster local`"
 _NO_ANSWER = re.compile(
     r"timed out|unable to contact|connection (refused|reset|failure)|communication \w+ failure"
     r"|zero bytes were|(send|receive) failure|in standby mode|authentication (error|failure)"
@@ -25,15 +26,7 @@ _NO_ANSWER = re.compile(
 )
 
 _JOB_FIELDS = ("%i", "%T", "%N", "%P", "%r", "%S", "%j")
-_NODE_FIELDS = (
-    "NodeList",
-    "StateComplete",
-    "PartitionName",
-    "Gres",
-    "Features",
-    "NodeAddr",
-    "Reason",
-)
+_NODE_FIELDS = "NodeList,StateComplete,PartitionName,Gres,Features,NodeAddr,Reason"
 
 _FINDS_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER")
 _FOR_EVERY_JOB = (
@@ -55,17 +48,64 @@ class Refused(CouldNotAsk):
     """A client failed for a reason other than silence: to a question, that is no answer either."""
 
 
-@dataclass(frozen=True)
-class Clients:
-    """Runs Slurm's client programs in one environment, with one timeout."""
+class Backend:
+    """Puts single questions to the controller, with no retries.
 
-    env: Mapping[str, str]
-    timeout: float
+    It reads `--format` rows, which keep their shape between releases; JSON does not.
+    """
+
+    def __init__(self, env: Mapping[str, str], timeout: float) -> None:
+        self.env = env
+        self.timeout = timeout
+
+    def submit(self, script: Path, env: Mapping[str, str]) -> str:
+        answer = self.run(["sbatch", "--parsable", str(script)], env)
+        found = re.search(r"^(?:Submitted batch job )?(\d+)(?:;\S+)?\s*$", answer, re.MULTILINE)
+        if not found:
+            raise CouldNotAsk(f"sbatch printed no job id: {answer!r}")
+        return found[1]
+
+    def queue(self, job_id: str | None = None) -> list[Job]:
+        """Return the job with this id, or else all of the user's."""
+        which = f"--jobs={job_id}" if job_id else f"--user={os.getuid()}"
+        layout = "--format=" + SEPARATOR.join(_JOB_FIELDS)
+        command = ["squeue", "--noheader", "--all", "--states=all", which, layout]
+        return [read_job(*row) for row in self.rows(command, len(_JOB_FIELDS))]
+
+    def cancel(self, job_id: str) -> None:
+        self.run(["scancel", job_id])
+
+    def nodes(self) -> list[Node]:
+        fields = _NODE_FIELDS.split(",")
+        layout = "--Format=" + ",".join(f"{field}:{SEPARATOR}" for field in fields)
+        nodes: dict[str, Node] = {}
+        # A node has a row for each of its partitions.
+        for row in self.rows(["sinfo", "--noheader", "--all", "--Node", layout], len(fields)):
+            node = read_node(*row)
+            earlier = nodes[node.name].partitions if node.name in nodes else ()
+            nodes[node.name] = replace(node, partitions=earlier + node.partitions)
+        return list(nodes.values())
+
+    def partitions(self) -> list[Partition]:
+        layout = "--format=" + SEPARATOR.join(("%P", "%l", "%a"))
+        return [
+            Partition(name.removesuffix("*"), name.endswith("*"), parse_duration(limit), up == "up")
+            for name, limit, up in self.rows(["sinfo", "--noheader", "--all", layout], 3)
+        ]
+
+    def version(self) -> str:
+        config = self.run(["scontrol", "show", "config"])
+        found = re.search(r"^SLURM_VERSION\s*= (\S+)", config, re.MULTILINE)
+        if not found:
+            raise CouldNotAsk("scontrol did not print Slurm's version")
+        return found[1]
 
     def run(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> str:
         """Run a client and return its output. `env` replaces the clients' whole environment."""
         name = Path(command[0]).name
-        program = self._find(command[0])
+        program = shutil.which(command[0], path=self.env.get("PATH"))
+        if program is None:
+            raise GateError(CauseKind.CLUSTER, f"{command[0]} is not on PATH: {_NO_CLIENT_FIX}")
         env = {**self.env, "SLURM_TIME_FORMAT": "%s"} if env is None else env
         try:
             done = run_command([program, *command[1:]], self.timeout, env=env)
@@ -80,88 +120,10 @@ class Clients:
             raise Refused(words)
         return done.stdout
 
-    def rows(
-        self, command: Sequence[str], width: int, separator: str = SEPARATOR
-    ) -> list[list[str]]:
+    def rows(self, command: list[str], width: int, separator: str = SEPARATOR) -> list[list[str]]:
         """Run a client and return the lines with `width` fields; a wrapper may print others."""
         rows = (line.split(separator) for line in self.run(command).split("\n"))
         return [[field.strip() for field in row[:width]] for row in rows if len(row) >= width]
-
-    def _find(self, program: str) -> str:
-        path = shutil.which(program, path=self.env.get("PATH"))
-        if path is None:
-            raise GateError(
-                CauseKind.CLUSTER,
-                f"{program} is not on PATH: run the gate on a host that can submit to Slurm, "
-                "or try it with `--cluster local`",
-            )
-        return path
-
-
-@dataclass(frozen=True)
-class Backend:
-    """One way to put single questions to the controller, with no retries."""
-
-    submit: Callable[[Clients, Path, Mapping[str, str]], str]
-    queue: Callable[[Clients, str | None], list[Job]]  # the job with this id, or all of the user's
-    cancel: Callable[[Clients, str], None]
-    nodes: Callable[[Clients], list[Node]]
-    partitions: Callable[[Clients], list[Partition]]
-    version: Callable[[Clients], str]
-    check: Callable[[Clients], None] = lambda clients: None  # raises where it cannot work here
-
-
-# The `cli` back end reads `--format` rows, which keep their shape between releases; JSON does not.
-
-
-def _submit(clients: Clients, script: Path, env: Mapping[str, str]) -> str:
-    answer = clients.run(["sbatch", "--parsable", str(script)], env)
-    found = re.search(r"^(?:Submitted batch job )?(\d+)(?:;\S+)?\s*$", answer, re.MULTILINE)
-    if not found:
-        raise CouldNotAsk(f"sbatch printed no job id: {answer!r}")
-    return found[1]
-
-
-def _queue(clients: Clients, job_id: str | None) -> list[Job]:
-    which = f"--jobs={job_id}" if job_id else f"--user={os.getuid()}"
-    layout = "--format=" + SEPARATOR.join(_JOB_FIELDS)
-    command = ["squeue", "--noheader", "--all", "--states=all", which, layout]
-    return [read_job(*row) for row in clients.rows(command, len(_JOB_FIELDS))]
-
-
-def _cancel(clients: Clients, job_id: str) -> None:
-    clients.run(["scancel", job_id])
-
-
-def _nodes(clients: Clients) -> list[Node]:
-    layout = "--Format=" + ",".join(f"{field}:{SEPARATOR}" for field in _NODE_FIELDS)
-    nodes: dict[str, Node] = {}
-    # A node has a row for each of its partitions.
-    for row in clients.rows(["sinfo", "--noheader", "--all", "--Node", layout], len(_NODE_FIELDS)):
-        node = read_node(*row)
-        earlier = nodes[node.name].partitions if node.name in nodes else ()
-        nodes[node.name] = replace(node, partitions=earlier + node.partitions)
-    return list(nodes.values())
-
-
-def _partitions(clients: Clients) -> list[Partition]:
-    layout = "--format=" + SEPARATOR.join(("%P", "%l", "%a"))
-    return [
-        Partition(name.removesuffix("*"), name.endswith("*"), parse_duration(limit), state == "up")
-        for name, limit, state in clients.rows(["sinfo", "--noheader", "--all", layout], 3)
-    ]
-
-
-def _version(clients: Clients) -> str:
-    found = re.search(
-        r"^SLURM_VERSION\s*= (\S+)", clients.run(["scontrol", "show", "config"]), re.M
-    )
-    if not found:
-        raise CouldNotAsk("scontrol did not print Slurm's version")
-    return found[1]
-
-
-BACKEND = Backend(_submit, _queue, _cancel, _nodes, _partitions, _version)
 
 
 # The environments of a job and of Slurm's client programs.

@@ -53,11 +53,8 @@ def _directive(option: str, value: str | int) -> str:
         return _DIRECTIVE + option
     text = str(value)
     if re.search(r"[\n\r\0]", text):
-        raise input_error(
-            "job-script",
-            f"Slurm's --{option} cannot hold a line break or a NUL: {text!r}",
-            "take that character out",
-        )
+        cause = f"Slurm's --{option} cannot hold a line break or a NUL: {text!r}"
+        raise input_error("job-script", cause, "take that character out")
     if not _PLAIN.fullmatch(text):
         # Unlike a shell, sbatch expands nothing, and honours a backslash within any quotes.
         text = '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'

@@ -1,50 +1,31 @@
-"""The interface to Slurm, and its jobs, nodes and partitions as every back end reports them."""
-
-from __future__ import annotations
+"""Slurm's jobs, nodes and partitions, as every back end reports them."""
 
 import re
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal
 
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 
-Phase = Literal["queued", "running", "ended", "unknown"]
-
-# State: its phase, and the kind of cause where it ended badly.
-STATES: dict[str, tuple[Phase, CauseKind | None]] = {
-    "PENDING": ("queued", None),
-    "CONFIGURING": ("queued", None),
-    "POWER_UP_NODE": ("queued", None),
-    "EXPEDITING": ("queued", None),
-    "REQUEUED": ("queued", None),
-    "REQUEUE_FED": ("queued", None),
-    "REQUEUE_HOLD": ("queued", None),
-    "RESV_DEL_HOLD": ("queued", None),
-    "SPECIAL_EXIT": ("queued", None),
-    "RUNNING": ("running", None),
-    "RESIZING": ("running", None),
-    "SIGNALING": ("running", None),
-    "STOPPED": ("running", None),
-    "SUSPENDED": ("running", None),
-    # These two still hold their nodes, and hide how the job ended.
-    "COMPLETING": ("running", None),
-    "STAGE_OUT": ("running", None),
-    "COMPLETED": ("ended", None),
-    "CANCELLED": ("ended", CauseKind.CANCELLED),
-    "REVOKED": ("ended", CauseKind.CANCELLED),
-    "TIMEOUT": ("ended", CauseKind.TIME_LIMIT),
-    "DEADLINE": ("ended", CauseKind.TIME_LIMIT),
-    "NODE_FAIL": ("ended", CauseKind.NODE_FAILURE),
-    "BOOT_FAIL": ("ended", CauseKind.NODE_FAILURE),
-    "LAUNCH_FAILED": ("ended", CauseKind.NODE_FAILURE),
-    "PREEMPTED": ("ended", CauseKind.PREEMPTED),
-    "OUT_OF_MEMORY": ("ended", CauseKind.OUT_OF_MEMORY),
-    "FAILED": ("ended", CauseKind.CRASH),
-    "RECONFIG_FAIL": ("ended", CauseKind.CRASH),
+_QUEUED = {"PENDING", "CONFIGURING", "POWER_UP_NODE", "EXPEDITING", "RESV_DEL_HOLD"}
+_QUEUED_AGAIN = {"REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT"}
+# The last two still hold their nodes, and hide how the job ended.
+_RUNNING = {"RUNNING", "RESIZING", "SIGNALING", "STOPPED", "SUSPENDED", "COMPLETING", "STAGE_OUT"}
+# Each final state, with the kind of cause where the job ended badly.
+_ENDED = {
+    "COMPLETED": None,
+    "CANCELLED": CauseKind.CANCELLED,
+    "REVOKED": CauseKind.CANCELLED,
+    "TIMEOUT": CauseKind.TIME_LIMIT,
+    "DEADLINE": CauseKind.TIME_LIMIT,
+    "NODE_FAIL": CauseKind.NODE_FAILURE,
+    "BOOT_FAIL": CauseKind.NODE_FAILURE,
+    "LAUNCH_FAILED": CauseKind.NODE_FAILURE,
+    "PREEMPTED": CauseKind.PREEMPTED,
+    "OUT_OF_MEMORY": CauseKind.OUT_OF_MEMORY,
+    "FAILED": CauseKind.CRASH,
+    "RECONFIG_FAIL": CauseKind.CRASH,
 }
 
 # Reasons about the request itself, which no other job's end can change.
@@ -82,37 +63,6 @@ class Timeouts:
     pause: float = 3  # between two tries
 
 
-class Slurm(Protocol):
-    """A cluster's Slurm. Every method raises `CouldNotAsk` where Slurm gives no answer."""
-
-    @property
-    def env(self) -> Mapping[str, str]:
-        """What a Slurm command needs to reach this cluster. `submit` adds it to the job's."""
-
-    @property
-    def notices(self) -> Sequence[str]:
-        """What the user should be told about this cluster."""
-
-    def submit(self, script: Path, name: str, env: Mapping[str, str]) -> str:
-        """Submit a script and return the job's id. `name` is its job name, used for no other."""
-
-    def job(self, name: str, job_id: str | None) -> Job | None:
-        """Return the job, or None where it is surely not there."""
-
-    def cancel(self, name: str, job_id: str | None) -> None:
-        """Cancel the job, unless it has ended or the id is now another job's."""
-
-    def nodes(self) -> list[Node]: ...
-
-    def partitions(self) -> list[Partition]: ...
-
-    def version(self) -> str:
-        """Return the controller's release: "22.05.8"."""
-
-    def accounts(self) -> list[Account]:
-        """Return the user's accounts; none where the cluster keeps none."""
-
-
 @dataclass(frozen=True)
 class Job:
     id: str
@@ -124,12 +74,16 @@ class Job:
     expected_start: float | None = None  # seconds since the epoch, while it is queued
 
     @property
-    def phase(self) -> Phase:
-        return STATES[self.state][0] if self.state in STATES else "unknown"
+    def phase(self) -> Literal["queued", "running", "ended", "unknown"]:
+        if self.state in _QUEUED | _QUEUED_AGAIN:
+            return "queued"
+        if self.state in _RUNNING:
+            return "running"
+        return "ended" if self.state in _ENDED else "unknown"
 
     @property
     def cause_kind(self) -> CauseKind | None:
-        return STATES[self.state][1] if self.state in STATES else None
+        return _ENDED.get(self.state)
 
     @property
     def hopeless(self) -> bool:

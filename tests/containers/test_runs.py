@@ -12,12 +12,12 @@ from pathlib import Path
 import pytest
 
 from gate.containers.launch import (
-    RUNTIMES,
     command_line,
     prepare_container,
     probe_runtime,
     remove_container,
     remove_dead_containers,
+    runtime_of,
 )
 from gate.containers.runtime import ContainerRun, User
 from gate.core.errors import GateError
@@ -165,7 +165,7 @@ def test_it_ends_itself_when_nobody_is_left(site, plan, lost):
             child.kill()
         child.wait(timeout=60)
     deadline = time.monotonic() + 60
-    while run.name in RUNTIMES[site.runtime].jobs(site):
+    while run.name in runtime_of(site).jobs():
         assert time.monotonic() < deadline
         time.sleep(0.2)
 

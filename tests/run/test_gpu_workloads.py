@@ -25,7 +25,7 @@ def library(space, day, **keys):
 
 def containers(lab):
     site = replace(lab.runtime, scratch=str(lab.space.home.path / "scratch"))
-    return runtime_of(site).jobs(site)
+    return runtime_of(site).jobs()
 
 
 @both_runtimes

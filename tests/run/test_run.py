@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gate.slurm.local import running_conf
+from tests.support.local_cluster import running_conf
 
 LLAMA_70B = {"layers": 80, "hidden": 8192, "ffn": 28672, "heads": 64, "kv_heads": 8}
 LLAMA_70B |= {"head_size": 128, "vocabulary": 128256, "sequence": 8192}

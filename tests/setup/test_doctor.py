@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from gate.slurm.local import running_conf
+from tests.support.local_cluster import running_conf
 
 pytestmark = pytest.mark.slurm
 

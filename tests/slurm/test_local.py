@@ -17,7 +17,7 @@ import gate
 from gate.core.errors import GateError
 from gate.core.plan import SlurmAccess
 from gate.slurm.client import connect
-from gate.slurm.local import daemons, keeper, running_conf
+from gate.slurm.local import daemons, keeper
 from gate.slurm.local.places import Anchor
 from gate.slurm.types import CouldNotAsk
 from tests.slurm.cluster import (
@@ -31,6 +31,7 @@ from tests.slurm.cluster import (
     until_file,
 )
 from tests.support.calls import capture_calls
+from tests.support.local_cluster import running_conf
 
 pytestmark = pytest.mark.slurm
 
@@ -199,11 +200,12 @@ def test_a_purged_job_is_explained_by_the_completion_file(tmp_path):
 
 def test_a_silent_controller_is_waited_for_but_not_for_ever(tmp_path, monkeypatch):
     monkeypatch.setattr(daemons, "_ANSWER_SECONDS", 2)
+    monkeypatch.setattr(keeper, "_ABANDON_SECONDS", 7)
     monkeypatch.setattr(keeper, "bind_address", lambda: socket.gethostbyname(socket.gethostname()))
     anchor = Anchor.of(tmp_path)
     anchor.path.mkdir(parents=True)
     ours, theirs = socket.socketpair()
-    thread = threading.Thread(target=keeper.keep, args=(anchor, theirs, True, 7), daemon=True)
+    thread = threading.Thread(target=keeper.keep, args=(anchor, theirs, True), daemon=True)
     thread.start()
     with ours, ours.makefile() as said:
         said.readline()

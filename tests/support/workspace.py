@@ -11,9 +11,9 @@ from pathlib import Path
 
 import yaml
 
-from gate.slurm.local import running_conf
 from gate.store.home import Home
 from tests.support.inprocess import call_gate
+from tests.support.local_cluster import running_conf
 
 TRAINER = Path(__file__).with_name("trainer.sh")
 

@@ -11,19 +11,17 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.tracing import log_call
-from gate.slurm.local.places import CONF, SOCKET, Anchor, daemon_pid
-from gate.slurm.types import Account, CouldNotAsk, Node, Partition
+from gate.slurm.local.places import SOCKET, Anchor
 
 _WAIT_SECONDS = 90
-_NOT_RUNNING = "the local cluster is not running"
 # The keeper needs only the standard library and this package, wherever that was found.
 _KEEPER = (
     "import sys; sys.path.append(sys.argv[1]); "
@@ -55,12 +53,6 @@ def lease(home: Path, start: bool, path: str | None = None) -> Iterator[Lease | 
             with suppress(GateError):
                 if successor := _acquire(anchor, False, path):
                     _release(successor)
-
-
-def running_conf(home: Path) -> Path | None:
-    """Return the slurm.conf of this home's running cluster. Pid files and logs lie beside it."""
-    folder = Anchor.of(home).folder()
-    return folder / CONF if folder and daemon_pid(folder, "munged") else None
 
 
 def _acquire(anchor: Anchor, start: bool, path: str) -> Lease | None:
@@ -150,32 +142,3 @@ def _release(held: Lease) -> bool:
         answered = bool(rest.read())
     log_call("leave the local cluster", "left" if answered else "its keeper is gone", began)
     return answered
-
-
-@dataclass(frozen=True)
-class Stopped:
-    """Implements `Slurm` for a local cluster that is not running."""
-
-    env: Mapping[str, str] = field(default_factory=dict)
-    notices: Sequence[str] = ()
-
-    def submit(self, script: Path, name: str, env: Mapping[str, str]) -> str:
-        raise CouldNotAsk(_NOT_RUNNING)
-
-    def job(self, name: str, job_id: str | None) -> None:
-        """Find no job: the cluster stops only when none is left."""
-
-    def cancel(self, name: str, job_id: str | None) -> None:
-        """There is no job to cancel."""
-
-    def nodes(self) -> list[Node]:
-        return []
-
-    def partitions(self) -> list[Partition]:
-        return []
-
-    def version(self) -> str:
-        raise CouldNotAsk(_NOT_RUNNING)
-
-    def accounts(self) -> list[Account]:
-        return []

@@ -8,16 +8,16 @@ import shutil
 import signal
 import socket
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.processes import send_signal, wait_until
-from gate.slurm.commands import BACKEND, Clients
+from gate.slurm.commands import Backend
 from gate.slurm.local.places import CONF, daemon_pid, kill_all
-from gate.slurm.types import CouldNotAsk, Job
+from gate.slurm.types import CouldNotAsk
 
 _PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch", "srun", "squeue", "sinfo", "scancel")
 _INSTALL = "sudo apt-get install slurmctld slurmd slurm-client munge"
@@ -74,9 +74,10 @@ class Daemons:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.conf = folder / CONF
         path = os.pathsep.join((os.environ["PATH"], "/usr/local/sbin", "/usr/sbin", "/sbin"))
-        self._env = {**os.environ, "PATH": path, "SLURM_CONF": str(folder / CONF)}
-        self._clients = Clients(self._env, _ANSWER_SECONDS)
+        self._env = {**os.environ, "PATH": path, "SLURM_CONF": str(self.conf)}
+        self.backend = Backend(self._env, _ANSWER_SECONDS)
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._ports: list[socket.socket] = []
 
@@ -89,7 +90,7 @@ class Daemons:
         ports = [reservation.getsockname()[1] for reservation in self._ports]
         _write_configuration(self.folder, address, ports, first_job_id)
         self._start_munge()
-        _disable_cgroups(self.folder, self._slurm_release())
+        self._disable_cgroups()
         self._await("munged", (self.folder / "munge.sock").exists)
         self._spawn("slurmctld", "slurmctld", "-D")
         self._await("slurmctld", lambda: _is_listening(address, ports[0]))
@@ -97,7 +98,8 @@ class Daemons:
             self._spawn(f"slurmd-{node}", "slurmd", "-D", "-N", node)
         self._await(f"slurmd-{_NODES[0]}", self._nodes_are_up)
         if _strands_srun(address):
-            _unbind_srun(self.folder)
+            # Let `srun` listen everywhere. The setting rules the daemons too, so they came first.
+            self.conf.write_text(self.conf.read_text().replace("=NoInAddrAny,", "="))
 
     def is_alive(self, daemon: str) -> bool:
         if daemon in self._children:
@@ -109,14 +111,11 @@ class Daemons:
         if self.is_alive("slurmctld"):
             return
         self._spawn("slurmctld", "slurmctld", "-D")
-        address, port = _controller_address(self.folder)
-        wait_until(lambda: _is_listening(address, port), _ANSWER_SECONDS)
+        address, port = re.findall(r"\((.+)\)\nSlurmctldPort=(\d+)", self.conf.read_text())[0]
+        wait_until(lambda: _is_listening(address, int(port)), _ANSWER_SECONDS)
         # This makes the nodes register. A job step asked for before they have waits two minutes.
         pids = [daemon_pid(self.folder, f"slurmd-{node}") for node in _NODES]
         send_signal(filter(None, pids), signal.SIGHUP)
-
-    def jobs(self) -> list[Job]:
-        return BACKEND.queue(self._clients, None)
 
     def stop(self) -> None:
         kill_all(self.folder)
@@ -132,8 +131,11 @@ class Daemons:
         socket_option = f"--socket={self.folder}/munge.sock"
         self._spawn("munged", "munged", "--foreground", "--force", socket_option, *options)
 
-    def _slurm_release(self) -> tuple[int, ...]:
-        return tuple(map(int, re.findall(r"\d+", self._clients.run(["slurmd", "-V"]))))
+    def _disable_cgroups(self) -> None:
+        """Keep slurmd from asking systemd for a cgroup. The v1 plugin does nothing unless used."""
+        release = tuple(map(int, re.findall(r"\d+", self.backend.run(["slurmd", "-V"]))))
+        plugin = "disabled" if release >= (24, 5) else "cgroup/v1"
+        (self.folder / "cgroup.conf").write_text(f"CgroupPlugin={plugin}\n")
 
     def _spawn(self, daemon: str, program: str, *arguments: str) -> None:
         with (self.folder / f"{daemon}.out").open("ab") as output:
@@ -149,7 +151,7 @@ class Daemons:
 
     def _nodes_are_up(self) -> bool:
         with suppress(CouldNotAsk):
-            return sum(node.usable for node in BACKEND.nodes(self._clients)) == len(_NODES)
+            return sum(node.usable for node in self.backend.nodes()) == len(_NODES)
         return False
 
     def _await(self, daemon: str, ready: Callable[[], bool]) -> None:
@@ -164,12 +166,7 @@ class Daemons:
             raise GateError(CauseKind.CLUSTER, "\n".join([f"{culprit} failed:", *said[-5:]]))
 
 
-# The configuration files.
-
-
-def _write_configuration(
-    folder: Path, address: str, ports: Sequence[int], first_job_id: int
-) -> None:
+def _write_configuration(folder: Path, address: str, ports: list[int], first_job_id: int) -> None:
     """Write slurm.conf and what it names. The ports are the controller's, then the nodes'."""
     for name in ("state", "dev", *(f"spool/{node}" for node in _NODES)):
         (folder / name).mkdir(parents=True)
@@ -188,23 +185,6 @@ def _write_configuration(
         nodes="\n".join(_NODE.format(node, address, port, _GPUS_PER_NODE) for node, port in nodes),
     )
     (folder / CONF).write_text(text)
-
-
-def _controller_address(folder: Path) -> tuple[str, int]:
-    address, port = re.findall(r"\((.+)\)\nSlurmctldPort=(\d+)", (folder / CONF).read_text())[0]
-    return address, int(port)
-
-
-def _disable_cgroups(folder: Path, release: tuple[int, ...]) -> None:
-    """Keep slurmd from asking systemd for a cgroup. The v1 plugin does nothing unless used."""
-    plugin = "disabled" if release >= (24, 5) else "cgroup/v1"
-    (folder / "cgroup.conf").write_text(f"CgroupPlugin={plugin}\n")
-
-
-def _unbind_srun(folder: Path) -> None:
-    """Let `srun` listen everywhere. The setting rules the daemons too, so start them first."""
-    conf = folder / CONF
-    conf.write_text(conf.read_text().replace("=NoInAddrAny,", "="))
 
 
 # The address and the ports.

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gate.core.errors import GateError
 from gate.slurm.local.daemons import Daemons, address_notices, bind_address
-from gate.slurm.local.places import CONF, SOCKET, Anchor
+from gate.slurm.local.places import SOCKET, Anchor
 from gate.slurm.types import CouldNotAsk
 
 _TICK_SECONDS = 0.5
@@ -29,9 +29,7 @@ def main(anchor_path: str, mode: str) -> None:
     keep(Anchor(Path(anchor_path)), socket.socket(fileno=0), mode == "start")
 
 
-def keep(
-    anchor: Anchor, first: socket.socket, start: bool, abandon_seconds: float = _ABANDON_SECONDS
-) -> None:
+def keep(anchor: Anchor, first: socket.socket, start: bool) -> None:
     """Adopt or start a cluster, serve it while it is needed, and stop it."""
     daemons = _adopt_cluster(anchor)
     try:
@@ -40,7 +38,7 @@ def keep(
             daemons = Daemons(anchor.new_folder())
             daemons.start(address, anchor.last_job_id() + 1)
         if daemons:
-            Keeper(anchor, daemons, abandon_seconds).serve(first, address_notices(address))
+            Keeper(anchor, daemons).serve(first, address_notices(address))
         failure = None
     except (GateError, OSError) as error:
         failure = f"the local cluster did not start: {error}"
@@ -55,22 +53,21 @@ def keep(
 class Keeper:
     """Counts a running cluster's clients and jobs."""
 
-    def __init__(self, anchor: Anchor, daemons: Daemons, abandon_seconds: float) -> None:
+    def __init__(self, anchor: Anchor, daemons: Daemons) -> None:
         self._anchor = anchor
         self._daemons = daemons
-        self._abandon_seconds = abandon_seconds
         self._clients: list[socket.socket] = []
         self._last_used = time.monotonic()
 
     def serve(self, first: socket.socket, notices: list[str]) -> None:
         """Admit clients and watch the controller until the cluster is no longer needed."""
         folder = self._daemons.folder
-        greeting = {"conf": str(folder / CONF), "notices": notices}
+        greeting = {"conf": str(self._daemons.conf), "notices": notices}
         (folder / "keeper.pid").write_text(f"{os.getpid()}\n")
         (folder / SOCKET).unlink(missing_ok=True)
         listener = socket.create_server(str(folder / SOCKET), family=socket.AF_UNIX)
         self._admit(first, greeting)
-        while self._daemons.is_alive("munged") and (folder / CONF).exists():
+        while self._daemons.is_alive("munged") and self._daemons.conf.exists():
             self._daemons.revive_controller()
             ready = select.select([listener, *self._clients], [], [], _TICK_SECONDS)[0]
             if listener in ready:
@@ -102,13 +99,13 @@ class Keeper:
                 return False
             if "RUNNING" in states:
                 self._last_used = time.monotonic()
-        return time.monotonic() - self._last_used < self._abandon_seconds
+        return time.monotonic() - self._last_used < _ABANDON_SECONDS
 
     def _live_states(self) -> set[str]:
         """Return the live jobs' states, after a short wait for jobs that are only completing."""
         deadline = time.monotonic() + _COMPLETING_SECONDS
         while True:
-            jobs = self._daemons.jobs()
+            jobs = self._daemons.backend.queue()
             with suppress(OSError):  # A full or deleted home must not end the cluster.
                 numbers = (int(job.id) for job in jobs if job.id.isdecimal())
                 self._anchor.note_job_id(max(numbers, default=0))

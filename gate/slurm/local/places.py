@@ -54,9 +54,8 @@ class Anchor:
         """Make a private folder for a new cluster, and record it."""
         root = next(filter(_can_run_scripts, _ROOTS), None)
         if root is None:
-            raise GateError(
-                CauseKind.CLUSTER, f"cannot write and run files in any of {', '.join(_ROOTS)}"
-            )
+            reason = f"cannot write and run files in any of {', '.join(_ROOTS)}"
+            raise GateError(CauseKind.CLUSTER, reason)
         folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=root))
         (folder / "anchor").symlink_to(self.path)
         (self.path / "folder").write_text(str(folder))

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from gate.slurm.local import running_conf
 from gate.slurm.local.places import Anchor
+from tests.support.local_cluster import running_conf
 from tests.support.workspace import Workspace
 
 RUN = ("run", "scripted", "--cluster", "local", "--json")
