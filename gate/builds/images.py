@@ -47,9 +47,8 @@ def _parse_reference(text: str) -> Reference:
         forms = "REPOSITORY:TAG, REPOSITORY@sha256:DIGEST, or a .sif or .sqsh file"
         raise spec_error(str(error), f"write {forms}; a repository has no capitals") from error
     if "*" in image.tag and DAY not in image.tag:
-        raise spec_error(
-            f"nothing says which tag of {text} is newest", "put YYYYMMDD where the day is"
-        )
+        cause = f"nothing says which tag of {text} is newest"
+        raise spec_error(cause, "put YYYYMMDD where the day is")
     return image
 
 
@@ -74,9 +73,8 @@ def _find_newest_tag(image: Reference, site: NodeSite) -> tuple[str, float]:
     """Return the tag with the latest day that fits the pattern, and that day."""
     days = {tag: day for tag in registry.fetch_tags(site, image) if (day := day_in(tag, image.tag))}
     if not days:
-        raise missing_build(
-            f"{image.name} has no tag like {image.tag}", "check the pattern against its tags"
-        )
+        cause = f"{image.name} has no tag like {image.tag}"
+        raise missing_build(cause, "check the pattern against its tags")
     # Among one day's tags, build 10 follows build 9.
     tag = max(days, key=lambda tag: (days[tag], [int(n) for n in re.findall(r"\d+", tag)], tag))
     return tag, days[tag]
@@ -85,10 +83,8 @@ def _find_newest_tag(image: Reference, site: NodeSite) -> tuple[str, float]:
 def _find_file(text: str, digest: str | None, site: NodeSite, base: Path) -> FoundImage:
     runtimes = _FILE_RUNTIMES[Path(text).suffix]
     if site.runtime not in runtimes:
-        raise spec_error(
-            f"{text} is an image file, which the runtime {site.runtime} cannot start",
-            f"name an image in a registry, or use {' or '.join(runtimes)}",
-        )
+        cause = f"{text} is an image file, which the runtime {site.runtime} cannot start"
+        raise spec_error(cause, f"name an image in a registry, or use {' or '.join(runtimes)}")
     if digest and not re.fullmatch(references.DIGEST, digest):
         raise spec_error(f"{digest} is not a digest", "give all 64 digits")
     file = find_newest(text, base)

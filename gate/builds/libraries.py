@@ -44,14 +44,12 @@ def _find_by_hash(digits: str, libraries: Path) -> tuple[Library, float]:
         raise spec_error(f"{by_hash(digits)} is not a hash", "give all 64 digits")
     file = libraries / digits / KEPT_FILE
     if not file.is_file():
-        raise missing_build(
-            f"no library {digits} is kept in {libraries}", "give it by its path again"
-        )
+        cause = f"no library {digits} is kept in {libraries}"
+        raise missing_build(cause, "give it by its path again")
     library, made = _keep(file, file, libraries, store=False)
     if Path(library.folder).name != digits:
-        raise missing_build(
-            f"{libraries / digits} is damaged", "remove it, and give the library by its path"
-        )
+        cause = f"{libraries / digits} is damaged"
+        raise missing_build(cause, "remove it, and give the library by its path")
     return library, made
 
 
@@ -91,9 +89,8 @@ def _library_in(folder: Path, origin: Path) -> Path:
         if re.fullmatch(r"[.\d]*", path.name.removeprefix(LIBRARY)) and path.is_file()
     }
     if not named:
-        raise missing_build(
-            f"{origin} holds no {LIBRARY}", "name the build's library, folder or archive"
-        )
+        cause = f"{origin} holds no {LIBRARY}"
+        raise missing_build(cause, "name the build's library, folder or archive")
     # Copying a folder often turns the library's links into equal files.
     if len({hash_file(path) for path in named}) > 1:
         names = ", ".join(sorted(os.path.relpath(path, folder) for path in named))
@@ -112,16 +109,12 @@ def _keep(file: Path, origin: Path, libraries: Path, store: bool) -> tuple[Libra
     facts = elf.read(file)
     if not facts:
         where = "" if file == origin else f"{file.name} in "
-        raise spec_error(
-            f"{where}{origin} is not a whole 64-bit ELF shared library",
-            f"name a {LIBRARY}, or a folder or .tar.zst that holds one",
-        )
+        cause = f"{where}{origin} is not a whole 64-bit ELF shared library"
+        raise spec_error(cause, f"name a {LIBRARY}, or a folder or .tar.zst that holds one")
     kernels = _kernels(file) if facts.uses_kpack else []
     if facts.uses_kpack and not kernels:
-        raise spec_error(
-            f"{origin} loads its kernels from ../{KPACK} and has none, so the image's would run",
-            f"keep the build's {KPACK} folder beside its lib folder",
-        )
+        cause = f"{origin} loads its kernels from ../{KPACK} and has none, so the image's would run"
+        raise spec_error(cause, f"keep the build's {KPACK} folder beside its lib folder")
     files = {KEPT_FILE: file} | {f"{KPACK}/{path.name}": path for path in kernels}
     hashes = {name: hash_file(path) for name, path in files.items()}
     key = hashlib.sha256(repr(hashes).encode()).hexdigest() if kernels else hashes[KEPT_FILE]
@@ -138,9 +131,8 @@ def _copy(files: dict[str, Path], hashes: dict[str, str], folder: Path) -> None:
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copy2(path, folder / name)
         if hash_file(folder / name) != hashes[name]:
-            raise GateError(
-                CauseKind.STORAGE, f"{path} changed while it was read: is it still being built?"
-            )
+            reason = f"{path} changed while it was read: is it still being built?"
+            raise GateError(CauseKind.STORAGE, reason)
 
 
 def install_tools(folder: Path) -> None:

@@ -220,8 +220,7 @@ def schema_text(name: str) -> str:
 
 @cache
 def _schema(name: str) -> Schema:
-    schema: Schema = json.loads(schema_text(name))
-    return schema
+    return dict(json.loads(schema_text(name)))
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -241,10 +240,9 @@ def _convert_value(document: Document, value: Any, key: Key, schema: Schema, roo
     while "$ref" in schema:
         _, section, name = schema["$ref"].split("/")
         schema = root[section][name]
-    types = schema.get("type", [])
     if value is NO_VALUE:
         return _convert_empty(document, key, schema)
-    if isinstance(value, str) and types == ["array", "string"]:
+    if isinstance(value, str) and schema.get("type") == ["array", "string"]:
         value = [value]
     if isinstance(value, list):
         item = schema.get("items", {})
@@ -338,10 +336,6 @@ def _parse_fraction(text: str) -> float:
     return value
 
 
-def _parse_integer(text: str) -> int:
-    return int(text.removesuffix(".0"))
-
-
 def _parse_boolean(text: str) -> bool:
     if text.lower() not in ("true", "yes", "on", "false", "no", "off"):
         raise ValueError("neither true nor false")
@@ -362,7 +356,7 @@ CONVERTERS: dict[str, tuple[Callable[[str], object], str, str]] = {
     "fraction": (_parse_fraction, "a fraction between 0 and 1", "0.03 or 3%"),
     "size": (_parse_size, "a size", "64M or 20G"),
     "date": (lambda text: date.fromisoformat(text).isoformat(), "a date", "2027-01-31"),
-    "integer": (_parse_integer, "a whole number", "2"),
+    "integer": (lambda text: int(text.removesuffix(".0")), "a whole number", "2"),
     "number": (float, "a number", "1518.9"),
     "boolean": (_parse_boolean, "true or false", "true"),
 }

@@ -43,9 +43,8 @@ def plan_legs(site: Site, name: str, cluster: Cluster) -> list[PlannedLeg]:
 def require_schedule(site: Site, name: str) -> str:
     """Return `name`, or raise InputError if no schedule is called so."""
     if name not in site.schedules:
-        raise input_error(
-            "schedule", f"no schedule is called `{name}`", suggest(name, site.schedules)
-        )
+        cause = f"no schedule is called `{name}`"
+        raise input_error("schedule", cause, suggest(name, site.schedules))
     return name
 
 

@@ -243,9 +243,8 @@ class Site:
         if name in self.clusters:
             return self.clusters[name]
         if name:
-            raise input_error(
-                "cluster", f"no cluster is called `{name}`", suggest(name, self.clusters)
-            )
+            cause = f"no cluster is called `{name}`"
+            raise input_error("cluster", cause, suggest(name, self.clusters))
         if own:
             cause = f"{self.file} has several clusters: {', '.join(own)}"
             raise input_error("cluster", cause, "name one with --cluster, or set `default_cluster`")

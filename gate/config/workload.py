@@ -299,20 +299,19 @@ def list_entries(root: Path, tags: Sequence[str] = ()) -> tuple[list[Entry], lis
             continue
         findings += workload.document.findings[:1]
         if not tags or set(tags) & set(workload.tags):
-            entries.append(
-                Entry(
-                    workload.name,
-                    workload.description,
-                    workload.required_nodes,
-                    workload.allowed_nodes,
-                    slurm_time(workload.time_limit),
-                    workload.image,
-                    workload.log_format,
-                    list(workload.variants),
-                    workload.tags,
-                    str(file),
-                )
+            entry = Entry(
+                workload.name,
+                workload.description,
+                workload.required_nodes,
+                workload.allowed_nodes,
+                slurm_time(workload.time_limit),
+                workload.image,
+                workload.log_format,
+                list(workload.variants),
+                workload.tags,
+                str(file),
             )
+            entries.append(entry)
     warnings = [replace(finding, severity="warning") for finding in findings]
     return sorted(entries, key=lambda entry: entry.name), warnings
 

@@ -285,8 +285,8 @@ def _check_dependencies(
 
     warnings = []
     for path, before, after in zip(paths, trace(()), trace(mounts)):
-        never_found, found_before = _missing(before), re.findall(r"(\S+) => /", before)
-        lost = sorted(_missing(after) - never_found)
+        never_found, found_before = _find_missing(before), re.findall(r"(\S+) => /", before)
+        lost = sorted(_find_missing(after) - never_found)
         if not lost:
             continue
         message = f"in place of {path} the build needs {', '.join(lost)}, which is not found there"
@@ -297,7 +297,7 @@ def _check_dependencies(
     return tuple(warnings)
 
 
-def _missing(trace: str) -> set[str]:
+def _find_missing(trace: str) -> set[str]:
     """Return what a trace lacks: libraries, versions of their symbols, or the loader's words."""
     text, _, status = trace.rpartition("\n")
     missing = re.findall(r"(\S+) => not found", text)

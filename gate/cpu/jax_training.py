@@ -19,17 +19,8 @@ from jaxlib import _jax
 from numpy.typing import NDArray
 
 from gate.core.shape import Shape
-from gate.cpu import log
+from gate.cpu import log, recipe
 from gate.cpu.node import Node
-from gate.cpu.recipe import (
-    ADAM_BETAS,
-    ADAM_EPSILON,
-    LEARNING_RATE,
-    NORM_EPSILON,
-    WEIGHT_DEVIATION,
-    mock_batch,
-    rotary_angles,
-)
 from gate.cpu.settings import MaxText
 
 _AXIS = "fsdp"
@@ -82,9 +73,8 @@ def _run_steps(settings: MaxText) -> Iterator[tuple[float, float]]:
     by_row, by_column, whole = PartitionSpec(_AXIS), PartitionSpec(None, _AXIS), PartitionSpec()
 
     def shard(array: NDArray[Any], spec: PartitionSpec) -> Array:
-        return jax.make_array_from_callback(
-            array.shape, NamedSharding(mesh, spec), array.__getitem__
-        )
+        sharding = NamedSharding(mesh, spec)
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
     parameters = [
         Parameter(*(shard(array, by_column) for array in (weights, 0 * weights, 0 * weights)))
@@ -100,7 +90,7 @@ def _run_steps(settings: MaxText) -> Iterator[tuple[float, float]]:
     )
     for step in range(settings.steps):
         start = time.perf_counter()
-        rows = mock_batch(shape, step, int(settings.per_device_batch_size) * mesh.size)
+        rows = recipe.mock_batch(shape, step, int(settings.per_device_batch_size) * mesh.size)
         parameters, loss = train_step(parameters, shard(rows, by_row), step + 1)
         jax.block_until_ready(parameters)
         yield time.perf_counter() - start, float(np.asarray(loss))
@@ -116,11 +106,11 @@ def _train_step(
 
 
 def _apply_adam(parameter: Parameter, gradient: Array, count: Array) -> Parameter:
-    first, second = ADAM_BETAS
+    first, second = recipe.ADAM_BETAS
     mean = first * parameter.mean + (1 - first) * gradient
     mean_square = second * parameter.mean_square + (1 - second) * gradient**2
-    deviation = jnp.sqrt(mean_square / (1 - second**count)) + ADAM_EPSILON
-    change = LEARNING_RATE * mean / (1 - first**count) / deviation
+    deviation = jnp.sqrt(mean_square / (1 - second**count)) + recipe.ADAM_EPSILON
+    change = recipe.LEARNING_RATE * mean / (1 - first**count) / deviation
     return Parameter(parameter.weights - change, mean, mean_square)
 
 
@@ -129,10 +119,10 @@ def _apply_adam(parameter: Parameter, gradient: Array, count: Array) -> Paramete
 
 def _initial_weights(shape: Shape, devices: int) -> list[NDArray[np.float32]]:
     """Return the weights at the model's two ends, then the layers'. Devices divide each row."""
-    random = np.random.default_rng(0)
+    normal = partial(np.random.default_rng(0).normal, 0, recipe.WEIGHT_DEVIATION)
 
     def row(sizes: Sizes) -> NDArray[np.float32]:
-        parts = [random.normal(0, WEIGHT_DEVIATION, s) if len(s) > 1 else np.ones(s) for s in sizes]
+        parts = [normal(size) if len(size) > 1 else np.ones(size) for size in sizes]
         flat = np.concatenate(parts, axis=None, dtype=np.float32)
         return np.pad(flat, (0, -len(flat) % devices))
 
@@ -183,7 +173,7 @@ def _apply_layer(shape: Shape, x: Array, shard: Array) -> tuple[Array, None]:
 
 
 def _rotate(shape: Shape, x: Array) -> Array:
-    angles = rotary_angles(shape)[:, None]
+    angles = recipe.rotary_angles(shape)[:, None]
     cos, sin = np.cos(angles), np.sin(angles)
     a, b = jnp.split(x, 2, axis=-1)
     return jnp.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1).astype(x.dtype)
@@ -191,4 +181,4 @@ def _rotate(shape: Shape, x: Array) -> Array:
 
 def _normalise(x: Array, scale: Array) -> Array:
     mean_square = jnp.square(x.astype(jnp.float32)).mean(axis=-1, keepdims=True)
-    return (x * jax.lax.rsqrt(mean_square + NORM_EPSILON)).astype(x.dtype) * scale
+    return (x * jax.lax.rsqrt(mean_square + recipe.NORM_EPSILON)).astype(x.dtype) * scale

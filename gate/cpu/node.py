@@ -47,10 +47,13 @@ def share_cores() -> None:
 
 def run_ranks(ranks: range, train: Callable[[int], None]) -> int:
     """Fork a process for each rank, and return 0, or 1 as soon as one of them fails."""
+
+    def run_rank(rank: int) -> None:
+        threading.Thread(target=_exit_with_parent, daemon=True).start()
+        train(rank)
+
     fork = multiprocessing.get_context("fork")
-    processes = [
-        fork.Process(target=_run_rank, args=(train, rank), name=f"rank {rank}") for rank in ranks
-    ]
+    processes = [fork.Process(target=run_rank, args=(rank,), name=f"rank {rank}") for rank in ranks]
     try:
         for process in processes:
             process.start()
@@ -66,11 +69,6 @@ def run_ranks(ranks: range, train: Callable[[int], None]) -> int:
         for survivor in fork.active_children():
             survivor.kill()
             survivor.join()
-
-
-def _run_rank(train: Callable[[int], None], rank: int) -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    train(rank)
 
 
 def _exit_with_parent() -> None:

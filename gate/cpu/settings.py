@@ -10,6 +10,27 @@ from typing import Any, TypeVar
 from gate.core.errors import Finding, InputError
 from gate.core.shape import Shape
 
+# Each framework's names for a model's sizes.
+MEGATRON_SIZES = {
+    "layers": "num_layers",
+    "hidden": "hidden_size",
+    "ffn": "ffn_hidden_size",
+    "heads": "num_attention_heads",
+    "kv_heads": "num_query_groups",
+    "head_size": "kv_channels",
+    "vocabulary": "vocab_size",
+    "sequence": "seq_length",
+}
+MAXTEXT_SIZES = {
+    "layers": "base_num_decoder_layers",
+    "hidden": "base_emb_dim",
+    "ffn": "base_mlp_dim",
+    "heads": "base_num_query_heads",
+    "kv_heads": "base_num_kv_heads",
+    "head_size": "head_dim",
+    "vocabulary": "vocab_size",
+    "sequence": "max_target_length",
+}
 _MAY_BE_ZERO = ("recompute_num_layers", "profile_step_start")
 
 # A Megatron argument, the feature that it turns on, and the values that leave it off.
@@ -59,16 +80,7 @@ class Megatron:
 
     @property
     def shape(self) -> Shape:
-        return Shape(
-            layers=self.num_layers,
-            hidden=self.hidden_size,
-            ffn=self.ffn_hidden_size,
-            heads=self.num_attention_heads,
-            kv_heads=self.num_query_groups,
-            head_size=self.kv_channels,
-            vocabulary=self.vocab_size,
-            sequence=self.seq_length,
-        )
+        return Shape(**{size: getattr(self, key) for size, key in MEGATRON_SIZES.items()})
 
     @property
     def recomputed_layers(self) -> int:
@@ -98,16 +110,7 @@ class MaxText:
 
     @property
     def shape(self) -> Shape:
-        return Shape(
-            layers=self.base_num_decoder_layers,
-            hidden=self.base_emb_dim,
-            ffn=self.base_mlp_dim,
-            heads=self.base_num_query_heads,
-            kv_heads=self.base_num_kv_heads,
-            head_size=self.head_dim,
-            vocabulary=self.vocab_size,
-            sequence=self.max_target_length,
-        )
+        return Shape(**{size: getattr(self, key) for size, key in MAXTEXT_SIZES.items()})
 
 
 Settings = TypeVar("Settings", Megatron, MaxText)

@@ -21,17 +21,8 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.utils.checkpoint import checkpoint
 
 from gate.core.shape import Shape
-from gate.cpu import log
+from gate.cpu import log, recipe
 from gate.cpu.node import Node
-from gate.cpu.recipe import (
-    ADAM_BETAS,
-    ADAM_EPSILON,
-    LEARNING_RATE,
-    NORM_EPSILON,
-    WEIGHT_DEVIATION,
-    mock_batch,
-    rotary_angles,
-)
 from gate.cpu.settings import Megatron
 
 _TIMEOUT = timedelta(minutes=5)
@@ -89,12 +80,13 @@ def _run_iterations(settings: Megatron) -> Iterator[log.Iteration]:
     backward, update = _build_step(settings, mesh)
     for step in range(settings.train_iters):
         start = time.perf_counter()
-        batch = torch.from_numpy(mock_batch(settings.shape, step, settings.global_batch_size))
-        loss = backward(batch.chunk(replicas)[mesh.get_local_rank("data")])
+        batch = recipe.mock_batch(settings.shape, step, settings.global_batch_size)
+        loss = backward(torch.from_numpy(batch).chunk(replicas)[mesh.get_local_rank("data")])
         totals = torch.tensor([loss / replicas, update()])
         dist.all_reduce(totals)
         loss, squared_norm = totals.tolist()
-        yield log.Iteration(time.perf_counter() - start, loss, squared_norm**0.5, LEARNING_RATE)
+        seconds = time.perf_counter() - start
+        yield log.Iteration(seconds, loss, squared_norm**0.5, recipe.LEARNING_RATE)
 
 
 def _profile(iterations: Iterator[log.Iteration], settings: Megatron) -> Iterator[log.Iteration]:
@@ -116,9 +108,7 @@ def _profile(iterations: Iterator[log.Iteration], settings: Megatron) -> Iterato
 def _build_step(settings: Megatron, mesh: DeviceMesh) -> tuple[Backward, Update]:
     """Build this rank's part of the model, and return the two halves of its training step."""
     stages = mesh["pipeline"]
-    model = _build_stage(
-        settings.shape, stages.get_local_rank(), stages.size(), settings.recomputed_layers
-    )
+    model = _build_stage(settings, stages.get_local_rank(), stages.size())
     if settings.use_torch_fsdp2:
         update = _shard(model, mesh["data"])
     else:
@@ -211,7 +201,8 @@ def _flatten(tensors: Iterable[Tensor], multiple: int) -> Tensor:
 
 
 def _adam(weights: list[Tensor]) -> torch.optim.Adam:
-    return torch.optim.Adam(weights, LEARNING_RATE, ADAM_BETAS, ADAM_EPSILON, fused=True)
+    betas, epsilon = recipe.ADAM_BETAS, recipe.ADAM_EPSILON
+    return torch.optim.Adam(weights, recipe.LEARNING_RATE, betas, epsilon, fused=True)
 
 
 # The model, cut into pipeline stages.
@@ -222,13 +213,13 @@ class Layer(nn.Module):
         super().__init__()
         self.shape = shape
         self.recompute = recompute
-        self.attention_norm = nn.RMSNorm(shape.hidden, NORM_EPSILON)
+        self.attention_norm = nn.RMSNorm(shape.hidden, recipe.NORM_EPSILON)
         self.qkv = _linear(shape.hidden, (shape.heads + 2 * shape.kv_heads) * shape.head_size)
         self.attention_out = _linear(shape.heads * shape.head_size, shape.hidden)
-        self.ffn_norm = nn.RMSNorm(shape.hidden, NORM_EPSILON)
+        self.ffn_norm = nn.RMSNorm(shape.hidden, recipe.NORM_EPSILON)
         self.gate_and_up = _linear(shape.hidden, 2 * shape.ffn)
         self.down = _linear(shape.ffn, shape.hidden)
-        angles = torch.from_numpy(rotary_angles(shape))
+        angles = torch.from_numpy(recipe.rotary_angles(shape))
         self.cos, self.sin = angles.cos().bfloat16(), angles.sin().bfloat16()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -255,18 +246,17 @@ class Layer(nn.Module):
         return torch.cat([a * self.cos - b * self.sin, a * self.sin + b * self.cos], dim=-1)
 
 
-def _build_stage(shape: Shape, stage: int, stages: int, recomputed_layers: int) -> nn.Sequential:
+def _build_stage(settings: Megatron, stage: int, stages: int) -> nn.Sequential:
     """Build one stage. Each part has its own seed, so all layouts start from the same weights."""
-    model = nn.Sequential()
+    shape, model = settings.shape, nn.Sequential()
     if stage == 0:
         model.append(_initialise(nn.Embedding(shape.padded_vocabulary(), shape.hidden), 0))
     layers = shape.layers // stages
     for index in range(layers):
-        model.append(
-            _initialise(Layer(shape, index < recomputed_layers), 2 + stage * layers + index)
-        )
+        layer = Layer(shape, recompute=index < settings.recomputed_layers)
+        model.append(_initialise(layer, 2 + stage * layers + index))
     if stage == stages - 1:
-        model.append(nn.RMSNorm(shape.hidden, NORM_EPSILON))
+        model.append(nn.RMSNorm(shape.hidden, recipe.NORM_EPSILON))
         model.append(_initialise(_linear(shape.hidden, shape.padded_vocabulary()), 1))
     return model
 
@@ -283,5 +273,5 @@ def _initialise(part: nn.Module, seed: int) -> nn.Module:
     generator = torch.Generator().manual_seed(seed)
     for weight in part.parameters():
         if weight.dim() > 1:
-            nn.init.normal_(weight, std=WEIGHT_DEVIATION, generator=generator)
+            nn.init.normal_(weight, std=recipe.WEIGHT_DEVIATION, generator=generator)
     return part

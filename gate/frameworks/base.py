@@ -1,11 +1,9 @@
 """What a framework is given and what it answers, and the framework of a user's own command."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gate.config.site import Cluster
 from gate.config.workload import VariantSettings, Workload
-from gate.core.plan import LaunchSettings
 
 
 @dataclass(frozen=True)
@@ -44,17 +42,7 @@ class LaunchConfig:
     problems: tuple[tuple[str, str], ...] = ()  # each with its cause and fix
 
 
-@dataclass(frozen=True)
-class Framework:
-    """One row of the table of frameworks, which a workload names with its key `family`."""
-
-    configure: Callable[[LaunchContext], LaunchConfig]
-    proofs: tuple[str, ...] = ()
-    launcher: Callable[[LaunchSettings], LaunchSettings] = lambda launcher: launcher
-    cpu_trainer: str | None = None  # the package that its scaled-down form needs
-
-
-def _configure_own(context: LaunchContext) -> LaunchConfig:
+def configure_own(context: LaunchContext) -> LaunchConfig:
     workload, shape = context.workload, context.workload.shape
     command = (*workload.command, *context.variant.args)
     if not workload.image:
@@ -71,6 +59,3 @@ def _configure_own(context: LaunchContext) -> LaunchConfig:
         sequence=shape.sequence if shape else None,
         flops_per_token=shape.flops_per_token() if shape else None,
     )
-
-
-OWN_COMMAND = Framework(_configure_own)

@@ -1,26 +1,18 @@
 """MaxText through Primus, started by MAD's run.sh. Overrides are trailing key=value words."""
 
 from gate.core.plan import DEFAULT_STEPS
-from gate.frameworks.base import Framework, LaunchConfig, LaunchContext
+from gate.cpu.settings import MAXTEXT_SIZES
+from gate.frameworks.base import LaunchConfig, LaunchContext
 
-_SHAPE_KEYS = {
-    "layers": "base_num_decoder_layers",
-    "hidden": "base_emb_dim",
-    "ffn": "base_mlp_dim",
-    "heads": "base_num_query_heads",
-    "kv_heads": "base_num_kv_heads",
-    "head_size": "head_dim",
-    "vocabulary": "vocab_size",
-    "sequence": "max_target_length",
-}
+PROOFS = ("library", "transport", "layout", "work")
 
 
-def _configure(context: LaunchContext) -> LaunchConfig:
-    workload, shape = context.workload, context.workload.shape
+def configure(context: LaunchContext) -> LaunchConfig:
+    workload, model, shape = context.workload, context.workload.model, context.workload.shape
     steps = workload.steps or DEFAULT_STEPS
     start = workload.command
     if workload.scaled_down:
-        sizes = (f"{_SHAPE_KEYS[k]}={v}" for k, v in workload.model.items() if k in _SHAPE_KEYS)
+        sizes = (f"{MAXTEXT_SIZES[k]}={v}" for k, v in model.items() if k in MAXTEXT_SIZES)
         start = ("bash", "maxtext.sh", *sizes)
     given = (f"{key}={value}" for key, value in context.defaults.items())
     command = (*start, *context.variant.args, *given, f"steps={steps}")
@@ -40,8 +32,3 @@ def _configure(context: LaunchContext) -> LaunchConfig:
         sequence=shape.sequence if shape else None,
         flops_per_token=shape.flops_per_token(1) if shape else None,
     )
-
-
-FRAMEWORK = Framework(
-    _configure, proofs=("library", "transport", "layout", "work"), cpu_trainer="jax"
-)

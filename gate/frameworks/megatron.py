@@ -6,21 +6,12 @@ from typing import Any
 from gate.core.overrides import parse_overrides
 from gate.core.plan import DEFAULT_STEPS
 from gate.core.shape import Shape
-from gate.cpu.settings import find_unsupported
-from gate.frameworks.base import Framework, LaunchConfig, LaunchContext
+from gate.cpu.settings import MEGATRON_SIZES, find_unsupported
+from gate.frameworks.base import LaunchConfig, LaunchContext
 from gate.frameworks.megatron_args import effective_layout
 
-_SHAPE_KEYS = {
-    "layers": "num_layers",
-    "hidden": "hidden_size",
-    "ffn": "ffn_hidden_size",
-    "heads": "num_attention_heads",
-    "kv_heads": "num_query_groups",
-    "head_size": "kv_channels",
-    "vocabulary": "vocab_size",
-    "sequence": "seq_length",
-    "experts": "num_experts",
-}
+PROOFS = ("library", "transport", "layout", "knobs", "work")
+_SIZES = MEGATRON_SIZES | {"experts": "num_experts"}
 _PROVED = (
     *("world_size", "data_parallel_size", "use_torch_fsdp2", "use_distributed_optimizer"),
     *("tensor_model_parallel_size", "pipeline_model_parallel_size"),
@@ -31,14 +22,14 @@ _PROVED = (
 _PROVED_WHERE_SET = ("micro_batch_size", "global_batch_size")
 
 
-def _configure(context: LaunchContext) -> LaunchConfig:
+def configure(context: LaunchContext) -> LaunchConfig:
     workload = context.workload
-    shape = {_SHAPE_KEYS[k]: str(size) for k, size in workload.model.items() if k in _SHAPE_KEYS}
+    shape = {_SIZES[k]: str(size) for k, size in workload.model.items() if k in _SIZES}
     defaults = [f"{key}={value}" for key, value in (shape | context.defaults).items()]
     knobs = {"PRIMUS_TRAIN_ITERS": str(workload.steps or DEFAULT_STEPS)}
     layout = effective_layout(parse_overrides(defaults), knobs | context.env, context.gpus)
     arguments: Mapping[str, Any] = layout.arguments
-    problems = [(problem.cause, problem.fix) for problem in layout.problems]
+    problems: list[tuple[str, str]] = list(layout.problems)
     command = (*workload.command, *context.variant.args)
     if workload.scaled_down:
         command = ("bash", "megatron.sh", *defaults)
@@ -62,10 +53,5 @@ def _effective_shape(model: Mapping[str, int], arguments: Mapping[str, Any]) -> 
     """Return the workload's model with the sizes that Megatron will really get."""
     if not model:
         return None
-    sizes = {name: arguments.get(key) for name, key in _SHAPE_KEYS.items()}
+    sizes = {name: arguments.get(key) for name, key in _SIZES.items()}
     return Shape(**{**model, **{name: size for name, size in sizes.items() if type(size) is int}})
-
-
-FRAMEWORK = Framework(
-    _configure, proofs=("library", "transport", "layout", "knobs", "work"), cpu_trainer="torch"
-)

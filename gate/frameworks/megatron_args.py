@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 from gate.core.overrides import parse_overrides, stray_words
 
@@ -78,14 +78,13 @@ _WAYS_TO_INTERLEAVE = (
 )
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(NamedTuple):
     cause: str
     fix: str
 
 
 @dataclass(frozen=True)
-class Degrees:
+class Layout:
     """How the GPUs are split. `dp` and `micro_batches` are 0 where the division fails."""
 
     gpus: int
@@ -96,14 +95,8 @@ class Degrees:
     vp: int
     dp: int
     micro_batches: int
-
-
-@dataclass(frozen=True)
-class Layout(Degrees):
-    """The degrees of parallelism, with all of Megatron's arguments and what is wrong with them."""
-
-    arguments: Mapping[str, object]
-    problems: tuple[Problem, ...]
+    arguments: Arguments  # all of Megatron's
+    problems: tuple[Problem, ...] = ()
 
     def describe(self) -> str:
         optional = {"VP": self.vp, "CP": self.cp, "EP": self.ep}
@@ -132,11 +125,11 @@ def effective_layout(
     problems += [_explain_unknown_key(key) for key in overrides if key not in known]
     problems += _merge(args, known)
 
-    degrees = _degrees_of(args, gpus)
-    problems += _check_rules(args, degrees)
-    args["world_size"], args["data_parallel_size"] = gpus, degrees.dp
-    args["virtual_pipeline_model_parallel_size"] = degrees.vp if degrees.vp > 1 else None
-    return Layout(**asdict(degrees), arguments=args, problems=tuple(problems))
+    layout = _split_gpus(args, gpus)
+    problems += _check_rules(args, layout)
+    args["world_size"], args["data_parallel_size"] = gpus, layout.dp
+    args["virtual_pipeline_model_parallel_size"] = layout.vp if layout.vp > 1 else None
+    return replace(layout, arguments=args, problems=tuple(problems))
 
 
 def _substitute(value: object, variables: Mapping[str, str]) -> object:
@@ -181,10 +174,8 @@ def _expected_value(key: str, value: object) -> str | None:
 
 def _check_words(words: list[str]) -> Iterator[Problem]:
     for word in stray_words(words):
-        yield Problem(
-            f"Primus would skip {word!r}: it belongs to no key",
-            "write each override as --key value, with no space in the value",
-        )
+        cause = f"Primus would skip {word!r}: it belongs to no key"
+        yield Problem(cause, "write each override as --key value, with no space in the value")
     for word in words:
         if re.search(r"""^(?:[\w.-]+=)?["']|["']$""", word):
             yield Problem(
@@ -196,10 +187,8 @@ def _check_words(words: list[str]) -> Iterator[Problem]:
 def _explain_unknown_key(key: str) -> Problem:
     spelled = key.replace("-", "_").lower()
     if spelled in _DERIVED:
-        return Problem(
-            f"Megatron would silently replace {key} with a value that it works out itself",
-            f"set {_DERIVED[spelled]}",
-        )
+        cause = f"Megatron would silently replace {key} with a value that it works out itself"
+        return Problem(cause, f"set {_DERIVED[spelled]}")
     nearest = get_close_matches(spelled, _known_keys(), n=1)
     fix = f"did you mean --{nearest[0]}?" if nearest else "remove it"
     return Problem(f"Primus would silently drop --{key}: neither it nor Megatron has that key", fix)
@@ -211,13 +200,13 @@ def _known_keys() -> frozenset[str]:
     return frozenset(line for line in lines if line and not line.startswith("#"))
 
 
-def _degrees_of(args: Arguments, gpus: int) -> Degrees:
+def _split_gpus(args: Arguments, gpus: int) -> Layout:
     tp, pp = args["tensor_model_parallel_size"], args["pipeline_model_parallel_size"]
     cp, ep = args["context_parallel_size"], args["expert_model_parallel_size"]
     dp = _quotient(gpus, tp * pp * cp)
     per_round = args["micro_batch_size"] * dp
     micro_batches = _quotient(args["global_batch_size"] or per_round, per_round)
-    return Degrees(gpus, tp, pp, cp, ep, _virtual_stages(args, pp), dp, micro_batches)
+    return Layout(gpus, tp, pp, cp, ep, _virtual_stages(args, pp), dp, micro_batches, args)
 
 
 def _quotient(whole: int, part: int) -> int:
@@ -250,20 +239,14 @@ def _layers_to_split(args: Arguments) -> int:
 # The conditions under which Megatron-LM (d3528a21) refuses to start.
 
 
-def _check_rules(args: Arguments, degrees: Degrees) -> Iterator[Problem]:
-    for rule in (
-        _check_fsdp2,
-        _check_world_size,
-        _check_batch,
-        _check_layers,
-        _check_heads,
-        _check_interleaving,
-        _check_overlap,
-    ):
-        yield from rule(args, degrees)
+def _check_rules(args: Arguments, layout: Layout) -> Iterator[Problem]:
+    yield from _check_fsdp2(args)
+    for rule in (_check_world_size, _check_batch, _check_layers, _check_heads, _check_interleaving):
+        yield from rule(args, layout)
+    yield from _check_overlap(args)
 
 
-def _check_fsdp2(args: Arguments, _: Degrees) -> Iterator[Problem]:
+def _check_fsdp2(args: Arguments) -> Iterator[Problem]:
     for key, allowed in _FSDP2_NEEDS.items():
         if args["use_torch_fsdp2"] and args[key] not in allowed:
             yield Problem(
@@ -273,7 +256,7 @@ def _check_fsdp2(args: Arguments, _: Degrees) -> Iterator[Problem]:
             )
 
 
-def _check_world_size(args: Arguments, d: Degrees) -> Iterator[Problem]:
+def _check_world_size(args: Arguments, d: Layout) -> Iterator[Problem]:
     fix = "change these sizes or the number of nodes"
     if not d.dp:
         sizes = f"TP{d.tp} x PP{d.pp} x CP{d.cp} = {d.tp * d.pp * d.cp}"
@@ -286,13 +269,11 @@ def _check_world_size(args: Arguments, d: Degrees) -> Iterator[Problem]:
     if d.ep > 1 and not experts:
         yield Problem(f"EP{d.ep} is set, but the model has no experts", "leave EP at 1")
     elif experts and experts % d.ep:
-        yield Problem(
-            f"{experts} experts do not divide by EP{d.ep}",
-            f"make expert_model_parallel_size a divisor of {experts}",
-        )
+        cause = f"{experts} experts do not divide by EP{d.ep}"
+        yield Problem(cause, f"make expert_model_parallel_size a divisor of {experts}")
 
 
-def _check_batch(args: Arguments, d: Degrees) -> Iterator[Problem]:
+def _check_batch(args: Arguments, d: Layout) -> Iterator[Problem]:
     if d.dp and not d.micro_batches:
         micro = args["micro_batch_size"]
         yield Problem(
@@ -302,7 +283,7 @@ def _check_batch(args: Arguments, d: Degrees) -> Iterator[Problem]:
         )
 
 
-def _check_layers(args: Arguments, d: Degrees) -> Iterator[Problem]:
+def _check_layers(args: Arguments, d: Layout) -> Iterator[Problem]:
     if layout := args["pipeline_model_parallel_layout"]:
         if (stages := _count_stages(layout)) % d.pp:
             yield Problem(
@@ -329,31 +310,25 @@ def _check_layers(args: Arguments, d: Degrees) -> Iterator[Problem]:
         )
 
 
-def _check_heads(args: Arguments, d: Degrees) -> Iterator[Problem]:
+def _check_heads(args: Arguments, d: Layout) -> Iterator[Problem]:
     heads, groups = args["num_attention_heads"], args["num_query_groups"]
     if heads and heads % d.tp:
-        yield Problem(
-            f"{heads} attention heads do not divide by TP{d.tp}",
-            f"make tensor_model_parallel_size a divisor of {heads}",
-        )
+        cause = f"{heads} attention heads do not divide by TP{d.tp}"
+        yield Problem(cause, f"make tensor_model_parallel_size a divisor of {heads}")
     if groups and groups % d.tp and d.tp % groups:
-        yield Problem(
-            f"{groups} KV heads (num_query_groups) are no multiple or divisor of TP{d.tp}",
-            f"make tensor_model_parallel_size a divisor or a multiple of {groups}",
-        )
+        cause = f"{groups} KV heads (num_query_groups) are no multiple or divisor of TP{d.tp}"
+        yield Problem(cause, f"make tensor_model_parallel_size a divisor or a multiple of {groups}")
 
 
-def _check_interleaving(args: Arguments, d: Degrees) -> Iterator[Problem]:
+def _check_interleaving(args: Arguments, d: Layout) -> Iterator[Problem]:
     if len(ways := [key for key in _WAYS_TO_INTERLEAVE if args[key]]) > 1:
         yield Problem(f"{' and '.join(ways)} exclude each other", "keep one of them")
     if d.vp == 1:
         return
     least, when = (2, "") if args["overlap_p2p_comm"] else (3, " without overlap_p2p_comm")
     if d.pp < least:
-        yield Problem(
-            f"virtual stages (VP{d.vp}) need PP{least} or more{when}, not PP{d.pp}",
-            "raise pipeline_model_parallel_size, or drop the virtual stages",
-        )
+        cause = f"virtual stages (VP{d.vp}) need PP{least} or more{when}, not PP{d.pp}"
+        yield Problem(cause, "raise pipeline_model_parallel_size, or drop the virtual stages")
     group = args["microbatch_group_size_per_vp_stage"] or d.pp
     group_fits = d.pp <= group <= d.micro_batches
     last_group_short = 0 < d.micro_batches % group < d.pp
@@ -365,17 +340,13 @@ def _check_interleaving(args: Arguments, d: Degrees) -> Iterator[Problem]:
         )
 
 
-def _check_overlap(args: Arguments, _: Degrees) -> Iterator[Problem]:
+def _check_overlap(args: Arguments) -> Iterator[Problem]:
     if not args["overlap_param_gather"]:
         return
     sharded = args["use_distributed_optimizer"] or args["use_megatron_fsdp"]
     if not sharded and args.get("optimizer") != "dist_muon":
-        yield Problem(
-            "overlap_param_gather needs the distributed optimizer",
-            "add --use_distributed_optimizer true, or --overlap_param_gather false",
-        )
+        fix = "add --use_distributed_optimizer true, or --overlap_param_gather false"
+        yield Problem("overlap_param_gather needs the distributed optimizer", fix)
     if not args["overlap_grad_reduce"]:
-        yield Problem(
-            "overlap_param_gather needs overlap_grad_reduce",
-            "add --overlap_grad_reduce true, or --overlap_param_gather false",
-        )
+        cause = "overlap_param_gather needs overlap_grad_reduce"
+        yield Problem(cause, "add --overlap_grad_reduce true, or --overlap_param_gather false")

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from gate.core.plan import LaunchSettings
-from gate.frameworks.base import Framework, LaunchConfig, LaunchContext
+from gate.frameworks.base import LaunchConfig, LaunchContext
 
+PROOFS = ("library", "transport", "ranks", "work")
 # The PMIx server is Slurm's, outside the container: its shared memory and munge are out of reach.
 _PMIX_ACROSS_CONTAINERS = {"PMIX_MCA_gds": "hash", "PMIX_MCA_psec": "native"}
 
 
-def _configure(context: LaunchContext) -> LaunchConfig:
+def configure(context: LaunchContext) -> LaunchConfig:
     return LaunchConfig(
         (*context.workload.command, *context.variant.args),
         env=_PMIX_ACROSS_CONTAINERS | _mpi_over_tcp(context.cluster.fabric.interface),
@@ -26,10 +27,6 @@ def _mpi_over_tcp(interface: str | None) -> dict[str, str]:
     return env | {"OMPI_MCA_btl_tcp_if_exclude": "lo,docker0"}
 
 
-def _adapt_launcher(launcher: LaunchSettings) -> LaunchSettings:
-    return replace(
-        launcher, task_per_gpu=True, container=replace(launcher.container, host_pids=True)
-    )
-
-
-FRAMEWORK = Framework(_configure, ("library", "transport", "ranks", "work"), _adapt_launcher)
+def adapt_launcher(launcher: LaunchSettings) -> LaunchSettings:
+    container = replace(launcher.container, host_pids=True)
+    return replace(launcher, task_per_gpu=True, container=container)

@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 from gate.core.plan import LaunchSettings
-from gate.frameworks.base import Framework, LaunchConfig, LaunchContext
+from gate.frameworks.base import LaunchConfig, LaunchContext
+
+PROOFS = ("library", "transport", "layout", "work")
 
 
-def _configure(context: LaunchContext) -> LaunchConfig:
+def configure(context: LaunchContext) -> LaunchConfig:
     prefill, decode = (context.env.get(name, "1") for name in ("xP", "yD"))
     command = (*context.workload.command, *context.variant.args)
     are_counts = prefill.isdecimal() and decode.isdecimal()
@@ -36,7 +38,7 @@ def _fabric_env(context: LaunchContext) -> dict[str, str]:
     return {name: value for name, value in env.items() if value}
 
 
-def _adapt_launcher(launcher: LaunchSettings) -> LaunchSettings:
+def adapt_launcher(launcher: LaunchSettings) -> LaunchSettings:
     # Its image has its own rdma-core, which the host's verbs files must not hide.
     mounts = tuple(m for m in launcher.container.mounts if "libibverbs" not in m.target)
     return replace(
@@ -47,6 +49,3 @@ def _adapt_launcher(launcher: LaunchSettings) -> LaunchSettings:
         results="*/benchmark_*_CONCURRENCY.log",
         evidence="*/*_NODE{rank}.log",
     )
-
-
-FRAMEWORK = Framework(_configure, ("library", "transport", "layout", "work"), _adapt_launcher)

@@ -1,12 +1,27 @@
 """The frameworks, by a workload's `family`."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gate.core.plan import LaunchSettings
 from gate.frameworks import maxtext, megatron, rccl_tests, sglang
-from gate.frameworks.base import OWN_COMMAND, Framework
+from gate.frameworks.base import LaunchConfig, LaunchContext, configure_own
+
+
+@dataclass(frozen=True)
+class Framework:
+    """How a family of workloads is launched, and what its logs must prove."""
+
+    configure: Callable[[LaunchContext], LaunchConfig]
+    proofs: tuple[str, ...] = ()
+    launcher: Callable[[LaunchSettings], LaunchSettings] = lambda launcher: launcher
+    cpu_trainer: str | None = None  # the package that its scaled-down form needs
+
 
 FRAMEWORKS: dict[str | None, Framework] = {
-    None: OWN_COMMAND,
-    "megatron": megatron.FRAMEWORK,
-    "maxtext": maxtext.FRAMEWORK,
-    "sglang": sglang.FRAMEWORK,
-    "rccl-tests": rccl_tests.FRAMEWORK,
+    None: Framework(configure_own),
+    "megatron": Framework(megatron.configure, megatron.PROOFS, cpu_trainer="torch"),
+    "maxtext": Framework(maxtext.configure, maxtext.PROOFS, cpu_trainer="jax"),
+    "sglang": Framework(sglang.configure, sglang.PROOFS, sglang.adapt_launcher),
+    "rccl-tests": Framework(rccl_tests.configure, rccl_tests.PROOFS, rccl_tests.adapt_launcher),
 }

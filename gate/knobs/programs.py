@@ -65,11 +65,8 @@ def start_script(shell: Shell, path: Path, arguments: list[str], place: Place) -
 
 def _find_runner(shell: Shell, word: str) -> Runner | None:
     name = word.rpartition("/")[2]
-    if (
-        "/" in word
-        and any(map(_find_interpreter, shell.paths(word)))
-        and not _PYTHON.fullmatch(name)
-    ):
+    is_script = "/" in word and any(map(_find_interpreter, shell.paths(word)))
+    if is_script and not _PYTHON.fullmatch(name):
         return _run_executable
     for pattern, runner in _PROGRAMS:
         if pattern.fullmatch(name):
@@ -154,11 +151,11 @@ def _run_shell(shell: Shell, call: Call) -> None:
 
 
 def _run_python(shell: Shell, call: Call) -> None:
-    for name, place in _python_reads(shell, call):
+    for name, place in _follow_python(shell, call):
         shell.read(name, place)
 
 
-def _python_reads(shell: Shell, call: Call) -> Iterator[tuple[str, Place]]:
+def _follow_python(shell: Shell, call: Call) -> Iterator[tuple[str, Place]]:
     for index, (previous, word) in enumerate(pairwise(call.words), 1):
         if previous == "-c":
             yield from reads_of_code(word.replace(HOLE, "_"), call.place)

@@ -52,9 +52,8 @@ class Knobs:
 def read_knobs(script: Path, cwd: Path | None = None) -> Knobs:
     """Analyse `script`, run with any arguments from `cwd` (by default, from its own folder)."""
     if not is_readable(script):
-        raise input_error(
-            "knobs", f"{script} is not a file that can be read", "name a shell script"
-        )
+        cause = f"{script} is not a file that can be read"
+        raise input_error("knobs", cause, "name a shell script")
     path = script.absolute()
     return _analyse(
         parse("", COMMAND),

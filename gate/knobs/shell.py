@@ -56,6 +56,7 @@ class Value(NamedTuple):
 
 _INHERITED = Value(inherited=True)
 Changes = Mapping[str, Value]
+Summary = tuple[Changes, list[Changes]]  # of a call: the values that it consulted, and its outcomes
 Action = Callable[[], object]
 
 
@@ -69,7 +70,7 @@ def concatenate(values: Iterable[Value], separator: str = "") -> Value:
     """Join the values in every combination of their texts."""
     parts = list(values)
     choices = islice(product(*(part.texts for part in parts)), _MAX_TEXTS + 1)
-    return Value(distinct(map(separator.join, choices)), _all_origins(parts))
+    return Value(distinct(map(separator.join, choices)), blend(parts).origins)
 
 
 def _either(values: list[Value]) -> Value:
@@ -77,15 +78,16 @@ def _either(values: list[Value]) -> Value:
         return values[0]
     return Value(
         distinct(text for value in values for text in value.texts),
-        _all_origins(values),
+        blend(values).origins,
         any(value.inherited for value in values),
         any(value.exported for value in values),
         lost=next((value.lost for value in values if value.lost), None),
     )
 
 
-def _all_origins(values: list[Value]) -> frozenset[str]:
-    return frozenset[str]().union(*(value.origins for value in values))
+def blend(values: Iterable[Value]) -> Value:
+    """Return an unknown text into which all of `values` flow."""
+    return Value(origins=frozenset[str]().union(*(value.origins for value in values)))
 
 
 def _same(new: Value, old: Value) -> bool:
@@ -207,9 +209,7 @@ class Shell:
         self._run = run
         self._active: list[Hashable] = []
         self._runs: Counter[Hashable] = Counter()
-        self._summaries: dict[Hashable, deque[tuple[Changes, list[Changes]]]] = defaultdict(
-            lambda: deque(maxlen=8)
-        )
+        self._summaries: dict[Hashable, deque[Summary]] = defaultdict(lambda: deque(maxlen=8))
 
     def run(self, *nodes: Node) -> None:
         for node in nodes:

@@ -8,18 +8,10 @@ from pathlib import Path
 
 from tree_sitter import Node
 
+from gate.knobs import words
 from gate.knobs.builtins import declare, execute
 from gate.knobs.shell import HOLE, Action, Changes, Shell, Value, distinct
 from gate.knobs.syntax import parts_of, text_of
-from gate.knobs.words import (
-    EXPANSIONS,
-    evaluate,
-    evaluate_arithmetic,
-    evaluate_assignment,
-    evaluate_split,
-    expand_heredoc,
-    split,
-)
 
 _NUMERIC_TESTS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 
@@ -30,7 +22,7 @@ def run_statement(shell: Shell, node: Node) -> None:
 
 
 def _use_word(shell: Shell, node: Node) -> None:
-    shell.use(evaluate(shell, node))
+    shell.use(words.evaluate(shell, node))
 
 
 def _run_sequence(shell: Shell, nodes: list[Node]) -> None:
@@ -45,7 +37,7 @@ def _run_sequence(shell: Shell, nodes: list[Node]) -> None:
 
 def _run_block(shell: Shell, node: Node) -> None:
     if node.children and node.children[0].type == "((":
-        shell.use(evaluate_arithmetic(shell, node))
+        shell.use(words.evaluate_arithmetic(shell, node))
     else:
         _run_sequence(shell, node.children)
 
@@ -149,16 +141,17 @@ def _run_while(shell: Shell, node: Node) -> None:
 
 
 def _run_for(shell: Shell, node: Node) -> None:
-    variable, *words, body = parts_of(node)
-    values = [shell.use(evaluate_split(shell, word)) for word in words] or [shell.state.get("@")]
-    items = [item for value in values for text in value.texts for item in split(text)]
+    variable, *listed, body = parts_of(node)
+    given = [shell.use(words.evaluate_split(shell, word)) for word in listed]
+    values = given or [shell.state.get("@")]
+    items = [item for value in values for text in value.texts for item in words.split(text)]
     each = Value(distinct(match for item in items for match in _glob(shell, item)) or (HOLE,))
 
     def once() -> None:
         shell.assign(text_of(variable), each, shell.source.place(node))
         shell.run(body)
 
-    if any(word.type in ("word", "number", "brace_expression") for word in words):
+    if any(word.type in ("word", "number", "brace_expression") for word in listed):
         shell.assign(text_of(variable), each, shell.source.place(node))
     _repeat(shell, once)
 
@@ -177,7 +170,7 @@ def _run_counted_for(shell: Shell, node: Node) -> None:
 
     def count() -> None:
         for part in header:
-            shell.use(evaluate_arithmetic(shell, part))
+            shell.use(words.evaluate_arithmetic(shell, part))
 
     count()
     _repeat(shell, partial(shell.run, body))
@@ -195,16 +188,16 @@ def _define_function(shell: Shell, node: Node) -> None:
 
 
 def _run_assignment(shell: Shell, node: Node) -> None:
-    shell.assign(*evaluate_assignment(shell, node), shell.source.place(node))
+    shell.assign(*words.evaluate_assignment(shell, node), shell.source.place(node))
 
 
 def _run_declaration(shell: Shell, node: Node) -> None:
-    if any(part.type in ("string", "concatenation", *EXPANSIONS) for part in parts_of(node)):
+    if any(part.type in ("string", "concatenation", *words.EXPANSIONS) for part in parts_of(node)):
         shell.depend_on_texts()
     operands = [
-        evaluate_assignment(shell, part)
+        words.evaluate_assignment(shell, part)
         if part.type == "variable_assignment"
-        else evaluate(shell, part)
+        else words.evaluate(shell, part)
         for part in parts_of(node)
     ]
     declare(shell, node.children[0].type, operands, shell.source.place(node))
@@ -215,20 +208,20 @@ def _run_command(shell: Shell, node: Node) -> None:
     parts = parts_of(node)
     prefixes = [part for part in parts if part.type == "variable_assignment"]
     shell.run(*(part for part in parts if part.type.endswith("_redirect")))
-    words = [Value((node.children[0].type,))] if node.type == "unset_command" else []
+    argv = [Value((node.children[0].type,))] if node.type == "unset_command" else []
     for part in parts:
         if part.type == "command_name":
-            words += [evaluate_split(shell, child) for child in part.children]
+            argv += [words.evaluate_split(shell, child) for child in part.children]
         elif part not in prefixes and not part.type.endswith("_redirect"):
-            words.append(evaluate_split(shell, part))
+            argv.append(words.evaluate_split(shell, part))
 
     def run() -> None:
         for prefix in prefixes:
-            name, value = evaluate_assignment(shell, prefix)
+            name, value = words.evaluate_assignment(shell, prefix)
             shell.frames[-1].shadowed.setdefault(name, shell.state.get(name))
             shell.assign(name, value, place)
             shell.export(name)
-        execute(shell, words, node)
+        execute(shell, argv, node)
 
     if prefixes:
         shell.run_in_frame("prefix", run)
@@ -261,12 +254,12 @@ def _run_redirected(shell: Shell, node: Node) -> None:
 def _feed_heredoc(shell: Shell, node: Node) -> None:
     for body in node.children:
         if body.type == "heredoc_body":
-            shell.stdin = expand_heredoc(shell, node, body), shell.source.place(body)
+            shell.stdin = words.expand_heredoc(shell, node, body), shell.source.place(body)
 
 
 def _feed_herestring(shell: Shell, node: Node) -> None:
     for word in parts_of(node):
-        shell.stdin = shell.use(evaluate(shell, word)).texts[0], shell.source.place(node)
+        shell.stdin = shell.use(words.evaluate(shell, word)).texts[0], shell.source.place(node)
 
 
 def _run_test(shell: Shell, node: Node, numeric: bool = False) -> None:
@@ -278,10 +271,10 @@ def _run_test(shell: Shell, node: Node, numeric: bool = False) -> None:
         if part.type.endswith("_expression"):
             _run_test(shell, part, numeric)
         elif operators == ["-v"]:
-            for name in shell.use(evaluate(shell, part)).texts:
+            for name in shell.use(words.evaluate(shell, part)).texts:
                 shell.read(name, shell.source.place(part))
         elif numeric and part.type == "word" and set(operators) & set(_NUMERIC_TESTS):
-            shell.use(evaluate_arithmetic(shell, part))
+            shell.use(words.evaluate_arithmetic(shell, part))
         else:
             shell.run(part)
 

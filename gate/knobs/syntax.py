@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_PARSER = Parser(Language(tree_sitter_bash.language()))
 
 
 @dataclass(frozen=True, order=True)
@@ -41,17 +41,17 @@ def parse(text: str, file: Path, first_line: int = 1) -> Source:
     """Parse shell code, rewording what bash accepts and the grammar gets wrong."""
     # The grammar rejects a base before a variable, as in $((10#$X)).
     code = re.sub(r"(?<=[(\s=<>+*-])10#(?=\$)", "", text).encode(errors="replace") + b"\n"
-    root = _parser().parse(code).root_node
+    root = _PARSER.parse(code).root_node
     if root.has_error:
         code = _simplify(code)
-        root = _parser().parse(code).root_node
+        root = _PARSER.parse(code).root_node
     # It also loses the last variable of words like $A/$B.sh, which braces bring back.
     lost = {n.start_byte for n in walk(root) if n.type == "$" and _is_loose(n)}
     if lost:
         code = re.sub(
             rb"\$([A-Za-z_]\w*|\d)", lambda m: b"${%s}" % m[1] if m.start() in lost else m[0], code
         )
-        root = _parser().parse(code).root_node
+        root = _PARSER.parse(code).root_node
     return Source(file, root, first_line)
 
 
@@ -89,8 +89,3 @@ def _simplify(code: bytes) -> bytes:
 
 def _is_loose(dollar: Node) -> bool:
     return dollar.parent is None or dollar.parent.type != "simple_expansion"
-
-
-@cache
-def _parser() -> Parser:
-    return Parser(Language(tree_sitter_bash.language()))

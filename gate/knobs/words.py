@@ -1,11 +1,11 @@
 """Expands words: finds the texts that each may become, and the variables that flow into it."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 from tree_sitter import Node
 
-from gate.knobs.shell import GAP, HOLE, Shell, Value, concatenate, distinct
+from gate.knobs.shell import GAP, HOLE, Shell, Value, blend, concatenate, distinct
 from gate.knobs.syntax import NAME, is_quoted_heredoc, parse, parts_of, text_of
 
 EXPANSIONS = ("simple_expansion", "expansion", "command_substitution", "arithmetic_expansion")
@@ -58,9 +58,9 @@ def evaluate_arithmetic(shell: Shell, node: Node) -> Value:
         shell.assign(text_of(children[0]), value, place)
         return value
     if children:
-        return _blend(evaluate_arithmetic(shell, child) for child in parts_of(node))
+        return blend(evaluate_arithmetic(shell, child) for child in parts_of(node))
     names = re.findall(rf"(?<![\w#]){NAME.pattern}", text_of(node))
-    return _blend(shell.expand(name, place) for name in names)
+    return blend(shell.expand(name, place) for name in names)
 
 
 def expand_heredoc(shell: Shell, redirect: Node, body: Node) -> str:
@@ -77,13 +77,8 @@ def expand_heredoc(shell: Shell, redirect: Node, body: Node) -> str:
     return value.texts[0].replace(_QUOTE, '"')
 
 
-def _blend(values: Iterable[Value]) -> Value:
-    """Return an unknown text into which all of `values` flow."""
-    return Value(origins=frozenset[str]().union(*(value.origins for value in values)))
-
-
 def _expand_unknown(shell: Shell, node: Node) -> Value:
-    return _blend(evaluate(shell, child) for child in parts_of(node))
+    return blend(evaluate(shell, child) for child in parts_of(node))
 
 
 def _literal(_: Shell, node: Node) -> Value:
@@ -143,7 +138,7 @@ def _look_up(shell: Shell, node: Node) -> tuple[str, Value]:
     if index and text_of(index[0]) not in ("@", "*"):
         items = distinct(item for text in value.texts for item in text.split(GAP))
         key = evaluate if "keyed" in shell.state.get(f"{name}[]").texts else evaluate_arithmetic
-        value = Value(items, _blend([value, *(key(shell, part) for part in index)]).origins)
+        value = Value(items, blend([value, *(key(shell, part) for part in index)]).origins)
     return name, value
 
 
@@ -167,9 +162,9 @@ def _expand_parameter(shell: Shell, node: Node) -> Value:
     if prefix == "!" and target.type != "subscript":
         shell.depend_on_texts()
         names = [text for text in value.texts if NAME.fullmatch(text)]
-        value = _blend([value, *(shell.expand(n, shell.source.place(node)) for n in names)])
+        value = blend([value, *(shell.expand(n, shell.source.place(node)) for n in names)])
     elif prefix:
-        value = _blend([value])
+        value = blend([value])
     return _apply_operator(shell, name, value, rest) if rest else value
 
 
@@ -177,11 +172,11 @@ def _apply_operator(shell: Shell, name: str, value: Value, nodes: list[Node]) ->
     """Apply what follows the name in `${name...}`."""
     operator, operands = nodes[0].type, [node for node in nodes[1:] if node.is_named]
     if operator == ":":
-        return _blend([value, *(evaluate_arithmetic(shell, operand) for operand in operands)])
+        return blend([value, *(evaluate_arithmetic(shell, operand) for operand in operands)])
     if trim := _TRIMS.get("".join(map(text_of, nodes))):
         return value._replace(texts=distinct(map(trim, value.texts)))
     other = concatenate(_expand_operand(shell, operand) for operand in operands)
-    result = _blend([value, other])
+    result = blend([value, other])
     if operator in (":-", "-", ":=", "="):
         unset = "" in value.texts or HOLE in value.texts
         texts = [*(other.texts if unset else ()), *filter(None, value.texts)]
@@ -205,7 +200,7 @@ def _expand_operand(shell: Shell, node: Node) -> Value:
 def _expand_pattern(shell: Shell, node: Node) -> Value:
     """Expand a pattern, which the grammar leaves as one token, variables and all."""
     names = re.findall(rf"(?<!\\)\$\{{?({NAME.pattern})", text_of(node))
-    return _blend(shell.expand(name, shell.source.place(node)) for name in names)
+    return blend(shell.expand(name, shell.source.place(node)) for name in names)
 
 
 _WORDS: Mapping[str, Callable[[Shell, Node], Value]] = {

@@ -9,8 +9,8 @@ from gate.config.workload import ArchitectureSettings, VariantSettings, Workload
 from gate.core.plan import DEFAULT_STEPS, UNNAMED, Container, Mount, Recipe, Variant
 from gate.diagnosis import COLLECTORS
 from gate.diagnosis.base import Collector
-from gate.frameworks.base import Framework, LaunchConfig, LaunchContext
-from gate.frameworks.table import FRAMEWORKS
+from gate.frameworks.base import LaunchConfig, LaunchContext
+from gate.frameworks.table import FRAMEWORKS, Framework
 
 PAIRS_TO_FIT = 3
 MODELS = "/models"

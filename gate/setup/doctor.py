@@ -23,18 +23,9 @@ from gate.core.plan import Image
 from gate.core.processes import wait_until
 from gate.core.rundir import load, save
 from gate.core.tracing import TraceRelay, read_job_output
+from gate.job import protocol
 from gate.job.doctor import ORDER_FILE, REPORT_FILE
-from gate.job.protocol import (
-    FAILED,
-    OK,
-    SKIPPED,
-    WAIVED,
-    Check,
-    Examination,
-    Order,
-    Reply,
-    run_check,
-)
+from gate.job.protocol import FAILED, OK, SKIPPED, WAIVED, Check, run_check
 from gate.plan.request import job_request, node_site, slurm_access
 from gate.plan.scenario import container_for
 from gate.run.new_run import write_loop
@@ -63,13 +54,13 @@ class Diagnosis:
 class _DoctorJob:
     cluster: Cluster
     nodes: int
-    order: Order
+    order: protocol.Order
     folder: Path
     on_progress: Callable[[str], None]
     trace: TraceRelay
 
     @property
-    def examination(self) -> Examination:
+    def examination(self) -> protocol.Examination:
         assert self.order.examination
         return self.order.examination
 
@@ -98,16 +89,14 @@ def diagnose(
         checks.append(Check("slurm", FAILED, str(error)))
     finally:
         remove_folder(folder)
-    checks = [
-        _add_fix(check, cluster)
-        for check in (*checks, *_skipped_checks(doctor.examination, checks))
-    ]
+    checks += _skipped_checks(doctor.examination, checks)
+    checks = [_add_fix(check, cluster) for check in checks]
     return Diagnosis(cluster.name, all(check.status != FAILED for check in checks), checks)
 
 
 def _plan_examination(
     site: Site, home: Home, cluster: Cluster, image: str | None, folder: Path
-) -> Order:
+) -> protocol.Order:
     workload = load_workload(find_workload(_TYPICAL_WORKLOAD, site.root), site.root)
     nodes, container = node_site(cluster, home), container_for(workload, cluster)
     if cluster.gpu_vendor:
@@ -119,7 +108,7 @@ def _plan_examination(
         # Only a dated tag needs the registry from here; the first node pins any other.
         image = parse_spec(image).image or image
         found = find_image(image, nodes, Path.cwd(), "YYYYMMDD" not in image)
-    examination = Examination(
+    examination = protocol.Examination(
         folder=str(folder),
         gpus=cluster.gpus_per_node,
         container=container,
@@ -129,7 +118,7 @@ def _plan_examination(
         image=Image(found.reference, found.digest) if found else None,
         models=cluster.models,
     )
-    return Order(f"gate-{folder.name}", nodes, examination=examination)
+    return protocol.Order(f"gate-{folder.name}", nodes, examination=examination)
 
 
 def _run_job(doctor: _DoctorJob, slurm: Slurm) -> list[Check]:
@@ -178,9 +167,8 @@ def _wait(doctor: _DoctorJob, slurm: Slurm, job_id: str) -> tuple[str, ...]:
             doctor.on_progress(f"job {job_id} is {job.state.lower()} {job.reason}".rstrip())
             overdue = job.phase == "queued" and answered - submitted > cluster.queue_budget
             if job.hopeless or overdue:
-                raise GateError(
-                    CauseKind.QUEUE, f"job {job_id} does not start; Slurm says: {job.reason}"
-                )
+                reason = f"job {job_id} does not start; Slurm says: {job.reason}"
+                raise GateError(CauseKind.QUEUE, reason)
         if time.monotonic() - answered > cluster.controller_timeout:
             silence = format_duration(cluster.controller_timeout)
             raise GateError(CauseKind.CLUSTER, f"Slurm has not answered for {silence}")
@@ -194,7 +182,7 @@ def _read_report(doctor: _DoctorJob, first_node: str) -> tuple[Check, ...]:
     reported = wait_until(report.exists, intervals.late_files, pause=0.2)
     doctor.trace.print_new_lines()
     if reported:
-        return load(report, Reply).checks
+        return load(report, protocol.Reply).checks
     if not log.exists():
         unseen = f"the job left nothing in {doctor.folder.parent}"
         return (Check("home", FAILED, unseen, first_node),)
@@ -203,7 +191,7 @@ def _read_report(doctor: _DoctorJob, first_node: str) -> tuple[Check, ...]:
     return (Check("python", FAILED, f"the gate does not run there: {said}", first_node),)
 
 
-def _skipped_checks(examination: Examination, checks: list[Check]) -> Iterator[Check]:
+def _skipped_checks(examination: protocol.Examination, checks: list[Check]) -> Iterator[Check]:
     if not any(check.node for check in checks):
         yield Check("nodes", SKIPPED, "no job ran, so nothing is known of the compute nodes")
     elif not examination.image:
@@ -261,9 +249,8 @@ def _check_slurm(cluster: Cluster, slurm: Slurm) -> Iterator[Check]:
 def _check_partitions(wanted: Sequence[str], slurm: Slurm) -> str:
     known = {partition.name: partition for partition in slurm.partitions()}
     if missing := [name for name in wanted if name not in known]:
-        raise GateError(
-            CauseKind.CLUSTER, f"no partition is {missing[0]}; Slurm has {', '.join(known)}"
-        )
+        reason = f"no partition is {missing[0]}; Slurm has {', '.join(known)}"
+        raise GateError(CauseKind.CLUSTER, reason)
     if not any(known[name].up for name in wanted):
         raise GateError(CauseKind.CLUSTER, f"{', '.join(wanted)}: not up")
     limits = {name: known[name].max_seconds for name in wanted}
@@ -278,9 +265,8 @@ def _check_account(cluster: Cluster, slurm: Slurm) -> str:
     if not accounts:
         return "Slurm lists no accounts, so the job will show whether it accepts this one"
     if cluster.account and cluster.account.lower() not in accounts:
-        raise GateError(
-            CauseKind.CLUSTER, f"{cluster.account} is not among yours: {', '.join(accounts)}"
-        )
+        reason = f"{cluster.account} is not among yours: {', '.join(accounts)}"
+        raise GateError(CauseKind.CLUSTER, reason)
     listed = (f"{name} (QOS {', '.join(qos) or 'unlisted'})" for name, qos in accounts.items())
     return f"yours: {', '.join(listed)}"
 

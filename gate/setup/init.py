@@ -94,24 +94,16 @@ def _survey(name: str, home: Home) -> list[Setting]:
 
 def site_text(name: str, settings: Sequence[Setting]) -> str:
     """Return the text of a gate.yaml with one cluster."""
-    body = [f"    {line}" for setting in settings for line in _lines(setting)]
-    head = [
-        _HEAD,
-        f"default_cluster: {_inline_yaml(name)}",
-        "clusters:",
-        f"  {_inline_yaml(name)}:",
-    ]
-    return "\n".join([*head, *body, _FOOT])
-
-
-def _lines(setting: Setting) -> Iterator[str]:
-    reason = f"GUESS: {setting.reason}" if setting.guess else setting.reason
-    yield from (f"# {line}" for line in textwrap.wrap(reason, 92))
-    yield (
-        f"# {setting.key}:"
-        if setting.value is None
-        else f"{setting.key}: {_inline_yaml(setting.value)}"
-    )
+    key = _inline_yaml(name)
+    lines = [_HEAD, f"default_cluster: {key}", "clusters:", f"  {key}:"]
+    for setting in settings:
+        reason = f"GUESS: {setting.reason}" if setting.guess else setting.reason
+        lines += [f"    # {line}" for line in textwrap.wrap(reason, 92)]
+        if setting.value is None:
+            lines.append(f"    # {setting.key}:")
+        else:
+            lines.append(f"    {setting.key}: {_inline_yaml(setting.value)}")
+    return "\n".join([*lines, _FOOT])
 
 
 def _inline_yaml(value: object) -> str:
@@ -143,17 +135,13 @@ def slurm_settings(
 def _gpu_model(node: Node) -> str | None:
     words = " ".join((node.gpu_type or "", *node.features)).upper()
     # Sites write both mi355x and mi355.
-    known = (
-        name for name in GPUS if re.search(rf"(?<![A-Z]){name.rstrip('X')}X?(?![0-9A])", words)
-    )
+    known = (gpu for gpu in GPUS if re.search(rf"(?<![A-Z]){gpu.rstrip('X')}X?(?![0-9A])", words))
     return next(known, node.gpu_type)
 
 
 def _choose_gpu(nodes: Sequence[Node]) -> tuple[Setting, list[Node]]:
     """Choose the GPU model to run on, and return its setting and its nodes."""
-    with_gpus = [node for node in nodes if node.gpus] or [
-        node for node in nodes if _gpu_model(node)
-    ]
+    with_gpus = [node for node in nodes if node.gpus] or list(filter(_gpu_model, nodes))
     models = Counter(map(_gpu_model, with_gpus))
     model = max(models, key=lambda m: (m == _USUAL_GPU, m in GPUS, models[m]), default=None)
     chosen = [node for node in with_gpus if _gpu_model(node) == model]
@@ -186,9 +174,8 @@ def _exclude_others(chosen: Sequence[Node], reachable: Sequence[Node]) -> Iterat
     common = set.intersection(*(set(node.features) for node in chosen))
     distinctive = sorted(common.difference(*(node.features for node in others)))
     if others and distinctive:
-        yield Setting(
-            "constraint", distinctive[0], "It tells these nodes from the partitions' others."
-        )
+        reason = "It tells these nodes from the partitions' others."
+        yield Setting("constraint", distinctive[0], reason)
     elif others:
         reason = "These share the partitions and have other GPUs or none; no feature tells them."
         yield Setting("exclude", [node.name for node in others], reason)
@@ -221,9 +208,8 @@ def runtime_setting() -> Setting:
 
 def fabric_setting(port_states: Mapping[str, str]) -> Setting:
     """Choose the fabric preset with the most active ports on this host."""
-    active = sorted(
-        (p for p, state in port_states.items() if state == "ACTIVE"), key=_natural_order
-    )
+    active = [port for port, state in port_states.items() if state == "ACTIVE"]
+    active.sort(key=_natural_order)
     by_preset = {
         name: [port for port in active if port.startswith(preset.device_prefixes)]
         for name, preset in FABRICS.items()
@@ -254,7 +240,6 @@ def locate_slurm(access: SlurmAccess) -> SlurmAccess:
     if not found:
         where = ", ".join(map(str, dict.fromkeys(places)))
         unset = "SLURM_CONF and SLURM_CONF_SERVER are not set"
-        raise GateError(
-            CauseKind.CLUSTER, f"this host has no Slurm: {unset}, and {where} lack slurm.conf"
-        )
+        reason = f"this host has no Slurm: {unset}, and {where} lack slurm.conf"
+        raise GateError(CauseKind.CLUSTER, reason)
     return replace(access, conf=str(found[0]))

@@ -45,7 +45,7 @@ class Slurm:
     def job(self, name: str, job_id: str | None) -> Job | None:
         """Return the job, or None where it is surely not there."""
         jobs = self._find_in_queue(name, job_id)
-        jobs = jobs or _matching(_find_ended_jobs(self.backend, job_id), name, job_id)
+        jobs = jobs or _select(_find_ended_jobs(self.backend, job_id), name, job_id)
         return max(jobs, key=lambda job: (job.phase != "ended", int(job.id)), default=None)
 
     def cancel(self, name: str, job_id: str | None) -> None:
@@ -113,13 +113,13 @@ class Slurm:
     def _withdraw_if_hopeless(self, script: Path, name: str, job_id: str) -> None:
         """Cancel and reject a job that can never run, which Slurm would let pend for ever."""
         for job in self._find_in_queue(name, job_id):
-            shortage = self._shortage(script, job) if job.phase == "queued" else ""
+            shortage = self._explain_shortage(script, job) if job.phase == "queued" else ""
             if job.hopeless or shortage:
                 self._cancel(job_id)
                 words = "; ".join(filter(None, (job.reason, shortage)))
                 raise GateError(CauseKind.REJECTED, f"Slurm can never start this job: {words}")
 
-    def _shortage(self, script: Path, job: Job) -> str:
+    def _explain_shortage(self, script: Path, job: Job) -> str:
         """Say so if none of the job's partitions has enough nodes; otherwise return nothing."""
         asked = read_directives(script.read_text(errors="replace"))
         excluded = set(types.expand_hostlist(asked.get("exclude", "")))
@@ -136,7 +136,7 @@ class Slurm:
 
     def _find_in_queue(self, name: str, job_id: str | None) -> list[Job]:
         try:
-            return _matching(self.backend.queue(job_id), name, job_id)
+            return _select(self.backend.queue(job_id), name, job_id)
         except Refused as error:
             if _GONE.search(str(error)):
                 return []
@@ -192,7 +192,7 @@ def _site_conf(access: SlurmAccess) -> dict[str, str]:
     return {"SLURM_CONF": str(Path(conf).absolute())}
 
 
-def _matching(jobs: list[Job], name: str, job_id: str | None) -> list[Job]:
+def _select(jobs: list[Job], name: str, job_id: str | None) -> list[Job]:
     return [job for job in jobs if job.name == name and job_id in (None, job.id)]
 
 

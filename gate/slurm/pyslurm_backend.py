@@ -35,6 +35,8 @@ _OR_CLI = "or use the `cli` back end"
 
 
 class PyslurmBackend(Backend):
+    """Asks the controller through pyslurm. Accounting still goes through the client programs."""
+
     def __init__(self, env: Mapping[str, str], timeout: float) -> None:
         """Raise InputError unless pyslurm is installed, and is of the cluster's release."""
         from importlib import metadata  # slow to import

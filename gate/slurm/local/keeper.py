@@ -72,14 +72,15 @@ class Keeper:
             ready = select.select([listener, *self._clients], [], [], _TICK_SECONDS)[0]
             if listener in ready:
                 self._admit(listener.accept()[0], greeting)
-            if not self._still_needed([client for client in self._clients if client in ready]):
+            needed = self._dismiss_clients([client for client in self._clients if client in ready])
+            if not needed:
                 return
 
     def _admit(self, client: socket.socket, greeting: object) -> None:
         _say(client, greeting)
         self._clients.append(client)
 
-    def _still_needed(self, leaving: list[socket.socket]) -> bool:
+    def _dismiss_clients(self, leaving: list[socket.socket]) -> bool:
         """Say goodbye to the clients that leave, and return whether a client or a job is left."""
         if self._clients:
             self._last_used = time.monotonic()
@@ -94,14 +95,14 @@ class Keeper:
 
     def _has_work(self) -> bool:
         with suppress(CouldNotAsk):
-            states = self._live_states()
+            states = self._poll_live_states()
             if not states:
                 return False
             if "RUNNING" in states:
                 self._last_used = time.monotonic()
         return time.monotonic() - self._last_used < _ABANDON_SECONDS
 
-    def _live_states(self) -> set[str]:
+    def _poll_live_states(self) -> set[str]:
         """Return the live jobs' states, after a short wait for jobs that are only completing."""
         deadline = time.monotonic() + _COMPLETING_SECONDS
         while True:
