@@ -1,12 +1,12 @@
-"""Commands on past runs: history, import, baseline, report and coverage."""
+"""Commands on past runs: history, import, baseline, report and coverage.
 
-from __future__ import annotations
+`baseline` and `report` import the planner and Jinja themselves, so that `history` starts quickly.
+"""
 
 import gc
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from rich.text import Text
 from typer import Argument, Option, Typer
@@ -17,26 +17,19 @@ from gate.config.site import Site
 from gate.config.workload import list_entries
 from gate.core.errors import input_error
 from gate.core.records import VariantResult
-from gate.report.html import write_report, write_run_report
-from gate.store.home import gate_home, load_all_accepted
+from gate.store.home import gate_home, load_all_accepted, mark_set_aside
+from gate.store.imported import find_marks_folder
 from gate.store.past_runs import PastRun
-from gate.trends.baselines import CurrentBaseline, accept, current_baselines
-from gate.trends.coverage import SuiteCoverage, markdown, measure_coverage, tables
+from gate.trends.coverage import markdown, measure_coverage, tables
 from gate.trends.export import history_json, write_csv
-from gate.trends.history import (
-    History,
-    check_cluster,
-    load_history,
-    load_runs,
-    set_aside,
-    workload_name,
-)
+from gate.trends.history import History, check_cluster, load_history, load_runs, resolve_workload
 from gate.trends.importer import Choices, Imported, import_files
 from gate.trends.rows import parse_time
 from gate.verdict.metrics import Detail, plural, shown_figures
 
 commands = Typer()
 
+_Format = Literal["table", "markdown", "json"]
 _VARIANTS_SHOWN = 3
 _ACCEPT = 'gate baseline accept RUN --reason "..."'
 
@@ -48,20 +41,14 @@ def history(
         Argument(metavar="[WORKLOAD] [FILE.csv]", help="By default every workload."),
     ] = None,
     cluster: ClusterOption = None,
-    most: Annotated[
-        int, Option("--last", metavar="N", min=1, help="How many runs the table lists.")
-    ] = 20,
+    last: Annotated[int, Option(metavar="N", min=1, help="How many runs the table lists.")] = 20,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV, or write it to FILE.csv.")] = False,
     aside: Annotated[
         str | None,
         Option("--set-aside", metavar="RUN", help="Keep this run out of alerts and noise."),
     ] = None,
-    reason: Annotated[
-        str | None, Option("--reason", metavar="TEXT", help="Why it is set aside.")
-    ] = None,
-    restore: Annotated[
-        str | None, Option("--restore", metavar="RUN", help="Take --set-aside back.")
-    ] = None,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="Why it is set aside.")] = None,
+    restore: Annotated[str | None, Option(metavar="RUN", help="Take --set-aside back.")] = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
@@ -73,7 +60,7 @@ def history(
         return
     # Typer has no option whose value may be left out, so `--csv FILE` arrives as an argument.
     names = list(words or ())
-    file = names.pop(_csv_place(names)) if as_csv and _csv_place(names) >= 0 else None
+    file = _pop_csv_file(names) if as_csv else None
     if len(names) > 1:
         raise input_error("option", f"name one workload, not {' and '.join(names)}")
     if as_csv and as_json and not file:
@@ -84,13 +71,15 @@ def history(
     if as_json:
         print(history_json(found))
     elif not as_csv:
-        _print_history(found, most)
+        _print_history(found, last)
 
 
-def _csv_place(words: list[str]) -> int:
-    """Return the index of the word that names the CSV file, or -1."""
-    named = (place for place, word in enumerate(words) if word.lower().endswith(".csv"))
-    return next(named, 1 if len(words) > 1 else -1)
+def _pop_csv_file(words: list[str]) -> str | None:
+    """Remove and return the word that names the CSV file: the first *.csv, or else the second."""
+    for place, word in enumerate(words):
+        if word.lower().endswith(".csv"):
+            return words.pop(place)
+    return words.pop(1) if len(words) > 1 else None
 
 
 def _find_history(workload: str | None, cluster: str | None, config: Path | None) -> History:
@@ -100,7 +89,7 @@ def _find_history(workload: str | None, cluster: str | None, config: Path | None
     found = load_history(home, workload, cluster)
     if not found.runs and (workload or cluster):
         site = load_site_option(config, valid=False)
-        found = load_history(home, workload and workload_name(site, home, workload), cluster)
+        found = load_history(home, workload and resolve_workload(site, home, workload), cluster)
         if cluster and not found.runs:
             check_cluster(site, cluster, {run.cluster for run in load_runs(home, None, None, [])})
     print_warnings(found.warnings)
@@ -108,7 +97,12 @@ def _find_history(workload: str | None, cluster: str | None, config: Path | None
 
 
 def _set_aside(reference: str, reason: str | None, as_json: bool) -> None:
-    run = set_aside(gate_home(), reference, reason)
+    """Set a run aside, or restore it if `reason` is None."""
+    if reason is not None and not reason.strip():
+        raise input_error("option", "setting a run aside needs a reason", 'add --reason "..."')
+    folder = find_marks_folder(gate_home(), reference)
+    mark_set_aside(folder, reason and reason.strip())
+    run = folder.path.name
     if as_json:
         print_json({"run": run, "set_aside": reason})
     else:
@@ -116,10 +110,10 @@ def _set_aside(reference: str, reason: str | None, as_json: bool) -> None:
 
 
 def _export_csv(found: History, file: str | None) -> None:
-    if file in (None, "-"):
+    if file is None or file == "-":
         write_csv(found.runs, sys.stdout)
         return
-    with Path(str(file)).open("w", encoding="utf-8", newline="") as stream:
+    with Path(file).open("w", encoding="utf-8", newline="") as stream:
         write_csv(found.runs, stream)
     print(f"Wrote {plural(len(found.runs), 'run')} to {file}.", file=sys.stderr)
 
@@ -179,14 +173,11 @@ def import_(
         ),
     ],
     workload: Annotated[
-        str | None, Option("--workload", metavar="NAME", help="Instead of the file's name for it.")
+        str | None, Option(metavar="NAME", help="Instead of the file's name for it.")
     ] = None,
-    cluster: Annotated[
-        str | None, Option("--cluster", metavar="NAME", help="Where the runs were made.")
-    ] = None,
+    cluster: Annotated[str | None, Option(metavar="NAME", help="Where the runs were made.")] = None,
     date: Annotated[
-        str | None,
-        Option("--date", metavar="ISO", help="Of rows with no time; by default the file's."),
+        str | None, Option(metavar="ISO", help="Of rows with no time; by default the file's.")
     ] = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
@@ -198,7 +189,7 @@ def import_(
     except ValueError as error:
         raise input_error("option", f"--date: {error}") from error
     if workload and (workload.endswith((".yaml", ".yml")) or "/" in workload):
-        workload = workload_name(load_site_option(config, valid=False), home, workload)
+        workload = resolve_workload(load_site_option(config, valid=False), home, workload)
     outcomes = import_files(home, files, Choices(workload, cluster, created))
     for outcome in outcomes:
         print_findings(outcome.findings)
@@ -218,18 +209,13 @@ def _describe_import(outcome: Imported) -> str:
     return f"{outcome.file}: added {added} ({counts}).\n  Kept in {outcome.stored}"
 
 
-# `gate baseline`
-
-
 @commands.command()
 def baseline(
     words: Annotated[
         list[str] | None,
         Argument(metavar="[WORKLOAD | accept RUN]", help="By default every workload."),
     ] = None,
-    reason: Annotated[
-        str | None, Option("--reason", metavar="TEXT", help="Why the build is accepted.")
-    ] = None,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="Why the build is accepted.")] = None,
     cluster: ClusterOption = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
@@ -246,6 +232,7 @@ def baseline(
 
 
 def _accept(site: Site, run: str, reason: str, cluster: str | None, as_json: bool) -> None:
+    from gate.trends.baselines import accept, current_baselines
 
     home = gate_home()
     result = home.find(run).result()
@@ -263,34 +250,25 @@ def _accept(site: Site, run: str, reason: str, cluster: str | None, as_json: boo
 
 
 def _show_baselines(site: Site, workload: str, cluster: str | None, as_json: bool) -> None:
+    from gate.trends.baselines import current_baselines
 
     home, accepted = gate_home(), load_all_accepted(site.root)
     check_cluster(site, cluster, [each.cluster for each in accepted])
     if workload and all(each.workload != workload for each in accepted):
-        workload = workload_name(site, home, workload)
+        workload = resolve_workload(site, home, workload)
     found = current_baselines(site, home, workload or None, cluster)
     if as_json:
         print_json(found)
-    else:
-        print_table(("workload", "cluster", "baseline", "state", "why"), map(_baseline_row, found))
-
-
-def _baseline_row(each: CurrentBaseline) -> tuple[str, ...]:
-    if each.run is None:
-        return each.workload, each.cluster, each.label, "", each.reason
-    state = "kept" if each.exists else "pinned; its registry was not asked"
-    state = f"MISSING {' '.join(each.missing)}" if each.missing else state
-    why = f"{each.reason} ({each.by}, {each.accepted}, {each.run})"
-    return each.workload, each.cluster, each.label, state, why
-
-
-# `gate report` and `gate coverage`
-
-
-class Form(StrEnum):
-    table = "table"
-    markdown = "markdown"
-    json = "json"
+        return
+    rows = []
+    for each in found:
+        state, why = "", each.reason
+        if each.run is not None:
+            state = "kept" if each.exists else "pinned; its registry was not asked"
+            state = f"MISSING {' '.join(each.missing)}" if each.missing else state
+            why = f"{each.reason} ({each.by}, {each.accepted}, {each.run})"
+        rows.append((each.workload, each.cluster, each.label, state, why))
+    print_table(("workload", "cluster", "baseline", "state", "why"), rows)
 
 
 @commands.command()
@@ -298,19 +276,15 @@ def report(
     run: Annotated[
         str | None, Argument(metavar="[RUN]", help="Only this run's page; it may be `last`.")
     ] = None,
-    out: Annotated[Path, Option("--out", metavar="DIR", help="The folder to write.")] = Path(
-        "gate-report"
-    ),
-    nights: Annotated[
-        int, Option("--nights", metavar="N", min=1, help="How many nights the grid shows.")
-    ] = 30,
-    pages: Annotated[
-        int, Option("--pages", metavar="N", min=0, help="How many runs get a page.")
-    ] = 200,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")] = Path("gate-report"),
+    nights: Annotated[int, Option(metavar="N", min=1, help="How many nights the grid shows.")] = 30,
+    pages: Annotated[int, Option(metavar="N", min=0, help="How many runs get a page.")] = 200,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
     """Write static pages that open from a file, with no network."""
+    from gate.report.html import write_report, write_run_report
+
     home, out = gate_home(), out.expanduser()
     written = write_run_report(home, run, out) if run else write_report(home, out, nights, pages)
     print_warnings(written.warnings)
@@ -330,11 +304,11 @@ def coverage(
     ] = None,
     as_json: JsonOption = False,
     as_markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
-    form: Annotated[Form | None, Option("--format", help="The same choice by name.")] = None,
+    form: Annotated[_Format | None, Option("--format", help="The same choice by name.")] = None,
     config: ConfigOption = None,
 ) -> None:
     """Show which tests of each suite pass on each cluster."""
-    forms = {form, Form.json if as_json else None, Form.markdown if as_markdown else None} - {None}
+    forms = {form, "json" if as_json else None, "markdown" if as_markdown else None} - {None}
     if len(forms) > 1:
         raise input_error("option", "more than one format is asked for", "choose one")
     home, site = gate_home(), load_site_option(config)
@@ -342,32 +316,21 @@ def coverage(
     runs = load_runs(home, None, None, warnings)
     for name in clusters or ():
         check_cluster(site, name, {run.cluster for run in runs})
-    suites = measure_coverage(
-        home, _filter_by_tags(runs, site, tags) if tags else runs, clusters or [], warnings
-    )
+    if tags:
+        tagged = {entry.name for entry in list_entries(site.root, tags)[0]}
+        if not tagged:
+            cause = f"no workload has the tag {' or '.join(tags)}"
+            raise input_error("tag", cause, "`gate list` shows the tags")
+        runs = [run for run in runs if run.workload in tagged]
+    suites = measure_coverage(home, runs, clusters or [], warnings)
     shown = {tally.cluster for suite in suites for tally in suite.clusters}
     warnings += [f"no suite has results on {name}" for name in clusters or [] if name not in shown]
     print_warnings(warnings)
-    if Form.json in forms:
+    if "json" in forms:
         print_json({"suites": suites})
-    else:
-        _print_coverage(suites, Form.markdown in forms)
-
-
-def _filter_by_tags(runs: list[PastRun], site: Site, tags: list[str]) -> list[PastRun]:
-
-    names = {entry.name for entry in list_entries(site.root, tags)[0]}
-    if not names:
-        cause = f"no workload has the tag {' or '.join(tags)}"
-        raise input_error("tag", cause, "`gate list` shows the tags")
-    return [run for run in runs if run.workload in names]
-
-
-def _print_coverage(suites: list[SuiteCoverage], as_markdown: bool) -> None:
-
-    if not suites:
+    elif not suites:
         print("No suite has results yet. Try `gate run torch-distributed-tests --cluster local`.")
-    elif as_markdown:
+    elif "markdown" in forms:
         print(markdown(suites))
     else:
         for at, table in enumerate(table for suite in suites for table in tables(suite)):

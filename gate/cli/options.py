@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -45,14 +45,13 @@ NodesOption = Annotated[
 OfflineOption = Annotated[bool, Option("--offline", help="Fetch nothing.")]
 DetachOption = Annotated[bool, Option("--detach", help="Submit, print the run's id and leave.")]
 ReportOnlyOption = Annotated[bool, Option("--report-only", help="Report a regression, and exit 0.")]
+SummaryOption = Annotated[
+    Path | None, Option("--summary", metavar="FILE", help="Write a Markdown summary.")
+]
+JunitOption = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]
+NoNotifyOption = Annotated[bool, Option("--no-notify", help="Send no message.")]
 
-
-@dataclass
-class _Shared:
-    config: Path | None = None  # --config, where it came before the command
-
-
-shared = _Shared()
+shared = SimpleNamespace(config=None)  # --config, where it came before the command
 
 
 def load_site_option(config: Path | None, *, valid: bool = True) -> Site:
@@ -74,13 +73,6 @@ def parse_option(option: str, kind: str, text: str) -> float:
         raise input_error("option", cause, f"write it like {example}") from error
 
 
-SummaryOption = Annotated[
-    Path | None, Option("--summary", metavar="FILE", help="Write a Markdown summary.")
-]
-JunitOption = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]
-NoNotifyOption = Annotated[bool, Option("--no-notify", help="Send no message.")]
-
-
 def send_notifications(
     message: Summary,
     folders: Sequence[RunFolder],
@@ -89,6 +81,6 @@ def send_notifications(
     notifications: tuple[Notification, ...],
 ) -> None:
     """Write and send the summary, and only then print warnings: the log's disk may be full."""
-    from gate.report.notify import Destinations, publish
+    from gate.report.notify import publish
 
-    print_warnings(list(publish(message, Destinations(summary, junit, notifications), folders)))
+    print_warnings(list(publish(message, folders, summary, junit, notifications)))

@@ -12,7 +12,7 @@ from gate.core.errors import Finding
 from gate.core.rundir import encode, to_document
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from rich.console import Console, JustifyMethod
     from rich.text import Text
 
 _PIPE_WIDTH = 10_000  # a log or a mail must not have its lines broken
@@ -69,10 +69,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
 
     table = Table(box=None, pad_edge=False, header_style="dim")
     for heading in headings:
-        justify = heading.startswith(">")
-        table.add_column(
-            heading.lstrip(">"), justify="right" if justify else "left", overflow="fold"
-        )
+        justify: JustifyMethod = "right" if heading.startswith(">") else "left"
+        table.add_column(heading.lstrip(">"), justify=justify, overflow="fold")
     for row in rows:
         table.add_row(*row)
     screen = console()

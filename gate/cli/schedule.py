@@ -24,7 +24,7 @@ from gate.cli.options import (
 from gate.cli.output import print_json, print_table, print_warnings, verdict_text
 from gate.core.errors import InputError
 from gate.report.notify import mute_run
-from gate.schedule.export import EXPORTERS, entries_for
+from gate.schedule.export import EXPORTERS, make_entries
 from gate.schedule.listing import describe_schedules
 from gate.schedule.runner import (
     ScheduleResult,
@@ -138,6 +138,6 @@ def export(
 ) -> None:
     """Print entries that start the schedules, for this machine."""
     site = load_site_option(config)
-    entries = entries_for(site, gate_home(), names or (), cluster, partition, report_only)
+    entries = make_entries(site, gate_home(), names or (), cluster, partition, report_only)
     print(EXPORTERS[target](entries), end="")
     print_warnings(dict.fromkeys(warning for entry in entries for warning in entry.warnings))

@@ -1,7 +1,5 @@
 """The commands that set a site up: `gate init` and `gate doctor`."""
 
-from __future__ import annotations
-
 import sys
 from functools import cache
 from typing import Annotated
@@ -21,8 +19,7 @@ commands = Typer()
 @commands.command()
 def init(
     cluster: Annotated[
-        str | None,
-        Option("--cluster", metavar="NAME", help="What to call it; `local` needs no Slurm."),
+        str | None, Option(metavar="NAME", help="What to call it; `local` needs no Slurm.")
     ] = None,
     force: Annotated[bool, Option("--force", help="Replace an existing file.")] = False,
     json: JsonOption = False,
@@ -43,10 +40,9 @@ def init(
 def doctor(
     cluster: ClusterOption = None,
     image: Annotated[
-        str | None,
-        Option("--image", metavar="REF", help="To try the runtime with; by default Primus's."),
+        str | None, Option(metavar="REF", help="To try the runtime with; by default Primus's.")
     ] = None,
-    nodes: Annotated[int, Option("--nodes", metavar="N", help="How many nodes to try.")] = 2,
+    nodes: Annotated[int, Option(metavar="N", help="How many nodes to try.")] = 2,
     json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:

@@ -3,32 +3,15 @@
 Each imports what it needs itself, so that `gate list` starts quickly.
 """
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from gate.cli.options import (
-    BaselineOption,
-    CandidateOption,
-    ClusterOption,
-    ConfigOption,
-    JsonOption,
-    NodesOption,
-    OfflineOption,
-    VariantOption,
-    WorkloadArgument,
-    load_site_option,
-    parse_option,
-    shared,
-)
+from gate.cli import options
 from gate.cli.output import Done, print_findings, print_json, print_table, print_warnings
 from gate.core.errors import input_error
-
-if TYPE_CHECKING:
-    from gate.core.records import Reading
+from gate.core.records import Reading
 
 commands = Typer()
 
@@ -40,15 +23,16 @@ def list_workloads(
     tag: Annotated[
         list[str] | None, Option("--tag", metavar="TAG", help="Only those with this tag.")
     ] = None,
-    as_json: JsonOption = False,
-    config: ConfigOption = None,
+    as_json: options.JsonOption = False,
+    config: options.ConfigOption = None,
 ) -> None:
     """List the shipped workloads, and those in workloads/."""
     from gate.config.site import site_file
     from gate.config.workload import list_entries
 
-    file = site_file(config or shared.config)
-    if (config or shared.config) and not file.is_file():
+    config = config or options.shared.config
+    file = site_file(config)
+    if config and not file.is_file():
         raise input_error("option", f"--config {file} is not a file", "check the path")
     entries, findings = list_entries(file.parent, tag or ())
     print_findings(findings)
@@ -68,18 +52,18 @@ def validate(
         list[str] | None,
         Argument(metavar="[WORKLOAD...]", help="By default all of them, and the schedules."),
     ] = None,
-    cluster: ClusterOption = None,
-    nodes: NodesOption = None,
-    offline: OfflineOption = False,
-    as_json: JsonOption = False,
-    config: ConfigOption = None,
+    cluster: options.ClusterOption = None,
+    nodes: options.NodesOption = None,
+    offline: options.OfflineOption = False,
+    as_json: options.JsonOption = False,
+    config: options.ConfigOption = None,
 ) -> None:
     """Make every check that needs no allocation."""
     from gate.plan.validate import validate_site
     from gate.store.home import gate_home
     from gate.verdict.metrics import plural
 
-    site, sources = load_site_option(config, valid=False), gate_home().sources
+    site, sources = options.load_site_option(config, valid=False), gate_home().sources
     report = validate_site(site, workloads or (), cluster, nodes, sources, offline)
     errors = sum(finding.severity == "error" for finding in report.findings)
     if as_json:
@@ -96,7 +80,7 @@ def validate(
 @commands.command()
 def knobs(
     script: Annotated[Path, Argument(metavar="SCRIPT", help="A shell script.")],
-    as_json: JsonOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """List the environment variables that a shell script reads."""
     from gate.knobs.reader import read_knobs
@@ -126,29 +110,28 @@ def schema(
 
 @commands.command()
 def plan(
-    workload: WorkloadArgument,
-    cluster: ClusterOption = None,
-    baseline: BaselineOption = None,
-    candidate: CandidateOption = None,
-    variant: VariantOption = None,
-    nodes: NodesOption = None,
-    offline: OfflineOption = False,
-    as_json: JsonOption = False,
-    config: ConfigOption = None,
+    workload: options.WorkloadArgument,
+    cluster: options.ClusterOption = None,
+    baseline: options.BaselineOption = None,
+    candidate: options.CandidateOption = None,
+    variant: options.VariantOption = None,
+    nodes: options.NodesOption = None,
+    offline: options.OfflineOption = False,
+    as_json: options.JsonOption = False,
+    config: options.ConfigOption = None,
 ) -> None:
     """Show what a run would submit, and its node-hours."""
+    from gate.cli.display import print_preview
     from gate.plan.request import Request
     from gate.run.preview import preview
     from gate.store.home import gate_home
 
     builds = tuple(baseline or ()), tuple(candidate or ())
     request = Request(workload, cluster, *builds, tuple(variant or ()), nodes)
-    shown = preview(load_site_option(config, valid=False), gate_home(), request, offline)
+    shown = preview(options.load_site_option(config, valid=False), gate_home(), request, offline)
     if as_json:
         print_json(shown)
     else:
-        from gate.cli.display import print_preview
-
         print_preview(shown)
 
 
@@ -164,25 +147,23 @@ def parse(
         str | None,
         Option("--format", metavar="NAME", help="Such as megatron. By default it is worked out."),
     ] = None,
-    as_json: JsonOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Read a log's steps or figures, and what ended it."""
     from gate.run.compare_logs import parse_logs
 
     reading = parse_logs(logs, log_format)
-    failure = reading.failure
     if not as_json:
         _print_reading(reading)
         return
-    print_json(
-        {
-            "log_format": reading.log_format,
-            "failure": failure.kind if failure else None,
-            "failure_lines": failure.lines if failure else [],
-            "steps": reading.steps,
-            "points": reading.points,
-        }
-    )
+    document = {
+        "log_format": reading.log_format,
+        "failure": reading.failure.kind if reading.failure else None,
+        "failure_lines": reading.failure.lines if reading.failure else [],
+        "steps": reading.steps,
+        "points": reading.points,
+    }
+    print_json(document)
 
 
 def _print_reading(reading: Reading) -> None:
@@ -205,37 +186,31 @@ def _print_reading(reading: Reading) -> None:
 
 @commands.command()
 def compare(
-    baseline: Annotated[list[Path], Option("--baseline", metavar="LOG", help=_EACH)],
-    candidate: Annotated[list[Path], Option("--candidate", metavar="LOG", help=_EACH)],
+    baseline: Annotated[list[Path], Option(metavar="LOG", help=_EACH)],
+    candidate: Annotated[list[Path], Option(metavar="LOG", help=_EACH)],
     tolerance: Annotated[
-        str, Option("--tolerance", metavar="FRACTION", help="The slowdown that is accepted.")
+        str, Option(metavar="FRACTION", help="The slowdown that is accepted.")
     ] = "0.03",
     noise: Annotated[
-        str | None,
-        Option("--noise", metavar="FRACTION", help="How launches vary, where it is known: 0.008."),
+        str | None, Option(metavar="FRACTION", help="How launches vary, where it is known: 0.008.")
     ] = None,
     loss_tolerance: Annotated[
-        str | None,
-        Option(
-            "--loss-tolerance", metavar="FRACTION", help="How far the training loss may differ."
-        ),
+        str | None, Option(metavar="FRACTION", help="How far the training loss may differ.")
     ] = None,
-    as_json: JsonOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Judge launches from their logs, as a run does."""
     from gate.cli.display import exit_for, print_variants, print_verdict
     from gate.core.plan import Rules
     from gate.run.compare_logs import compare_logs
 
-    rules = Rules(
-        default_noise=parse_option("--noise", "fraction", noise) if noise else None,
-        loss_tolerance=parse_option("--loss-tolerance", "fraction", loss_tolerance)
-        if loss_tolerance
-        else None,
-    )
-    compared = compare_logs(
-        baseline, candidate, parse_option("--tolerance", "fraction", tolerance), rules
-    )
+    def parse_fraction(option: str, text: str) -> float:
+        return options.parse_option(option, "fraction", text)
+
+    known_noise = parse_fraction("--noise", noise) if noise else None
+    loss_gap = parse_fraction("--loss-tolerance", loss_tolerance) if loss_tolerance else None
+    rules = Rules(default_noise=known_noise, loss_tolerance=loss_gap)
+    compared = compare_logs(baseline, candidate, parse_fraction("--tolerance", tolerance), rules)
     if as_json:
         print_json(compared)
     else:

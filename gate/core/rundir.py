@@ -11,13 +11,15 @@ from dataclasses import dataclass
 from enum import EnumMeta
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.files import write_bytes
-from gate.core.plan import Plan
 from gate.core.records import RELEASED_FIGURES, Allocation, Launch, Result, Score, Submission
+
+if TYPE_CHECKING:
+    from gate.core.plan import Plan
 
 FORMAT = 1
 _FIGURE_TYPES = (int, float, type(None))
@@ -110,6 +112,8 @@ class RunFolder:
         return {file.name.removesuffix(suffix): file for file in files}
 
     def plan(self) -> Plan:
+        from gate.core.plan import Plan  # slow to import, and `gate list` needs only the codec
+
         return load(self.plan_file, Plan)
 
     def result(self) -> Result | None:
@@ -191,10 +195,11 @@ def _guard(expected: type, strict: bool, convert: Decoder) -> Decoder:
 
 def _decode_record(kind: Any, strict: bool, data: dict[str, Any]) -> Any:
     fields, values = _fields(kind, strict), {}
-    for key, item in data.items():
-        if key in fields:
-            as_is, decoder = fields[key]
-            values[key] = item if type(item) in as_is else decoder(item)
+    # By the fields' own names: they are interned, which makes the call below much quicker.
+    for name, (as_is, decoder) in fields.items():
+        if name in data:
+            item = data[name]
+            values[name] = item if type(item) in as_is else decoder(item)
     if kind is Score:
         # A later release may add keys that are no figures.
         values["figures"] = {
@@ -211,7 +216,8 @@ def _fields(kind: Any, strict: bool) -> dict[str, tuple[set[type], Decoder]]:
     fields = {}
     for name, hint in get_type_hints(kind).items():
         choices = get_args(hint) if type(None) in get_args(hint) else (hint,)
-        fields[name] = {str, int, bool, type(None)}.intersection(choices), _decoder(hint, strict)
+        as_is = {str, int, bool, type(None)}.intersection(choices)
+        fields[name] = as_is, _decoder(choices[0], strict)
     return fields
 
 
@@ -234,9 +240,8 @@ def load(path: Path, kind: type[T], strict: bool = False) -> T:
     try:
         data = json.loads(path.read_bytes())
         if data["format"] > FORMAT:
-            raise GateError(
-                CauseKind.STORAGE, f"{path} has format {data['format']}: upgrade the gate"
-            )
+            message = f"{path} has format {data['format']}: upgrade the gate"
+            raise GateError(CauseKind.STORAGE, message)
         return decode(kind, data, strict)
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise GateError(CauseKind.STORAGE, f"{path} is damaged: {error}") from error

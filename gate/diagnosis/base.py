@@ -49,5 +49,5 @@ def read_lines(files: Iterable[Path]) -> Iterator[bytes]:
     """Yield the files' text in blocks of whole lines, so that no secret is cut in two."""
     for file in sorted(files):
         lines = LineBuffer()
-        yield from map(lines.whole_lines, read_chunks(file))
-        yield lines.last_line() + b"\n"
+        yield from map(lines.take_whole_lines, read_chunks(file))
+        yield lines.take_last_line() + b"\n"

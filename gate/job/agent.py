@@ -186,7 +186,7 @@ class _Relay:
     def drain(self) -> None:
         """Send the last output. If the command ended well, its last line was not cut."""
         self._pass_on_pending()
-        last = self._lines.last_line()
+        last = self._lines.take_last_line()
         self._link.send(OUTPUT, last + b"\n" if last and self._child.returncode == 0 else last)
 
     def _pass_on_pending(self) -> None:
@@ -198,7 +198,7 @@ class _Relay:
     def _pass_on(self) -> None:
         data = os.read(self._output, 1 << 16)
         self._open = bool(data)
-        self._link.send(OUTPUT, self._lines.whole_lines(data))
+        self._link.send(OUTPUT, self._lines.take_whole_lines(data))
 
 
 def _send_evidence(link: Link, order: LaunchOrder, task: Task, hung: bool) -> None:

@@ -23,7 +23,7 @@ class LineBuffer:
     def __init__(self) -> None:
         self.unfinished = b""
 
-    def whole_lines(self, chunk: bytes) -> bytes:
+    def take_whole_lines(self, chunk: bytes) -> bytes:
         """Add a chunk, and return the lines that it completes."""
         data = self.unfinished + chunk
         # A final carriage return may be the first half of CRLF, so it waits.
@@ -34,7 +34,7 @@ class LineBuffer:
         self.unfinished = shorten(data[end:]) + held
         return data[:end]
 
-    def last_line(self) -> bytes:
+    def take_last_line(self) -> bytes:
         """Return what is left when the log ends. With no newline, it may be cut anywhere."""
         line, self.unfinished = self.unfinished, b""
         return line.replace(b"\r", b"\n")
@@ -66,7 +66,7 @@ def read_chunks(path: Path) -> Iterator[bytes]:
         raise input_error("unreadable-log", f"cannot read the log {path}: {reason}") from error
 
 
-def matching_lines(path: Path, needles: Sequence[bytes]) -> Iterator[str]:
+def grep_lines(path: Path, needles: Sequence[bytes]) -> Iterator[str]:
     """Yield the lines that hold any of the needles, without colour codes or line ends."""
     for block in _read_blocks(path):
         plain = _COLOUR.sub(b"", block) if b"\x1b" in block else block
@@ -79,5 +79,5 @@ def matching_lines(path: Path, needles: Sequence[bytes]) -> Iterator[str]:
 
 def _read_blocks(path: Path) -> Iterator[bytes]:
     buffer = LineBuffer()
-    yield from map(buffer.whole_lines, read_chunks(path))
-    yield buffer.last_line()
+    yield from map(buffer.take_whole_lines, read_chunks(path))
+    yield buffer.take_last_line()

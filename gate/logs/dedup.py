@@ -146,7 +146,7 @@ class DedupedLog:
         self._left_out = 0
 
     def write(self, chunk: bytes) -> None:
-        block = self._buffer.whole_lines(chunk)
+        block = self._buffer.take_whole_lines(chunk)
         for line, shape in zip(io.BytesIO(block), io.BytesIO(_shape_of(block))):
             if self._admit(line, shape):
                 self._output.append(shorten(line))
@@ -157,7 +157,7 @@ class DedupedLog:
             return
         with self._file:
             self._write_counts()
-            self._output.append(self._buffer.last_line())  # last, so that it still looks cut
+            self._output.append(self._buffer.take_last_line())  # last, so that it still looks cut
             self._flush()
 
     def _admit(self, line: bytes, shape: bytes) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Optional
 
 from gate.core.errors import input_error
 from gate.core.records import Reading, Step
@@ -16,7 +15,7 @@ from gate.logs.formats import FORMATS
 from gate.logs.formats.base import Tally
 
 
-def read_logs(paths: Sequence[Path], log_format: Optional[str] = None) -> Reading:
+def read_logs(paths: Sequence[Path], log_format: str | None = None) -> Reading:
     """Read the parts of one launch: its .out and .err, or a log for each node."""
     readings = []
     for path in paths:
@@ -31,12 +30,10 @@ def read_logs(paths: Sequence[Path], log_format: Optional[str] = None) -> Readin
 class LogReader:
     """Follows one log. How it is cut into chunks makes no difference to the reading."""
 
-    def __init__(self, log_format: Optional[str] = None) -> None:
+    def __init__(self, log_format: str | None = None) -> None:
         if log_format is not None and log_format not in FORMATS:
-            known = ", ".join(FORMATS)
-            raise input_error(
-                "log-format", f"no log format is named {log_format!r}", f"use {known}"
-            )
+            cause = f"no log format is named {log_format!r}"
+            raise input_error("log-format", cause, f"use {', '.join(FORMATS)}")
         self._tallies = {name: Tally() for name in ([log_format] if log_format else FORMATS)}
         self._parsers = [
             (FORMATS[name].cue, FORMATS[name].parser(tally))
@@ -45,14 +42,14 @@ class LogReader:
         self._mentions: Counter[str] = Counter()
         self._buffer = LineBuffer()
         self._sieve = Sieve(self._classify)
-        self._reading: Optional[Reading] = None
+        self._reading: Reading | None = None
 
     def feed(self, chunk: bytes) -> None:
-        for line in self._sieve.sift(self._buffer.whole_lines(chunk)):
+        for line in self._sieve.sift(self._buffer.take_whole_lines(chunk)):
             self._parse(line)
 
     def close(self) -> None:
-        line = plain_text(self._buffer.last_line())
+        line = plain_text(self._buffer.take_last_line())
         if self._classify(line) is not Role.NOISE:
             self._parse(line)
 
@@ -82,10 +79,8 @@ class LogReader:
 
     def _read(self) -> Reading:
         name = max(self._tallies, key=self._rank_format)
-        tally = self._tallies[name]
-        failure = tally.defect or FORMATS[name].final_failure(
-            tally.stated_failures(), tally.complete
-        )
+        tally, log_format = self._tallies[name], FORMATS[name]
+        failure = tally.defect or log_format.final_failure(tally.stated_failures(), tally.complete)
         if not tally.recognised:
             # A mere mention names the format of a failed log, but does not make any text a log.
             named = failure and (self._mentions[name] or len(self._tallies) == 1)
@@ -142,7 +137,7 @@ def _merge_steps(parts: Sequence[Reading]) -> tuple[Step, ...]:
     return tuple(steps[number] for number in sorted(steps))
 
 
-def _is_complete(parts: Sequence[Reading], final_step: Optional[int]) -> bool:
+def _is_complete(parts: Sequence[Reading], final_step: int | None) -> bool:
     """Return whether the launch finished, by the parts that show work: a silent node cannot say."""
     working = [part for part in parts if part.steps or part.points]
     ended = [_is_at_end(part, final_step) for part in working]
@@ -150,7 +145,7 @@ def _is_complete(parts: Sequence[Reading], final_step: Optional[int]) -> bool:
     return not stopped_short and any([*ended, *(part.complete for part in parts)])
 
 
-def _is_at_end(part: Reading, final_step: Optional[int]) -> bool:
+def _is_at_end(part: Reading, final_step: int | None) -> bool:
     if part.complete or part.final_step is not None or final_step is None:
         return part.complete
     return part.steps[-1].step >= final_step  # another part gave the number of steps

@@ -4,8 +4,7 @@ Places are in percent, so that a chart takes the page's width while its text kee
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -47,13 +46,7 @@ class Span(NamedTuple):
     kind: str
 
 
-class Rule(NamedTuple):
-    y: float
-    label: str
-
-
-@dataclass(frozen=True)
-class Axis:
+class Axis(NamedTuple):
     low: float
     high: float
     ticks: Sequence[tuple[float, str]]
@@ -67,15 +60,14 @@ class Axis:
         return round(100 - self.at(value), 2)
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(NamedTuple):
     title: str
     unit: str
     x: Axis
     y: Axis
     series: Sequence[Series]
     spans: Sequence[Span] = ()
-    rules: Sequence[Rule] = ()
+    rules: Sequence[tuple[float, str]] = ()  # level lines: a height and a label
 
     # Done here, since a call from a template costs several times as much.
     def place(self, series: Series) -> list[tuple[float, float, Mark]]:
@@ -95,11 +87,19 @@ def value_axis(values: Iterable[float], form: str = ",.{}f") -> Axis:
     slack = max(0, (abs(high) * 0.02 or 0.02) - (high - low)) / 2
     step = _round_step((high - low + 2 * slack) / 5)
     first, last = math.floor((low - slack) / step), math.ceil((high + slack) / step)
-    decimals = max(0, -math.floor(math.log10(step)) - 2 * form.endswith("%"))
+    power = math.floor(math.log10(step)) + (2 if form.endswith("%") else 0)
+    decimals = max(0, -power)
     form = form.format(decimals) if decimals < 5 else ".3g"
     places = (n * step for n in range(first, last + 1))
     ticks = [(place, format(place, form) if place else "0") for place in places]
     return Axis(first * step, last * step, ticks)
+
+
+def change_axis(variants: Sequence[VariantResult]) -> Axis:
+    """Return one scale for the intervals of all the variants."""
+    bounds = [b - 1 for v in variants for b in (v.ratio, *(v.interval or ())) if b is not None]
+    tolerances = [sign * v.tolerance for v in variants if v.tolerance for sign in (-1, 1)]
+    return value_axis([0, *bounds, *tolerances], "+.{}%")
 
 
 def _count_axis(first: int, last: int, label: Callable[[int], str] = str, most: int = 12) -> Axis:
@@ -165,8 +165,7 @@ def _step_marks(launch: Launch, timed: bool, unit: str) -> list[Mark]:
         if value and kind:
             tip = f"{value:,.5g} {unit}\nstep {step.step}, {_KINDS.get(kind, kind)}"
             marks.append(Mark(step.step, value, f"{tip}\n{_launch_name(launch)}", kind))
-    kept = {*_thin(marks), *_thin([mark for mark in marks if mark.kind != "steady"])}
-    return sorted(kept)
+    return sorted({*_thin(marks), *_thin([mark for mark in marks if mark.kind != "steady"])})
 
 
 def _thin(marks: list[Mark]) -> list[Mark]:
@@ -185,13 +184,9 @@ def _loss_charts(launches: Sequence[Launch]) -> Iterator[Chart]:
 
 
 def _loss_marks(launch: Launch) -> list[Mark]:
-    return [
-        Mark(
-            step.step, step.loss, f"loss {step.loss:.6g}\nstep {step.step}\n{_launch_name(launch)}"
-        )
-        for step in launch.steps
-        if step.loss is not None
-    ]
+    name = _launch_name(launch)
+    losses = ((step.step, step.loss) for step in launch.steps if step.loss is not None)
+    return [Mark(step, loss, f"loss {loss:.6g}\nstep {step}\n{name}") for step, loss in losses]
 
 
 def _point_charts(launches: Sequence[Launch]) -> Iterator[Chart]:
@@ -213,24 +208,21 @@ def _point_marks(launch: Launch, unit: str, names: list[str]) -> list[Mark]:
 # A workload's page: its runs over time
 
 
-@dataclass(frozen=True)
-class Trend:
+class Trend(NamedTuple):
     variant: str
     latest: VariantResult
     alerted: bool
     charts: list[Chart]
 
 
-@dataclass(frozen=True)
-class Era:
+class Era(NamedTuple):
     """Runs whose figures may share a chart."""
 
     runs: list[PastRun]
     trends: list[Trend]
 
 
-@dataclass(frozen=True)
-class _Night:
+class _Night(NamedTuple):
     place: int
     run: PastRun
     variant: VariantResult
@@ -239,7 +231,7 @@ class _Night:
     link: str | None
 
 
-def eras(runs: list[PastRun], alerts: Sequence[Alert], links: Mapping[str, str]) -> list[Era]:
+def eras(runs: list[PastRun], alerts: list[Alert], links: dict[str, str]) -> list[Era]:
     """Group a workload's runs into eras and chart each. That of the newest run comes first."""
     charted = (run for run in runs if not (run.bisection or run.set_aside) and run.variants)
     alike = group_by(charted, lambda run: (run.fingerprint, run.scaled_down, run.imported))
@@ -247,21 +239,17 @@ def eras(runs: list[PastRun], alerts: Sequence[Alert], links: Mapping[str, str])
     return sorted((e for e in found if e.trends), key=lambda era: -era.runs[-1].created)
 
 
-def _trends(
-    runs: list[PastRun], alerts: Sequence[Alert], links: Mapping[str, str]
-) -> Iterator[Trend]:
+def _trends(runs: list[PastRun], alerts: list[Alert], links: dict[str, str]) -> Iterator[Trend]:
     x = _count_axis(0, len(runs) - 1, lambda at: short_date(runs[at].created), most=5)
     for name, nights in group_by(_nights(runs, links), lambda each: each.variant.name).items():
         found = list(_alert_spans(nights, [alert for alert in alerts if alert.variant == name]))
-        charts = [
-            *_ratio_charts(nights, x, [*found, *_new_baselines(runs)]),
-            *_metric_charts(nights, x),
-        ]
+        spans = [*found, *_new_baselines(runs)]
+        charts = [*_ratio_charts(nights, x, spans), *_metric_charts(nights, x)]
         if charts:
             yield Trend(name, nights[-1].variant, bool(found), charts)
 
 
-def _nights(runs: list[PastRun], links: Mapping[str, str]) -> Iterator[_Night]:
+def _nights(runs: list[PastRun], links: dict[str, str]) -> Iterator[_Night]:
     scheduled = any(run.schedule for run in runs)
     for place, run in enumerate(runs):
         kind = "trial" if scheduled and not run.schedule else ""
@@ -292,9 +280,9 @@ def _ratio_charts(nights: list[_Night], x: Axis, spans: list[Span]) -> Iterator[
     if not marks:
         return
     tolerance = next(filter(None, (each.variant.tolerance for each in reversed(nights))), None)
-    rules = [Rule(0, ""), *([Rule(-tolerance, "tolerance")] if tolerance else [])]
+    rules = [(0, ""), (-tolerance, "tolerance")] if tolerance else [(0.0, "")]
     values = [value for mark in marks for value in (mark.y, *mark.interval)]
-    y = value_axis([*values, *(rule.y for rule in rules)], "+.{}%")
+    y = value_axis([*values, *(height for height, _ in rules)], "+.{}%")
     unit = "with its 90% interval; above 0 is faster"
     yield Chart("Candidate against baseline", unit, x, y, [Series("ratio", marks)], spans, rules)
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from gate.config.site import Notification
@@ -17,24 +16,21 @@ _QUIET = "told-nobody"
 _KINDS = {Verdict.REGRESSION: "failure", Verdict.ERROR: "failure", Verdict.INCONCLUSIVE: "warning"}
 
 
-@dataclass(frozen=True)
-class Destinations:
-    summary: Path | None = None
-    junit: Path | None = None
-    notifications: tuple[Notification, ...] = ()
-
-
 def publish(
-    summary: Summary, destinations: Destinations, folders: Sequence[RunFolder]
+    summary: Summary,
+    folders: Sequence[RunFolder],
+    markdown_file: Path | None = None,
+    junit_file: Path | None = None,
+    notifications: Sequence[Notification] = (),
 ) -> Iterator[str]:
     """Deliver a summary to every destination, and yield warnings. `folders` are its runs'."""
     if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         yield from _write_file(Path(step_summary), markdown(summary).encode(), "ab")
-    if destinations.summary and str(destinations.summary) != step_summary:
-        yield from _write_file(destinations.summary, markdown(summary).encode(), "wb")
-    if destinations.junit:
-        yield from _write_file(destinations.junit, junit(summary), "wb")
-    yield from _notify(summary, destinations.notifications, folders)
+    if markdown_file and str(markdown_file) != step_summary:
+        yield from _write_file(markdown_file, markdown(summary).encode(), "wb")
+    if junit_file:
+        yield from _write_file(junit_file, junit(summary), "wb")
+    yield from _notify(summary, notifications, folders)
 
 
 def _write_file(file: Path, content: bytes, mode: str) -> Iterator[str]:
@@ -81,9 +77,7 @@ def _claim(marker: Path) -> bool:
     return True
 
 
-def _try_sending(
-    summary: Summary, notification: Notification, markers: Sequence[Path]
-) -> str | None:
+def _try_sending(summary: Summary, notification: Notification, markers: list[Path]) -> str | None:
     """Send a message. If that fails, give up the markers and return why."""
     why: str | None = "it was interrupted"
     try:

@@ -52,9 +52,8 @@ class Block:
 
 
 def summarise_run(result: Result) -> Summary:
-    return Summary(
-        f"{result.workload} on {result.cluster}", result.verdict, result.summary, (result,)
-    )
+    subject = f"{result.workload} on {result.cluster}"
+    return Summary(subject, result.verdict, result.summary, (result,))
 
 
 def printable(text: str) -> str:
@@ -71,9 +70,7 @@ def _blocks(summary: Summary) -> Iterator[Block]:
         for result in summary.results:
             yield from _details(result)
         return
-    legs: list[tuple[str, ...]] = [
-        (result.workload, result.verdict, result.summary) for result in summary.results
-    ]
+    legs = [(result.workload, str(result.verdict), result.summary) for result in summary.results]
     legs += [(workload, "skipped", "") for workload in summary.skipped]
     yield from _table(("Leg", "Verdict", "Why"), legs)
     for result in sorted(summary.results, key=lambda result: result.verdict.is_green):
@@ -237,10 +234,8 @@ def junit(summary: Summary) -> bytes:
         _add_run(_add_suite(root, result.workload), result)
     for workload in summary.skipped:
         _add_case(_add_suite(root, workload), "run", "skipped", "The schedule was stopped.")
-    if (
-        not summary.results
-        or overall(result.verdict for result in summary.results) != summary.verdict
-    ):
+    verdicts = [result.verdict for result in summary.results]
+    if not verdicts or overall(verdicts) != summary.verdict:
         _add_case(_add_suite(root, summary.subject), "schedule", summary.verdict, summary.sentence)
     for element in (root, *root):
         for count, path in _COUNTS.items():

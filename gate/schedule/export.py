@@ -6,7 +6,7 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -40,20 +40,18 @@ class Entry:
 
     name: str
     cron: str
-    cluster: str
+    cluster: Cluster
     seconds: float  # all the legs' budgets
     folder: Path
-    gate: tuple[str, ...]  # the program
-    arguments: tuple[str, ...]
+    command: str  # for a shell
     env: dict[str, str]
     secrets: tuple[str, ...]  # names only
     log: Path
-    account: str | None
     partition: str | None
     warnings: tuple[str, ...]
 
 
-def entries_for(
+def make_entries(
     site: Site,
     home: Home,
     names: Sequence[str],
@@ -62,12 +60,11 @@ def entries_for(
     report_only: bool,
 ) -> list[Entry]:
     """Check the named schedules, or else those in use, and return their entries."""
-    chosen = [require_schedule(site, name) for name in names] or _default_schedules(
-        site, cluster_name
-    )
+    named = [require_schedule(site, name) for name in names]
+    chosen = named or _default_schedules(site, cluster_name)
     raise_errors([finding for name in chosen for finding in check_schedule(site, name)])
     return [
-        _entry(site, home, name, _cluster(site, name, cluster_name), partition, report_only)
+        _make_entry(site, home, name, cluster_name, partition, report_only)
         for name in dict.fromkeys(chosen)
     ]
 
@@ -81,43 +78,41 @@ def _default_schedules(site: Site, cluster_name: str | None) -> list[str]:
     return [name for name in timed if not (on_cpu and is_shipped(site, name))] or timed
 
 
-def _cluster(site: Site, name: str, given: str | None) -> Cluster:
-    """Return the schedule's cluster. A site that has none yet can still look at the entries."""
-    undecided = not any(cluster.configured for cluster in site.clusters.values())
-    return site.cluster(given or site.schedules[name].cluster, "mi355x" if undecided else None)
-
-
-def _entry(
-    site: Site, home: Home, name: str, cluster: Cluster, partition: str | None, report_only: bool
+def _make_entry(
+    site: Site, home: Home, name: str, given: str | None, partition: str | None, report_only: bool
 ) -> Entry:
+    """Make a schedule's entry, for the `given` cluster or else its own."""
+    # A site that has no cluster yet can still look at the entries.
+    undecided = not any(cluster.configured for cluster in site.clusters.values())
+    cluster = site.cluster(given or site.schedules[name].cluster, "mi355x" if undecided else None)
     cron = site.schedules[name].cron
     if not cron:
         raise input_error("schedule", f"`{name}` has no `cron` line", 'add one, like "0 1 * * 6"')
     legs = plan_legs(site, name, cluster)
     arguments = ["schedule", "run", name, "--cluster", cluster.name]
-    arguments += ["--report-only"] if report_only else []
+    if report_only:
+        arguments.append("--report-only")
     secrets = [*cluster.secrets, *(n.url_env for n in site.notifications if n.url_env)]
     secrets += [secret for leg in legs if leg.workload for secret in leg.workload.secrets]
     return Entry(
         name=name,
         cron=cron_line(cron),
-        cluster=cluster.name,
+        cluster=cluster,
         seconds=sum(leg.budget for leg in legs),
         folder=site.root,
-        gate=_program(),
-        arguments=tuple(arguments),
+        command=f"{_program()} {shlex.join(arguments)}",
         env=_environment(site, home, cluster),
         secrets=tuple(dict.fromkeys(secret for secret in secrets if secret.isidentifier())),
         log=home.path / "schedules" / f"{name}.log",
-        account=cluster.account,
         partition=partition,
         warnings=_warnings(cluster),
     )
 
 
-def _program() -> tuple[str, ...]:
+def _program() -> str:
+    """Return the shell words that start this installation of the gate."""
     script = Path(sys.executable).with_name("gate")
-    return (str(script),) if script.is_file() else (sys.executable, "-P", "-m", "gate")
+    return shlex.join([str(script)] if script.is_file() else [sys.executable, "-P", "-m", "gate"])
 
 
 def _environment(site: Site, home: Home, cluster: Cluster) -> dict[str, str]:
@@ -161,9 +156,8 @@ def _crontab(entries: Sequence[Entry]) -> str:
         command = _refuse_pattern(r"\\", "cron", _shell_line(entry)).replace("%", r"\%")
         if len(command) > _LONGEST_CRON_COMMAND:
             cause = f"the command has {len(command)} characters, more than cron takes"
-            raise input_error(
-                "export", cause, "shorten PATH, or the paths of GATE_HOME and gate.yaml"
-            )
+            fix = "shorten PATH, or the paths of GATE_HOME and gate.yaml"
+            raise input_error("export", cause, fix)
         lines.append(f"{entry.cron} {command}")
     return "\n".join([*lines, ""])
 
@@ -181,7 +175,7 @@ def _scrontab(entries: Sequence[Entry]) -> str:
             "time": slurm_time(entry.seconds),
             "ntasks": "1",
             "partition": entry.partition,
-            "account": entry.account,
+            "account": entry.cluster.account,
         }
         directives = (f"#SCRON --{o}={shlex.quote(value)}" for o, value in options.items() if value)
         lines += ["", *directives, f"{entry.cron} {_shell_line(entry)}"]
@@ -209,7 +203,7 @@ def _shell_line(entry: Entry) -> str:
         f"s={secrets}",
         'set -a; [ ! -r "$s" ] || . "$s"',
         f"export {shlex.join(assignments)}",
-        f"exec {shlex.join((*entry.gate, *entry.arguments))}",
+        f"exec {entry.command}",
     )
     return _refuse_pattern(r"[\n\r]", "a crontab", "; ".join(steps))
 
@@ -251,19 +245,19 @@ def _github_cron(entry: Entry) -> str:
 
 
 def _job(entry: Entry) -> dict[str, object]:
-    gate, out = shlex.join(entry.gate), f"$RUNNER_TEMP/{_REPORTS}"
-    _refuse_pattern(
-        r"\$\{\{", "a workflow", " ".join((gate, str(entry.folder), *entry.env.values()))
-    )
+    gate, out = _program(), f"$RUNNER_TEMP/{_REPORTS}"
+    for text in (gate, str(entry.folder), *entry.env.values()):
+        _refuse_pattern(r"\$\{\{", "a workflow", text)
     secrets = {name: f"${{{{ secrets.{name} }}}}" for name in entry.secrets}
-    run = f'exec {gate} {shlex.join(entry.arguments)} --junit "{out}/junit.xml"'
+    run = f'exec {entry.command} --junit "{out}/junit.xml"'
     upload = {"name": f"{_REPORTS}-{entry.name}", "path": f"${{{{ runner.temp }}}}/{_REPORTS}"}
     timed = f"github.event.schedule == '{_github_cron(entry)}'"
+    group = f"gate-{entry.name}-{entry.cluster.name}"
     return {
         "if": f"{timed} || inputs.schedule == '{entry.name}'",
         "runs-on": "self-hosted",
         "timeout-minutes": math.ceil(min(entry.seconds / 60, _LONGEST_GITHUB_JOB)),
-        "concurrency": {"group": f"gate-{entry.name}-{entry.cluster}", "cancel-in-progress": False},
+        "concurrency": {"group": group, "cancel-in-progress": False},
         "defaults": {"run": {"working-directory": str(entry.folder)}},
         "steps": [
             {"name": "Run the legs", "env": entry.env | secrets, "run": run},
@@ -278,8 +272,4 @@ def _job(entry: Entry) -> dict[str, object]:
     }
 
 
-EXPORTERS: dict[str, Callable[[Sequence[Entry]], str]] = {
-    "cron": _crontab,
-    "scrontab": _scrontab,
-    "github": _workflow,
-}
+EXPORTERS = {"cron": _crontab, "scrontab": _scrontab, "github": _workflow}

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gate.core.enums import EXIT_CODES, Side, Verdict, overall
-from gate.core.errors import GateError
+from gate.core.errors import GateError, input_error
 from gate.core.files import write_bytes
 from gate.core.records import BuildSummary, Score, VariantResult
 from gate.core.rundir import FORMAT, RunFolder, file_name
@@ -61,9 +61,22 @@ def _imports_folder(home: Home) -> Path:
     return home.path / "imported"
 
 
-def marks_folder(home: Home, run: str) -> RunFolder:
+def _marks_folder(home: Home, run: str) -> RunFolder:
     """Return an imported run's folder, which exists only to set it aside."""
     return RunFolder(_imports_folder(home) / "runs" / run)
+
+
+def find_marks_folder(home: Home, reference: str) -> RunFolder:
+    """Find the folder in which a run is set aside. An imported run's is created."""
+    if not reference.startswith("imported-"):
+        return home.find(reference)
+    found = [run.run for run in load_imported_runs(home, None, []) if reference in run.run]
+    if len(found) != 1:
+        cause = f"{len(found)} imported runs match `{reference}`"
+        raise input_error("run", cause, "`gate history` lists them")
+    folder = _marks_folder(home, found[0])
+    folder.path.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def store_measurements(home: Home, measurements: Sequence[Measurement]) -> Path:
@@ -97,9 +110,9 @@ def load_imported_runs(home: Home, workload: str | None, warnings: list[str]) ->
         if workload in (None, line.workload):
             groups[line.run].append(line)
     runs = {run.run: run for run in map(_imported_run, groups.values())}
-    for name in runs.keys() & {folder.name for folder in marks_folder(home, "").path.glob("*")}:
+    for name in runs.keys() & {folder.name for folder in _marks_folder(home, "").path.glob("*")}:
         try:
-            runs[name] = replace(runs[name], set_aside=set_aside_reason(marks_folder(home, name)))
+            runs[name] = replace(runs[name], set_aside=set_aside_reason(_marks_folder(home, name)))
         except GateError as error:
             warnings.append(f"{runs.pop(name).run} is left out: {error}")
     return list(runs.values())
@@ -147,9 +160,8 @@ def _candidate(lines: list[Measurement]) -> BuildSummary | None:
 
 def _imported_build(label: str, md5: str, image: str) -> BuildSummary:
     identity = f"image:{image} md5:{md5}" if image else f"md5:{md5}"
-    return BuildSummary(
-        label or md5[:12] or image or "unknown", md5 and identity, (), image or None
-    )
+    label = label or md5[:12] or image or "unknown"
+    return BuildSummary(label, identity if md5 else "", image=image or None)
 
 
 def _imported_variant(lines: list[Measurement]) -> VariantResult:

@@ -19,6 +19,10 @@ class PastRun(Result):
     set_aside: str | None = None  # the reason
     imported: bool = False
 
+    @property
+    def baseline_identity(self) -> str:
+        return self.baseline.identity if self.baseline else ""
+
 
 def load_past_runs(home: Home, workload: str | None, warnings: list[str]) -> list[PastRun]:
     """Read the runs that have ended. One that cannot be read is named in `warnings`."""

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import TypeVar
 
 from gate.core.enums import Verdict
@@ -53,11 +54,8 @@ def collect_alerts(
                 last = series[-1]
                 ended = last.created < max(moves, default=0) or _has_successor(last, all_series)
                 (past if ended else current).extend(alerts)
-    return sorted(current, key=_order), sorted(past, key=_order)
-
-
-def _order(alert: Alert) -> tuple[str, ...]:
-    return alert.since, alert.workload, alert.cluster, alert.variant
+    order = attrgetter("since", "workload", "cluster", "variant")
+    return sorted(current, key=order), sorted(past, key=order)
 
 
 def _has_successor(last: PastRun, all_series: list[list[PastRun]]) -> bool:
@@ -95,7 +93,7 @@ def _alert(change: Change, variant: str, run: PastRun) -> Alert:
         workload=run.workload,
         cluster=run.cluster,
         fingerprint=run.fingerprint,
-        baseline=run.baseline.identity if run.baseline else "",
+        baseline=run.baseline_identity,
         run=run.run,
         summary=f"{variant} of {run.workload} on {run.cluster} {what} since {since[:10]}{build}.",
     )
@@ -114,11 +112,7 @@ def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 def comparison_key(run: PastRun) -> tuple[str, ...]:
     """Return a key that is equal for runs whose figures may be compared."""
-    return run.workload, run.cluster, run.fingerprint, run.baseline.identity if run.baseline else ""
-
-
-def has_known_baseline(run: PastRun) -> bool:
-    return bool(run.baseline and run.baseline.identity)
+    return run.workload, run.cluster, run.fingerprint, run.baseline_identity
 
 
 def _track(run: PastRun) -> str:
@@ -131,19 +125,15 @@ def _track(run: PastRun) -> str:
 
 
 def _nightly_series(runs: Iterable[PastRun]) -> list[list[PastRun]]:
-    """Split runs into series of one workload, cluster, fingerprint, baseline and track."""
-    usable = (run for run in runs if _has_a_ratio(run) and not (run.bisection or run.set_aside))
-    alike = group_by(usable, lambda run: (run.workload, run.cluster, run.fingerprint))
+    """Split a workload's runs on a cluster into series of one fingerprint, baseline and track."""
+    measured = (run for run in runs if any(variant.ratio for variant in run.variants))
+    usable = (r for r in measured if r.baseline_identity and not (r.bisection or r.set_aside))
     return [
         series
-        for group in alike.values()
+        for group in group_by(usable, lambda run: run.fingerprint).values()
         for nights in _tracks(group)
         for series in group_by(nights, comparison_key).values()
     ]
-
-
-def _has_a_ratio(run: PastRun) -> bool:
-    return has_known_baseline(run) and any(variant.ratio for variant in run.variants)
 
 
 def _tracks(runs: list[PastRun]) -> list[list[PastRun]]:

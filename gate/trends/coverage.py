@@ -72,17 +72,19 @@ def measure_coverage(
 
     `runs` are oldest first. `clusters`, if any, choose the columns and their order.
     """
-    sources = []
+    suites = []
     usable = (run for run in runs if not (run.bisection or run.set_aside))
     for suite, own in sorted(group_by(usable, lambda run: run.workload).items()):
         by_cluster = group_by(own, lambda run: run.cluster)
         chosen = dict.fromkeys(clusters or sorted(by_cluster))
-        found = (_newest_source(home, by_cluster.get(cluster, []), warnings) for cluster in chosen)
-        sources.append((suite, [source for source in found if source]))
-    return [_suite(suite, found) for suite, found in sources if found]
+        found = (_load_newest(home, by_cluster.get(cluster, []), warnings) for cluster in chosen)
+        if sources := [source for source in found if source]:
+            suites.append(_suite(suite, sources))
+    return suites
 
 
-def _newest_source(home: Home, runs: list[PastRun], warnings: list[str]) -> _Source | None:
+def _load_newest(home: Home, runs: list[PastRun], warnings: list[str]) -> _Source | None:
+    """Load the newest of the runs that has tests, with its expectations."""
     for run in reversed(runs):
         if tests := _standings(run):
             try:
@@ -180,14 +182,11 @@ def row_groups(suite: SuiteCoverage) -> list[tuple[str, list[Row]]]:
 
 def tables(suite: SuiteCoverage) -> Iterator[Table]:
     """Yield a suite's tallies, and then a table for each group of tests."""
-    yield Table(
-        suite.suite,
-        ("cluster", "GPU", "coverage", "not enabled", "date", "build"),
-        [
-            (t.cluster, t.gpu, t.summary, str(t.not_enabled), t.date, t.build)
-            for t in suite.clusters
-        ],
-    )
+    tallies = [
+        (t.cluster, t.gpu, t.summary, str(t.not_enabled), t.date, t.build) for t in suite.clusters
+    ]
+    headings = "cluster", "GPU", "coverage", "not enabled", "date", "build"
+    yield Table(suite.suite, headings, tallies)
     for title, rows in row_groups(suite):
         cells = [(row.test, *map(_standing_text, row.clusters.values())) for row in rows]
         yield Table(title, ("test", *rows[0].clusters), cells)

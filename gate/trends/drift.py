@@ -61,9 +61,8 @@ class _Series:
             if end - span < earliest:
                 break
             excess = sums[end] - sums[end - span] - span * mean
-            if excess * excess > (slower_bar if excess < 0 else faster_bar) * span * (
-                nights - span
-            ):
+            bar = slower_bar if excess < 0 else faster_bar
+            if excess * excess > bar * span * (nights - span):
                 return True
         return False
 

@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any, TextIO
 
 from gate.core.enums import Side
@@ -97,18 +98,12 @@ def table_rows(runs: Iterable[PastRun]) -> Iterator[list[object]]:
         head = run.run, run.workload, run.cluster, iso_time(run.created), str(run.verdict)
         keys = _run_keys(run) | {"nodes": ",".join(run.nodes) or None}
         tail = [keys[column] for column in _LAST_COLUMNS]
+        old_build, new_build = _build_keys(run.baseline), _build_keys(run.candidate)
         for each in run.variants or [VariantResult("", run.verdict)]:
             judged = str(each.verdict), each.ratio, *(each.interval or (None, None)), each.tolerance
-            baseline = _build_keys(run.baseline) | _score_keys(each.baseline)
-            candidate = _build_keys(run.candidate) | _score_keys(each.candidate)
-            yield [
-                *head,
-                each.name or None,
-                *judged,
-                *baseline.values(),
-                *candidate.values(),
-                *tail,
-            ]
+            baseline = *old_build.values(), *_score_keys(each.baseline).values()
+            candidate = *new_build.values(), *_score_keys(each.candidate).values()
+            yield [*head, each.name or None, *judged, *baseline, *candidate, *tail]
 
 
 def write_csv(runs: Iterable[PastRun], file: TextIO) -> None:
@@ -119,5 +114,6 @@ def write_csv(runs: Iterable[PastRun], file: TextIO) -> None:
         writer.writerow([_escape_formula(cell) if isinstance(cell, str) else cell for cell in row])
 
 
+@cache  # most cells recur
 def _escape_formula(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -8,8 +8,8 @@ from gate.config.loader import suggest
 from gate.config.site import Site
 from gate.config.workload import find_workload, load_workload, workload_files
 from gate.core.errors import InputError, input_error
-from gate.store.home import Home, acceptance_times, mark_set_aside, workload_of
-from gate.store.imported import load_imported_runs, load_measurements, marks_folder
+from gate.store.home import Home, acceptance_times, workload_of
+from gate.store.imported import load_imported_runs, load_measurements
 from gate.store.past_runs import PastRun, load_past_runs
 from gate.trends.alerts import Alert, collect_alerts, group_by, iso_time
 from gate.trends.slow_nodes import SlowNode, find_slow_nodes
@@ -61,24 +61,22 @@ def _fingerprint_changes(runs: list[PastRun]) -> Iterator[FingerprintChange]:
     for group in group_by(known, lambda run: (run.workload, run.cluster)).values():
         seen = {group[0].fingerprint}
         for before, run in pairwise(group):
-            if run.fingerprint not in seen:
-                seen.add(run.fingerprint)
-                yield _change(before.fingerprint, run)
-
-
-def _change(before: str, run: PastRun) -> FingerprintChange:
-    since, after = iso_time(run.created), run.fingerprint
-    summary = (
-        f"The fingerprint of {run.workload} on {run.cluster} changed on {since[:10]} "
-        f"from {before} to {after}; figures are not compared across it."
-    )
-    return FingerprintChange(run.workload, run.cluster, run.run, since, before, after, summary)
+            old, new = before.fingerprint, run.fingerprint
+            if new in seen:
+                continue
+            seen.add(new)
+            since = iso_time(run.created)
+            summary = (
+                f"The fingerprint of {run.workload} on {run.cluster} changed on {since[:10]} "
+                f"from {old} to {new}; figures are not compared across it."
+            )
+            yield FingerprintChange(run.workload, run.cluster, run.run, since, old, new, summary)
 
 
 # The names that a user types
 
 
-def workload_name(site: Site, home: Home, reference: str) -> str:
+def resolve_workload(site: Site, home: Home, reference: str) -> str:
     """Resolve a name or a file's path. A workload that has runs needs no file."""
     known = set(map(workload_of, home.run_ids()))
     if reference not in known:
@@ -98,20 +96,3 @@ def check_cluster(site: Site, name: str | None, others: Collection[str]) -> None
     known = {*site.clusters, *others}
     if name is not None and name not in known:
         raise input_error("cluster", f"no cluster is called `{name}`", suggest(name, known))
-
-
-def set_aside(home: Home, reference: str, reason: str | None) -> str:
-    """Set a run aside, or restore it if `reason` is None, and return its id."""
-    if reason is not None and not reason.strip():
-        raise input_error("option", "setting a run aside needs a reason", 'add --reason "..."')
-    if reference.startswith("imported-"):
-        found = [run.run for run in load_imported_runs(home, None, []) if reference in run.run]
-        if len(found) != 1:
-            cause = f"{len(found)} imported runs match `{reference}`"
-            raise input_error("run", cause, "`gate history` lists them")
-        folder = marks_folder(home, found[0])
-        folder.path.mkdir(parents=True, exist_ok=True)
-    else:
-        folder = home.find(reference)
-    mark_set_aside(folder, reason and reason.strip())
-    return folder.path.name

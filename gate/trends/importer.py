@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from gate.core.enums import Side
 from gate.core.errors import Finding, InputError, input_error
@@ -123,8 +122,7 @@ def _workload_name(model: str) -> str:
 
 
 def _variant_name(precision: str, model: str = "") -> str:
-    point = _POINT.search(f"{precision} {model}")
-    if point:
+    if point := _POINT.search(f"{precision} {model}"):
         return point[0]
     is_precision = re.fullmatch(r"[a-z]{2,4}\d+", precision)
     return (precision.upper() if is_precision else precision) or UNNAMED
@@ -133,13 +131,8 @@ def _variant_name(precision: str, model: str = "") -> str:
 # perf.csv and perf_entry_super.json: a row for each metric, with no time or id
 
 
-class _PerfRow(NamedTuple):
-    name: str
-    measurement: Measurement
-
-
-def _parse_perf_row(row: Row, created: float) -> _PerfRow:
-    """Parse a row. Runs that look alike share its `run` until `_join_perf_rows` parts them."""
+def _parse_perf_row(row: Row, created: float) -> tuple[str, Measurement]:
+    """Return a row's metric and measurement. Runs that look alike still share one `run`."""
     model, value = row.require("model"), row.number("performance")
     failed = row.text("status").upper() not in ("", "SUCCESS") or not value
     has_outcome = value is not None or row.text("status")
@@ -174,7 +167,7 @@ def _parse_perf_row(row: Row, created: float) -> _PerfRow:
     elif value:
         measurement.value = value
         measurement.unit = "tok/s" if kind == _SERVING else row.text("unit") or metric
-    return _PerfRow(metric, measurement)
+    return metric, measurement
 
 
 def _precision(row: Row) -> str:
@@ -185,7 +178,7 @@ def _precision(row: Row) -> str:
     return inner.text("precision") or row.text("precision") or row.text("training_precision")
 
 
-def _join_perf_rows(metrics: list[_PerfRow]) -> list[Measurement]:
+def _join_perf_rows(metrics: list[tuple[str, Measurement]]) -> list[Measurement]:
     """Assign rows to runs: where they look alike, a metric's second row is the second run's."""
     present = {(name, line.run, line.variant) for name, line in metrics}
     seen: Counter[object] = Counter()

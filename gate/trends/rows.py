@@ -98,15 +98,11 @@ def read_rows(file: Path, problems: Problems) -> list[Row]:
     except OSError as error:
         raise input_error("import", f"cannot read {file}: {error.strerror}", _FORMATS) from error
     text = io.StringIO(content.decode(json.detect_encoding(content), "replace"), None).read()
-    rows = (
-        _read_document(text, problems)
-        or _read_table(text, problems)
-        or _read_json_lines(text, problems)
-    )
-    if not rows:
-        cause = f"line {problems[0][0]}: {problems[0][1]}" if problems else "it has no rows"
-        raise input_error("import", f"{file} holds no results ({cause})", _FORMATS)
-    return rows
+    for read in (_read_document, _read_table, _read_json_lines):
+        if rows := read(text, problems):
+            return rows
+    cause = f"line {problems[0][0]}: {problems[0][1]}" if problems else "it has no rows"
+    raise input_error("import", f"{file} holds no results ({cause})", _FORMATS)
 
 
 def _read_document(text: str, problems: Problems) -> list[Row]:

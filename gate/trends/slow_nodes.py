@@ -6,7 +6,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from gate.store.past_runs import PastRun
-from gate.trends.alerts import comparison_key, group_by, has_known_baseline
+from gate.trends.alerts import comparison_key, group_by
 from gate.verdict.metrics import speed
 
 SLOW = 0.98  # of the usual speed
@@ -34,7 +34,7 @@ class _Reading(NamedTuple):
 
 def find_slow_nodes(runs: list[PastRun]) -> list[SlowNode]:
     """Name the nodes whose runs were slow where those of the other nodes were not."""
-    usable = (run for run in runs if run.nodes and has_known_baseline(run) and not run.set_aside)
+    usable = (run for run in runs if run.nodes and run.baseline_identity and not run.set_aside)
     groups = group_by(usable, comparison_key).values()
     readings = [reading for group in groups for reading in _readings(group[-NEWEST_OF_A_BUILD:])]
     readings.sort(key=lambda reading: reading.run.created)
@@ -84,12 +84,9 @@ def _suspects(readings: list[_Reading]) -> Iterator[SlowNode]:
         # Where the other nodes have been as slow since, it is the cluster that changed.
         others = [each.speed for each in readings[slow[0] :] if node not in each.run.nodes]
         if others and typical < SLOW * median(others):
-            yield _slow_node(node, len(slow), len(newest), typical, readings[slow[-1]].run)
-
-
-def _slow_node(node: str, slow: int, runs: int, share: float, last: PastRun) -> SlowNode:
-    summary = (
-        f"With {node} on {last.cluster}, the baseline was slow in {slow} of the last {runs} runs, "
-        f"by {1 - share:.1%}."
-    )
-    return SlowNode(node, last.cluster, slow, runs, round(share - 1, 4), last.run, summary)
+            last, change = readings[slow[-1]].run, round(typical - 1, 4)
+            summary = (
+                f"With {node} on {last.cluster}, the baseline was slow in {len(slow)} "
+                f"of the last {len(newest)} runs, by {1 - typical:.1%}."
+            )
+            yield SlowNode(node, last.cluster, len(slow), len(newest), change, last.run, summary)

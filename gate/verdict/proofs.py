@@ -11,7 +11,7 @@ from typing import Callable
 from gate.core.plan import Plan, Recipe
 from gate.core.records import Allocation, Launch, PreparedBuild, Proof
 from gate.core.rundir import RunFolder
-from gate.logs.base import matching_lines
+from gate.logs.base import grep_lines
 from gate.logs.dedup import NOTE
 
 _HASH = re.compile(r"gate: loaded library ([0-9a-f]{64}) (.*)")
@@ -44,7 +44,7 @@ class LaunchEvidence:
             self.folder.log(self.launch, node),
         ):
             if file.exists():
-                found = matching_lines(file, [needle.encode() for needle in needles])
+                found = grep_lines(file, [needle.encode() for needle in needles])
                 # A note on de-duplicated lines quotes a part of one.
                 yield from (line for line in found if not line.startswith(NOTE))
 

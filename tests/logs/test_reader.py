@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gate.core.errors import InputError
 from gate.core.records import Reading
 from gate.logs import dedup
-from gate.logs.base import matching_lines
+from gate.logs.base import grep_lines
 from gate.logs.reader import LogReader, merge_readings, read_logs
 from tests.logs import samples
 from tests.logs.samples import maxtext, megatron, read, row, summary, table, torchtitan, training
@@ -119,7 +119,7 @@ def test_merge_gives_each_step_once_and_in_order():
 def test_matching_lines(tmp_path):
     path = tmp_path / "node.log"
     path.write_bytes(b"a\n\x1b[1mRCCL\x1b[0m version \xff\r\nb\rUsing network IB")
-    found = matching_lines(path, [b"RCCL version", b"Using network"])
+    found = grep_lines(path, [b"RCCL version", b"Using network"])
     assert list(found) == ["RCCL version \ufffd", "Using network IB"]
 
 

@@ -17,7 +17,7 @@ from gate.config.site import Notification
 from gate.core.enums import CauseKind, Verdict
 from gate.core.records import Cause, ComparedTest, Result, VariantResult
 from gate.core.rundir import RunFolder
-from gate.report.notify import Destinations, publish
+from gate.report.notify import publish
 from gate.report.summary import Summary, chat_text, junit, markdown, printable, summarise_run
 from tests.support.inboxes import Mailbox, inbox
 from tests.support.past import score
@@ -59,10 +59,9 @@ def only_loopback(monkeypatch):
 @pytest.fixture
 def send(tmp_path):
     def send(*urls, result=RESULT, when=()):
-        destinations = Destinations(
-            notifications=tuple(Notification(url, when=when) for url in urls)
-        )
-        return list(publish(summarise_run(result), destinations, [RunFolder(tmp_path)]))
+        notifications = [Notification(url, when=when) for url in urls]
+        folders = [RunFolder(tmp_path)]
+        return list(publish(summarise_run(result), folders, notifications=notifications))
 
     return send
 
@@ -120,10 +119,10 @@ def test_files_are_written_and_the_step_summary_is_added_to(tmp_path, monkeypatc
     step = tmp_path / "step.md"
     step.write_text("earlier\n")
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(step))
-    destinations = Destinations(tmp_path / "new" / "summary.md", junit=step / "impossible.xml")
-    (warning,) = publish(summarise_run(RESULT), destinations, [])
+    file = tmp_path / "new" / "summary.md"
+    (warning,) = publish(summarise_run(RESULT), [], file, junit_file=step / "impossible.xml")
     assert "impossible.xml is not written" in warning
-    assert step.read_text() == "earlier\n" + destinations.summary.read_text()
+    assert step.read_text() == "earlier\n" + file.read_text()
 
 
 @pytest.mark.filterwarnings("ignore:Unverified HTTPS")

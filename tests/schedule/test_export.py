@@ -7,7 +7,7 @@ import yaml
 
 from gate.config.site import load_site
 from gate.core.errors import InputError
-from gate.schedule.export import EXPORTERS, entries_for
+from gate.schedule.export import EXPORTERS, make_entries
 from gate.store.home import Home
 from tests.support.inboxes import inbox
 
@@ -16,7 +16,7 @@ GPUS = {"default_cluster": "big", "clusters": {"big": {"extends": "mi355x", "acc
 
 def export(space, target, *names, home=None):
     site = load_site(space.root / "gate.yaml")
-    return EXPORTERS[target](entries_for(site, home or space.home, names, None, "cpu", False))
+    return EXPORTERS[target](make_entries(site, home or space.home, names, None, "cpu", False))
 
 
 def entry_lines(text):
