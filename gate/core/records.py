@@ -24,6 +24,7 @@ class Step:
     tflops_per_gpu: Optional[float] = None
     loss: Optional[float] = None
     work: Optional[float] = None  # Megatron's global batch size, MaxText's total_weights
+    skipped: Optional[float] = None  # iterations since the last line that updated no weights
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Point:
     unit: str
     higher_is_better: bool = True
     work: Optional[float] = None  # successful requests, or bytes
+    # A collective's time: the same measurement as `value`, with the digits that a small one lacks.
+    seconds: Optional[float] = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Reading:
     ranks: Optional[int] = None  # distinct ranks that a collectives table lists
     complete: bool = False  # the log shows the work reaching its end
     spoiled: bool = False  # the failure is a wrong result, which stands even if the run completes
+    restart: Optional[Failure] = None  # a crash after which the work started again, or went on
+    last_crash: Optional[Failure] = None  # a crash that no work followed, even if all was done
 
 
 # Functional suites
@@ -132,6 +137,11 @@ class Launch:
     tests: dict[str, CaseOutcome] = field(default_factory=dict)
     proofs: tuple[Proof, ...] = ()
     failure: Optional[Cause] = None
+    # What went wrong although it reached its end, by name: `restart`, `hang` or `crash`.
+    mishaps: dict[str, Cause] = field(default_factory=dict)
+    reports: tuple[str, ...] = ()  # a suite's XML files that hold tests which must run
+    times_reported: dict[str, int] = field(default_factory=dict)  # by test: in how many files
+    file_sizes: dict[str, int] = field(default_factory=dict)  # of its logs, evidence and XML
 
     @property
     def build(self) -> int:

@@ -20,6 +20,7 @@ KINDS = (
 )
 SLURM_KINDS = (CauseKind.NODE_FAILURE, CauseKind.TIME_LIMIT)
 TRACEBACK = "Traceback (most recent call last)"
+IGNORED = "Exception ignored "  # Python's heading for a traceback that ends nothing
 _LINE_CHARS = 300
 
 
@@ -89,7 +90,11 @@ _STATEMENTS_UNLESS_WARNING = {
         r"DefaultCPUAllocator: (?:can't allocate|not enough) memory",
     ),
     CauseKind.CRASH: any_of(
-        re.escape(TRACEBACK), r"Error(?<=[A-Za-z]Error)(?:: |$)", r"Exception: ", r"Check failed: "
+        re.escape(TRACEBACK),
+        IGNORED,
+        r"Error(?<=[A-Za-z]Error)(?:: |$)",
+        r"Exception: ",
+        r"Check failed: ",
     ),
 }
 WARNING = re.compile(r"WARN|Warning|warning|W\d{3,4} \d\d:")
@@ -110,6 +115,12 @@ def stated_failure(text: str) -> Optional[CauseKind]:
     if EXIT_CUE.search(text) and _BAD_EXIT.search(text):
         kinds.append(CauseKind.CRASH)
     return min(kinds, key=KINDS.index, default=None)
+
+
+def states_death(text: str) -> bool:
+    """Tell whether a line says that a process has died. An exception may have been caught."""
+    fatal = (_STATEMENTS[CauseKind.CRASH], _STATEMENTS[CauseKind.COLLECTIVE_TIMEOUT], _BAD_EXIT)
+    return any(pattern.search(text) for pattern in fatal)
 
 
 def root_cause(failures: Iterable[Failure]) -> Optional[Failure]:

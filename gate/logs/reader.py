@@ -84,7 +84,7 @@ class LogReader:
         if not tally.recognised:
             # A mere mention names the format of a failed log, but does not make any text a log.
             named = failure and (self._mentions[name] or len(self._tallies) == 1)
-            return Reading(name if named else None, failure)
+            return Reading(name if named else None, failure, last_crash=tally.last_crash())
         return Reading(
             log_format=name,
             failure=failure,
@@ -94,6 +94,8 @@ class LogReader:
             ranks=tally.ranks,
             complete=tally.complete,
             spoiled=tally.defect is not None,
+            restart=tally.restart,
+            last_crash=tally.last_crash(),
         )
 
     def _rank_format(self, name: str) -> tuple[int, ...]:
@@ -124,6 +126,8 @@ def merge_readings(readings: Iterable[Reading]) -> Reading:
         ranks=max((part.ranks for part in alike if part.ranks), default=None),
         complete=complete,
         spoiled=defect is not None,
+        restart=root_cause(part.restart for part in alike if part.restart),
+        last_crash=root_cause(part.last_crash for part in parts if part.last_crash),
     )
 
 

@@ -10,7 +10,7 @@ from typing import Optional
 
 from gate.core.enums import CauseKind
 from gate.core.records import Failure, Point, Step
-from gate.logs.failures import SLURM_KINDS, TRACEBACK, excerpt, root_cause
+from gate.logs.failures import IGNORED, SLURM_KINDS, TRACEBACK, excerpt, root_cause, states_death
 
 _SHOWN_LINES = 5
 _BARE = f"{TRACEBACK}:\n"  # says less than the exception that follows it
@@ -50,7 +50,13 @@ class Tally:
     ranks: Optional[int] = None
     complete: bool = False
     defect: Optional[Failure] = None  # wrong results: they fail a run even if it goes on
+    restart: Optional[Failure] = None
     _latest_step: Optional[int] = None
+    _prints_twice: bool = False  # several ranks print each step
+    # Since the last progress: a process died; there was a traceback; Python ignored an exception.
+    _died: bool = False
+    _raised: bool = False
+    _ignored: bool = False
     _signs: dict[CauseKind, dict[str, str]] = field(default_factory=dict)  # kind: wording: line
 
     def add_step(self, step: Step, line: str) -> None:
@@ -59,6 +65,8 @@ class Tally:
         if step.loss is not None and not math.isfinite(step.loss):
             step = replace(step, loss=math.nan)
             self.add_defect(CauseKind.NAN_LOSS, line)
+        if step.step in self.steps:
+            self._note_repeat(step.step)
         if step.step != self._latest_step:
             self._latest_step = step.step
             self.complete = self.final_step is not None and step.step >= self.final_step
@@ -68,8 +76,21 @@ class Tally:
             step = replace(step, **{k: v for k, v in vars(earlier).items() if v is not None})
         self.steps[step.step] = step
 
+    def _note_repeat(self, number: int) -> None:
+        """Take a step that comes again for a restart, unless the log prints every step so."""
+        went_back, stated = number != self._latest_step, root_cause(self.stated_failures())
+        if stated and (went_back or not self._prints_twice):
+            self.restart = self.restart or stated
+        elif went_back and not (self._prints_twice or self.complete):
+            self.restart = self.restart or Failure(CauseKind.CRASH)
+        else:
+            self._prints_twice = True
+
     def note_progress(self) -> None:
         """Forget the signs of failure, except Slurm's, whose kill comes after a delay."""
+        if self._died:
+            self.restart = self.restart or root_cause(self.stated_failures())
+        self._died = self._raised = self._ignored = False
         self._signs = {kind: self._signs[kind] for kind in SLURM_KINDS if kind in self._signs}
 
     def add_defect(self, kind: CauseKind, line: str) -> None:
@@ -79,10 +100,19 @@ class Tally:
         """Record a line that states a failure, which the run may yet survive."""
         if CauseKind.TIME_LIMIT in self._signs and kind != CauseKind.TIME_LIMIT:
             return  # the death throes of a job that Slurm is killing
+        self._died = self._died or states_death(line)
+        self._raised |= TRACEBACK in line
+        self._ignored |= IGNORED in line
         lines = self._signs.setdefault(kind, {})
         wording = _DIGITS.sub("", line.strip())
         if wording not in lines and len(lines) < _SHOWN_LINES and not line.endswith(_BARE):
             lines[wording] = excerpt(line)
+
+    def last_crash(self) -> Optional[Failure]:
+        """Return the crash that the log ends on, if it does."""
+        # On a node that prints no work, a traceback may date from start-up and have been caught.
+        uncaught = self._raised and not self._ignored and bool(self.steps or self.points)
+        return root_cause(self.stated_failures()) if self._died or uncaught else None
 
     def stated_failures(self) -> list[Failure]:
         return [

@@ -16,7 +16,7 @@ _OPERATION = "sum|prod|max|min|avg|mulsum|none"
 _ROW = re.compile(rf"(?<!\S)(\d{{1,18}}) +\d+ +([a-z]\w+)(?: +({_OPERATION}))?(?= +-?\d)")
 # Time, algbw, busbw and wrong values: once for out-of-place, then once for in-place.
 _RESULT = re.compile(
-    r"(?<!\S)\d[\d.e+]* +\d+\.\d+ +(\d+\.\d+) +(N/A|\d+(?:\.\d+e\+\d+|e[-+]\d+)?)(?=[^\d.])"
+    r"(?<!\S)(\d[\d.e+]*) +\d+\.\d+ +(\d+\.\d+) +(N/A|\d+(?:\.\d+e\+\d+|e[-+]\d+)?)(?=[^\d.])"
 )
 _RANK = re.compile(r"# +Rank +(\d+) (?:Group +\d+ )?Pid ")
 _PROGRAM = re.compile(
@@ -67,18 +67,21 @@ class _Tables:
         self.tally.recognised = True
         self.tally.complete = False
         self.tally.note_progress()
-        if any(wrong.isdigit() and wrong != "0" for _, wrong in results):
+        if any(wrong.isdigit() and wrong != "0" for _, _, wrong in results):
             self.tally.add_defect(CauseKind.CRASH, line)
         if size := int(row[1]):
-            self._add_point((self.program, row[2], row[3] or "none"), size, float(results[0][0]))
+            self._add_point((self.program, row[2], row[3] or "none"), size, *results[0][:2])
 
-    def _add_point(self, kind: tuple[str, ...], size: int, busbw: float) -> None:
+    def _add_point(self, kind: tuple[str, ...], size: int, time: str, busbw: str) -> None:
         points = self.tally.points
         if kind not in self.kinds:
             self.kinds.add(kind)
             points[:] = [replace(p, name=self._name(*key)) for p, key in zip(points, self.sizes)]
         self.sizes.append((kind, _size_name(size, len(self.ranks))))
-        points.append(Point(self._name(*self.sizes[-1]), busbw, "GB/s", work=size))
+        # A time such as 1.2e+07 has no more digits than the bandwidth.
+        seconds = float(f"{time}e-6") if re.fullmatch(r"\d+(\.\d+)?", time) else None
+        name = self._name(*self.sizes[-1])
+        points.append(Point(name, float(busbw), "GB/s", work=size, seconds=seconds))
 
     def _name(self, kind: tuple[str, ...], size_name: str) -> str:
         """Name a point by its size, and as much of its kind as sets it apart from other tables."""

@@ -28,8 +28,8 @@ def _parse(tally: Tally, line: str) -> None:
         tally.recognised |= _CONFIGURED in line
     for head, record in split_records(_HEAD, line):
         seconds = read_number(_SECONDS, record)
-        if seconds is None:
-            continue
+        if seconds is None and ("seconds" in record or read_number(_LOSS, record) is None):
+            continue  # it was cut; a whole line may just lack the time
         step = Step(
             step=int(head[1]),
             seconds=seconds,

@@ -37,8 +37,8 @@ def _parse(tally: Tally, line: str) -> None:
         seconds = (
             read_number(_SECONDS, record) if milliseconds is None else round(milliseconds / 1e3, 9)
         )
-        if seconds is None:
-            continue
+        if seconds is None and ("elapsed time" in record or read_number(_LOSS, record) is None):
+            continue  # it was cut; a whole line may just lack the time
         tally.final_step = int(head[2])
         step = Step(
             step=int(head[1]),
@@ -47,6 +47,7 @@ def _parse(tally: Tally, line: str) -> None:
             tflops_per_gpu=read_number(_TFLOPS, record),
             loss=_loss(record),
             work=read_number(_BATCH, record),
+            skipped=read_number(_SKIPPED, record) or None,
         )
         tally.add_step(step, record)
     if _STARTED in line:
@@ -73,7 +74,7 @@ def _loss(record: str) -> Optional[float]:
 
 FORMAT = Format(
     name="megatron",
-    cue=any_of(r"elapsed time per iteration \(", _STARTED, _DONE.pattern),
+    cue=any_of(r"elapsed time per iteration \(", _HEAD.pattern, _STARTED, _DONE.pattern),
     parser=lambda tally: partial(_parse, tally),
     mentions=("megatron", "pretrain_gpt"),
 )
