@@ -217,6 +217,7 @@ class Rules:
     proofs: tuple[str, ...] = ()
     waivers: dict[str, str] = field(default_factory=dict)  # name of a proof or check: reason
     expectations: tuple[Expectation, ...] = ()
+    failing_pairs: int = 2  # for red: those in which a test newly fails, or a mishap recurs
 
 
 @dataclass(frozen=True)

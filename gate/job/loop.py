@@ -26,6 +26,7 @@ from gate.core.tracing import log
 from gate.verdict.launch_check import judge_launch, last_step
 from gate.verdict.metrics import launch_line, launch_title
 from gate.verdict.result import recipes_for, search
+from gate.verdict.shortfalls import hold_against_baseline
 from gate.verdict.variants import UNSTARTED, RunState, blame, count_pairs, next_side, valid_launches
 
 _MOST_LOST_LAUNCHES = 3
@@ -154,7 +155,8 @@ class Attempt:
         return [each for each in self.state.launches if each.attempt == self.allocation.attempt]
 
     def launches_of(self, candidate: int, recipe: Recipe) -> list[Launch]:
-        return [x for x in self.launches if (x.candidate, x.recipe) == (candidate, recipe.name)]
+        own = [x for x in self.launches if (x.candidate, x.recipe) == (candidate, recipe.name)]
+        return hold_against_baseline(own)
 
     def preflight(self) -> None:
         """Check the nodes. An unfit one ends the attempt, and the run is submitted without it."""

@@ -30,6 +30,7 @@ from gate.plan.select_builds import BuildResolver
 from gate.plan.snapshot import Snapshot, snapshot_of
 from gate.plan.validate import check, raise_errors
 from gate.store.home import Home, learn_noise_from_runs, new_run_id
+from gate.verdict.mishaps import FAILING_PAIRS
 
 SCALED_DOWN = "This is a scaled-down run on the CPU. Its figures say nothing about a GPU's."
 # Variables that only collect evidence do not change what is measured, so today's collectors stay
@@ -191,6 +192,7 @@ def _rules(scenario: Scenario, noise: dict[str, float]) -> Rules:
         proofs=scenario.proofs,
         waivers=scenario.cluster.waivers,
         expectations=load_expectations(workload, scenario.cluster.gpu_architecture),
+        failing_pairs=max(2, min(FAILING_PAIRS, workload.max_pairs)),
     )
 
 

@@ -19,6 +19,7 @@ from gate.verdict.metrics import METRICS, Detail, Metric, format_figure, speed_m
 _INSET = 3  # percent kept free at each end of an axis
 _MOST_STEPS = 200  # of one launch; a longer one is thinned, and keeps its stalls
 _REACH = 1.6  # a step further than this factor from the steady ones is drawn on the edge
+_SCORED = ("steady", "slow")
 _KINDS = {"warmup": "warm-up", "implausible": "too fast to be a whole step"}
 MOST_RUNS = 120  # on one page; more marks than that run into each other
 
@@ -149,11 +150,11 @@ def _step_time_charts(launches: Sequence[Launch]) -> Iterator[Chart]:
     marks = [mark for each in series for mark in each.marks]
     if not marks:
         return
-    steady = [mark.y for mark in marks if mark.kind == "steady"] or _heights(series)
+    steady = [mark.y for mark in marks if mark.kind in _SCORED] or _heights(series)
     low, high = min(steady) / _REACH, max(steady) * _REACH
     near = [mark.y for mark in marks if mark.kind != "warmup" and low <= mark.y <= high]
     x = _step_axis(series)
-    warm = min((mark.x for mark in marks if mark.kind == "steady"), default=x.low)
+    warm = min((mark.x for mark in marks if mark.kind in _SCORED), default=x.low)
     spans = [Span(x.low, warm - 0.5, "warm-up", "warmup")] if warm - 0.5 > x.low else []
     yield Chart(title, f"{unit}, by step", x, value_axis(near or steady), series, spans)
 
@@ -165,7 +166,7 @@ def _step_marks(launch: Launch, timed: bool, unit: str) -> list[Mark]:
         if value and kind:
             tip = f"{value:,.5g} {unit}\nstep {step.step}, {_KINDS.get(kind, kind)}"
             marks.append(Mark(step.step, value, f"{tip}\n{_launch_name(launch)}", kind))
-    return sorted({*_thin(marks), *_thin([mark for mark in marks if mark.kind != "steady"])})
+    return sorted({*_thin(marks), *_thin([mark for mark in marks if mark.kind not in _SCORED])})
 
 
 def _thin(marks: list[Mark]) -> list[Mark]:

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gate.core.enums import Fault, Side, Verdict, overall
+from gate.core.enums import CauseKind, Fault, Side, Verdict, overall
 from gate.core.errors import input_error
 from gate.core.plan import UNNAMED, LaunchSettings, Recipe, Rules, Variant
 from gate.core.records import Cause, Launch, Reading, VariantResult
 from gate.logs.formats import FORMATS
 from gate.logs.reader import read_logs
-from gate.verdict.launch_check import check_logs, first_valid
-from gate.verdict.metrics import measured, step_costs
+from gate.verdict.launch_check import check_logs
+from gate.verdict.metrics import measured, sentence, step_costs
+from gate.verdict.shortfalls import hold_against_baseline, missing_output
 from gate.verdict.variants import Criteria, judge_recipe, valid_launches, with_cause
 
 
@@ -41,16 +42,15 @@ def compare_logs(
     readings = [_read_launch(path) for _, path in logs]
     settings = LaunchSettings(_common_format(readings), gpus_per_node=1)
     recipe = Recipe(UNNAMED, (), (Variant(UNNAMED, tolerance),))
-    launches: list[Launch] = []
-    for (side, path), reading in zip(logs, readings, strict=True):
-        launch = _as_launch(side, reading)
-        earlier = first_valid(launch, launches)
-        launch = check_logs(launch, {"": reading}, settings, recipe, earlier, hinted_steps=None)
-        if failure := launch.failure:
-            message = f"{failure.message} in {path}"
-            launch = replace(launch, failure=replace(failure, message=message, node=None))
-        launches.append(launch)
+    launches = [
+        check_logs(_as_launch(side, reading), {"": reading}, settings, recipe, None, None)
+        for (side, _), reading in zip(logs, readings, strict=True)
+    ]
+    launches = [_check_end(*each, launches) for each in zip(launches, readings, strict=True)]
+    launches = hold_against_baseline(launches)
+    launches = [_name_log(launch, path) for launch, (_, path) in zip(launches, logs, strict=True)]
     variants = judge_recipe(Criteria(settings.log_format, rules), recipe, launches)
+    variants = [_withhold_green(variant, launches) for variant in variants]
     if (failure := launches[0].failure) and not valid_launches(launches, Side.BASELINE):
         # A run would launch the baseline again. Here no further launch will come.
         cause = replace(failure, message=f"the baseline {failure.message}")
@@ -63,7 +63,7 @@ def compare_logs(
 
 def _read_launch(path: Path) -> Reading:
     reading = parse_logs([path])
-    if not (reading.failure or step_costs(reading.steps) or measured(reading.points)):
+    if not (reading.failure or step_costs(reading.steps) or reading.points):
         raise input_error("log", f"{path} has no step times and no figures")
     return reading
 
@@ -89,6 +89,41 @@ def _as_launch(side: Side, reading: Reading) -> Launch:
         return replace(launch, exits={"": 1})
     message = f"ended with {failure.kind.replace('_', ' ')}"
     return replace(launch, stopped=Cause(failure.kind, message, lines=failure.lines))
+
+
+def _check_end(launch: Launch, reading: Reading, launches: Sequence[Launch]) -> Launch:
+    """Fail a log that stops early. In a run, the exit status or the workload would show that."""
+    if not launch.counts:
+        return launch
+    # Bare rows of a table, with no header, need no footer.
+    if reading.points and not reading.complete and (reading.ranks or _is_serving(reading)):
+        return replace(launch, failure=Cause(CauseKind.STOPPED_EARLY, "did not finish"))
+    if launch.side == Side.CANDIDATE or (reading.complete and not _is_serving(reading)):
+        return launch
+    # A baseline's log that cannot show that it is whole must be as long as the candidate's too.
+    causes = (cause for x in launches if x.counts for cause in missing_output(launch, [x]))
+    return replace(launch, failure=next(causes, None))
+
+
+def _is_serving(reading: Reading) -> bool:
+    return reading.log_format == "serving"
+
+
+def _name_log(launch: Launch, path: Path) -> Launch:
+    if not (failure := launch.failure):
+        return launch
+    message = f"{failure.message} in {path}"
+    return replace(launch, failure=replace(failure, message=message, node=None))
+
+
+def _withhold_green(variant: VariantResult, launches: Sequence[Launch]) -> VariantResult:
+    """Leave the verdict open while a log does not count: a run would repeat that launch."""
+    failed = [f"the {x.side} {x.failure.message}" for x in launches if x.failure]
+    if not failed or variant.verdict in (Verdict.REGRESSION, Verdict.ERROR):
+        return variant
+    summary = sentence(f"{failed[0]}; replace that log, or leave it out")
+    more = variant.more_pairs or 1
+    return replace(variant, verdict=Verdict.INCONCLUSIVE, summary=summary, more_pairs=more)
 
 
 def _warn_of_extra_points(launches: Sequence[Launch]) -> list[str]:

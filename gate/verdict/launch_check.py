@@ -1,32 +1,31 @@
 """From a launch's logs to a judged launch: it counts if it reached its end and its proofs hold.
 
 `gate run` and `gate rescore` call `judge_launch`. `gate compare` has no plan and so no proofs, and
-calls only its first half, `check_logs`.
+calls only its first half, `check_logs`. What takes both sides to judge is only recorded here, for
+`verdict/shortfalls.py` and `verdict/mishaps.py`.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import date
 
-from gate.core.enums import CauseKind
+from gate.core.enums import CauseKind, Side
 from gate.core.plan import DEFAULT_STEPS, LaunchSettings, Plan, Recipe
-from gate.core.records import Allocation, Cause, Launch, Reading
+from gate.core.records import Allocation, Cause, Launch, Reading, Step
 from gate.core.rundir import RunFolder
 from gate.logs.base import plain_text
 from gate.logs.formats import FORMATS
 from gate.logs.reader import merge_readings
 from gate.verdict.metrics import measured, scored_names, step_costs
+from gate.verdict.mishaps import FAILURE_WORDS, find_mishaps
 from gate.verdict.proofs import LaunchEvidence, prove
-from gate.verdict.suites import read_tests
+from gate.verdict.suites import merge_reports, must_run, read_reports
 
-_FAILURE_WORDS = {
-    CauseKind.CRASH: "crashed",
-    CauseKind.OUT_OF_MEMORY: "ran out of memory",
-    CauseKind.COLLECTIVE_TIMEOUT: "timed out in a collective",
-    CauseKind.NAN_LOSS: "gave a loss that is not finite",
-}
 _CAUSES_OF_HANGS = (CauseKind.OUT_OF_MEMORY, CauseKind.NAN_LOSS)
+_LAST_SKIPPED = 3  # once fp16 has found its loss scale, it skips a step or two at a time
 
 
 def judge_launch(
@@ -43,14 +42,15 @@ def judge_launch(
     """
     recipe = plan.recipe_named(launch.recipe)
     earlier = first_valid(launch, before)
-    launch = replace(launch, proofs=())
+    launch = replace(launch, proofs=(), mishaps={}, file_sizes=_file_sizes(folder, launch))
     if plan.launcher.log_format == "junit":
-        launch = _check_tests(launch, folder)
+        launch = _check_tests(launch, folder, plan)
     else:
         launch = check_logs(launch, readings, plan.launcher, recipe, earlier)
     if launch.failure:
         return replace(launch, failure=_quote_log(launch.failure, folder, launch, allocation.nodes))
     ranks = merge_readings(readings.values()).ranks
+    earlier = earlier if launch.side == Side.BASELINE else None
     proofs = prove(LaunchEvidence(plan, recipe, folder, allocation, launch, ranks, earlier))
     launch = replace(launch, proofs=proofs)
     return replace(launch, failure=_failed_proof(launch))
@@ -76,15 +76,19 @@ def check_logs(
         shortfall = shortfall or _node_left_behind(launch, readings)
     else:
         shortfall = _missing_points(recipe, launch, reading, earlier)
-    if not shortfall and not reading.spoiled:
-        return launch
-    return replace(launch, failure=_find_cause(launch, readings, reading, shortfall or ""))
+    if shortfall or reading.spoiled:
+        return replace(launch, failure=_find_cause(launch, readings, reading, shortfall or ""))
+    return replace(launch, failure=_skipped_steps(launch), mishaps=find_mishaps(launch, readings))
 
 
 def first_valid(launch: Launch, before: Sequence[Launch]) -> Launch | None:
-    """Return the first launch of the same recipe and attempt that counted."""
-    alike = (x for x in before if (x.attempt, x.recipe) == (launch.attempt, launch.recipe))
-    return next((other for other in alike if other.counts), None)
+    """Return the baseline's first valid launch of the same pairs, or else that of the own side.
+
+    So the baseline is never held against the candidate, whichever went first.
+    """
+    pairs = (launch.attempt, launch.recipe, launch.candidate)
+    valid = [x for x in before if x.counts and (x.attempt, x.recipe, x.candidate) == pairs]
+    return next((x for side in (Side.BASELINE, launch.side) for x in valid if x.side == side), None)
 
 
 def has_steps(log_format: str) -> bool:
@@ -99,17 +103,51 @@ def last_step(settings: LaunchSettings, reading: Reading) -> int | None:
     return FORMATS[settings.log_format].first_step + settings.steps - 1
 
 
-def _check_tests(launch: Launch, folder: RunFolder) -> Launch:
+def _file_sizes(folder: RunFolder, launch: Launch) -> dict[str, int]:
+    """Measure the files that a launch is judged from, so that `gate rescore` can miss them."""
+    root = folder.launch(launch)
+    files = sorted([*root.glob("*.log"), *folder.output(launch).rglob("*.xml")])
+    return {str(file.relative_to(root)): file.stat().st_size for file in files if file.is_file()}
+
+
+def _check_tests(launch: Launch, folder: RunFolder, plan: Plan) -> Launch:
     """Return a suite's launch with its tests, or with a failure if it gave none."""
     try:
-        tests = read_tests(folder.output(launch))
+        reports = read_reports(folder.output(launch))
     except ValueError as error:
         shortfall = f"wrote results that cannot be read: {error}"
     else:
+        tests, today = merge_reports(reports), date.fromtimestamp(plan.created)
+        enabled = {test for test in tests if must_run(test, plan.rules.expectations, today)}
         if tests and not launch.stopped:
-            return replace(launch, tests=tests, failure=None)
+            # A suite exits badly whenever a test fails, so only a signal is a crash.
+            signals = {node: code for node, code in launch.exits.items() if not 0 <= code < 128}
+            return replace(
+                launch,
+                tests=tests,
+                failure=None,
+                mishaps=find_mishaps(replace(launch, exits=signals), {}),
+                reports=tuple(name for name in reports if enabled & reports[name].keys()),
+                times_reported=dict(
+                    Counter(t for r in reports.values() for t in r if t in enabled)
+                ),
+            )
         shortfall = "did not finish" if launch.stopped else "wrote no test results to GATE_OUTPUT"
-    return replace(launch, failure=_find_cause(launch, {}, Reading(), shortfall))
+    return replace(launch, tests={}, failure=_find_cause(launch, {}, Reading(), shortfall))
+
+
+def _skipped_steps(launch: Launch) -> Cause | None:
+    """Return a cause if most of the launch's second half was skipped, or all of its last steps."""
+
+    def is_skipped(step: Step, before: int) -> bool:
+        return bool(step.skipped and (not step.loss or step.skipped >= step.step - before))
+
+    skipped = list(map(is_skipped, launch.steps, [0, *(step.step for step in launch.steps)]))
+    late = skipped[len(skipped) // 2 :]
+    if 2 * sum(late) <= len(late) and sum(skipped[-_LAST_SKIPPED:]) < _LAST_SKIPPED:
+        return None
+    message = f"skipped {sum(skipped)} of its {len(skipped)} steps, and so did not train"
+    return Cause(CauseKind.NAN_LOSS, message)
 
 
 def _missing_steps(
@@ -158,6 +196,9 @@ def _missing_points(
     if not wanted and earlier:
         wanted = scored_names(earlier.points)
     missing = [name for name in wanted if name not in given]
+    for point in reading.points:
+        if (point.name in wanted or not recipe.variants[0].point) and not measured([point]):
+            return f"gave {point.value:.2f} {point.unit} for {point.name}"
     if missing:
         return f"gave no figure for {missing[0]} (it gave: {', '.join(sorted(given)) or 'none'})"
     if not given:
@@ -183,8 +224,8 @@ def _find_cause(
         stating = [node for node, reading in readings.items() if reading.failure == stated]
         node = crashed if crashed in stating else next(iter(stating), crashed)
         # The job lives on, so a time limit or a node failure in the log is the workload's own.
-        kind = stated.kind if stated.kind in _FAILURE_WORDS else CauseKind.CRASH
-        message = " and ".join(filter(None, (_FAILURE_WORDS[kind], shortfall)))
+        kind = stated.kind if stated.kind in FAILURE_WORDS else CauseKind.CRASH
+        message = " and ".join(filter(None, (FAILURE_WORDS[kind], shortfall)))
         return Cause(kind, message, node, stated.lines)
     if crashed:
         message = f"exited with status {launch.exits[crashed]} and {shortfall}"

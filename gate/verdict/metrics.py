@@ -169,14 +169,14 @@ def _usable(by_step: dict[int, float | None]) -> dict[int, float]:
 
 
 def step_kinds(steps: Sequence[Step]) -> dict[int, str]:
-    """Classify each step as warmup, steady, stall or implausible."""
+    """Classify each step as warmup, slow, steady, stall or implausible."""
     costs = step_costs(steps)
     return dict(zip(costs, classify_steps(costs.values()))) if costs else {}
 
 
 def _steady(steps: Sequence[Step]) -> list[Step]:
     kinds = step_kinds(steps)
-    return [step for step in steps if kinds.get(step.step) == "steady"]
+    return [step for step in steps if kinds.get(step.step) in ("steady", "slow")]
 
 
 def step_sample(steps: Sequence[Step]) -> Sample:
@@ -187,18 +187,28 @@ def step_sample(steps: Sequence[Step]) -> Sample:
 def point_sample(points: Sequence[Point], name: str) -> Sample:
     """Reduce one launch's passes of the named point to its sample."""
     passes = [point for point in measured(points) if point.name == name]
-    return from_values([point.value for point in passes], passes[0].higher_is_better)
+    return from_values(
+        [point.value or algbw(point) for point in passes], passes[0].higher_is_better
+    )
 
 
 def measured(points: Sequence[Point]) -> list[Point]:
-    """Return the points whose value is positive and finite."""
-    return [point for point in points if 0 < point.value < math.inf]
+    """Return the points that have a figure. Only a small message may rightly print as 0.00 GB/s."""
+    return [
+        point
+        for point in points
+        if 0 < point.value < math.inf or (0 < algbw(point) < 0.011 and (point.work or 0) < 1 << 20)
+    ]
+
+
+def algbw(point: Point) -> float:
+    """Return a collective's size over its time in GB/s: at most twice its bus bandwidth."""
+    return point.work / point.seconds / 1e9 if point.work and point.seconds else 0
 
 
 def scored_names(points: Sequence[Point]) -> list[str]:
-    """Choose the points to score where a workload names none. Those below 1 have too few digits."""
-    precise = [point for point in measured(points) if point.value >= 1]
-    return list(dict.fromkeys(point.name for point in precise or measured(points)))
+    """Return the points to score where a workload names none."""
+    return list(dict.fromkeys(point.name for point in measured(points)))
 
 
 def each_point(variant: Variant, points: Sequence[Point]) -> list[Variant]:

@@ -36,7 +36,7 @@ class LaunchEvidence:
     allocation: Allocation
     launch: Launch
     ranks: int | None
-    earlier: Launch | None  # the first launch of this recipe that counted
+    earlier: Launch | None  # for the baseline, its first launch of this recipe that counted
 
     def lines(self, node: str, *needles: str) -> Iterator[str]:
         for file in (
@@ -165,12 +165,17 @@ def _prove_ranks(evidence: LaunchEvidence) -> Proof:
 
 
 def _prove_work(evidence: LaunchEvidence) -> Proof:
-    """Prove that each step or point did the same work as in the first launch."""
+    """Prove that each step or point says its work, and did as much as in the `earlier` launch.
+
+    The candidate may launch first, so `verdict/shortfalls.py` compares its work.
+    """
     last_node = evidence.allocation.nodes[-1]
     work = _work_done(evidence.launch)
     if not work:
         return Proof("work", "not_found", "the log does not say how much work was done", last_node)
-    for what, before in _work_done(evidence.earlier or evidence.launch).items():
+    if not evidence.earlier:
+        return Proof("work", "proved", "the log says how much work was done")
+    for what, before in _work_done(evidence.earlier).items():
         if work.get(what, before) != before:
             message = f"{what} did {work[what]:g} units of work, and {before:g} in the first launch"
             return Proof("work", "contradicted", message, last_node)

@@ -8,9 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import fmean, median, median_low
 
 WARMUP_STEPS = 3
+# The warm-up may go on for this many steps more, or for this share of the launch.
+GRACE_STEPS, GRACE_SHARE = 3, 0.05
 # A stall is slower than the usual step by a margin within these, as the steps' own spread asks.
 STALL_MARGINS = (0.12, 0.7)
 WARM_MARGIN = 0.04
@@ -39,14 +41,15 @@ def from_steps(seconds: Iterable[float], warmup: int | None = None) -> Sample:
     kinds = classify_steps(times, warmup)
     steady = [time for time, kind in zip(times, kinds) if kind == "steady"]
     stalls = [time for time, kind in zip(times, kinds) if kind == "stall"]
-    typical = fmean(steady)
+    scored = steady + [time for time, kind in zip(times, kinds) if kind == "slow"]
+    typical = fmean(scored)
     return Sample(
         score=1 / typical,
         typical=typical,
         error=_relative_error(steady),
-        steps=len(steady) + len(stalls),
+        steps=len(scored) + len(stalls),
         stalls=len(stalls),
-        stall_cost=math.log(fmean(steady + stalls) / typical),
+        stall_cost=math.log(fmean(scored + stalls) / typical),
     )
 
 
@@ -57,9 +60,10 @@ def from_values(values: Iterable[float], higher_is_better: bool = True) -> Sampl
 
 
 def classify_steps(seconds: Iterable[float], warmup: int | None = None) -> list[str]:
-    """Name each step `warmup`, `steady`, `stall` or `implausible`. At least one is steady.
+    """Name each step `warmup`, `slow`, `steady`, `stall` or `implausible`. At least one is steady.
 
     The warm-up lasts `warmup` steps, and on while the steps have not come down to the usual time.
+    Where that takes too long, all those further steps are `slow` and count like the steady ones.
     """
     logs = [math.log(time) for time in require_positive(seconds, "step time")]
     if warmup is None:
@@ -72,15 +76,31 @@ def classify_steps(seconds: Iterable[float], warmup: int | None = None) -> list[
     usual, spread = _usual_and_spread([logs[index] for index in timed])
     margin = min(max(STALL_MARGINS[0], 6 * spread), STALL_MARGINS[1])
     start = _warm_from(logs, timed, usual + max(WARM_MARGIN, min(3 * spread, margin)))
+    too_long = start - timed[0] > max(GRACE_STEPS, GRACE_SHARE * len(logs))
 
     def kind(index: int, value: float) -> str:
         if value < fastest:
             return "implausible"
         if index < start:
-            return "warmup"
+            return "slow" if too_long and index >= timed[0] else "warmup"
         return "stall" if value > usual + margin else "steady"
 
     return [kind(index, value) for index, value in enumerate(logs)]
+
+
+def shared_warmup(
+    baseline: Sequence[Sequence[float]], candidate: Sequence[Sequence[float]]
+) -> int | None:
+    """Return the `warmup` for both sides' step times, where a long one is the baseline's too."""
+    kinds = [classify_steps(seconds) for seconds in (*baseline, *candidate)]
+    if not baseline or not any("slow" in each for each in kinds):
+        return None
+    lengths = [each.index("steady") for each in kinds[: len(baseline)]]
+    # One cold launch of the baseline excuses no candidate.
+    if median_low(lengths) <= WARMUP_STEPS:
+        return None
+    # A long warm-up varies between launches, so it gets a tenth more.
+    return min(max(lengths) * 11 // 10, min(map(len, kinds)) - 1)
 
 
 def require_positive(values: Iterable[float], name: str) -> list[float]:
@@ -112,10 +132,12 @@ def _fastest_plausible(logs: list[float]) -> float:
 
 
 def _warm_from(logs: list[float], timed: list[int], warm: float) -> int:
-    """Return the first timed step that is warm, or that is clearly slower than the one before."""
-    return next(
-        i for i in timed if logs[i] <= warm or (i and logs[i] > logs[i - 1] + STALL_MARGINS[0])
-    )
+    """Return the first timed step that is warm, or an earlier one that is a stall."""
+    first_warm = next(i for i in timed if logs[i] <= warm)
+    if first_warm - timed[0] > 2 * GRACE_STEPS:
+        return first_warm  # too many in a row to be stalls
+    stalls = (i for i in timed if 0 < i < first_warm and logs[i] > logs[i - 1] + STALL_MARGINS[0])
+    return next(stalls, first_warm)
 
 
 def _relative_error(times: list[float]) -> float:

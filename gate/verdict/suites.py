@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import cache
+from itertools import count
 from pathlib import Path
 from xml.etree import ElementTree
 
 from gate.core.enums import CauseKind, Verdict
+from gate.core.plan import Rules
 from gate.core.records import (
     CaseOutcome,
     Cause,
@@ -20,10 +22,12 @@ from gate.core.records import (
     Score,
     VariantResult,
 )
+from gate.verdict.metrics import plural
 
 NOT_ENABLED = ("skipped", "backlog", "unsupported")
 PASSING = ("passing", "fixed")
 _MOST_NAMED = 5
+_FALSE_ALARMS = 0.004  # the share of runs in which flaky tests may look like a new failure
 _SEVERITY = ("skipped", "passed", "failed")
 # GoogleTest and CTest mark a disabled test with an attribute alone.
 _NOT_RUN = ("notrun", "disabled")
@@ -35,21 +39,23 @@ def judge_suite(
     candidate: Sequence[Launch],
     expectations: Sequence[Expectation],
     today: date,
+    failing_pairs: int = Rules.failing_pairs,
 ) -> VariantResult:
-    """Return a suite's verdict: a test that newly fails in two launches is a regression."""
+    """Return a suite's verdict: a test that newly fails in enough pairs is a regression."""
     names = sorted({test for launch in (*baseline, *candidate) for test in launch.tests})
     tests = tuple(
         _compare_test(test, baseline, candidate, expectation_for(test, expectations, today))
         for test in names
     )
-    verdict, summary, cause = _verdict(tests, repeated=len(candidate) > 1)
+    missing = _pairs_needed(tests, (*baseline, *candidate), failing_pairs) - len(candidate)
+    verdict, summary, cause = _verdict(tests, len(candidate), missing)
     return VariantResult(
         name,
         verdict,
         baseline=Score(launches=len(baseline)),
         candidate=Score(launches=len(candidate)),
         summary=summary,
-        more_pairs=1 if verdict == Verdict.INCONCLUSIVE else None,
+        more_pairs=missing if verdict == Verdict.INCONCLUSIVE else None,
         cause=cause,
         warnings=tuple(_warn_of_stale(expectations, tests, today)),
         tests=tests,
@@ -63,6 +69,12 @@ def expectation_for(
     name = _normalise_name(test)
     matching = (e for e in expectations if _matcher(e.pattern).search(name))
     return next((e for e in matching if not _has_expired(e, today)), None)
+
+
+def must_run(test: str, expectations: Sequence[Expectation], today: date) -> bool:
+    """Tell whether no expectation allows the test to be gone."""
+    expected = expectation_for(test, expectations, today)
+    return expected is None or expected.status not in NOT_ENABLED
 
 
 def _normalise_name(name: str) -> str:
@@ -121,28 +133,36 @@ def _is_excused(test: ComparedTest) -> bool:
     return expected is not None and (test.change != "gone" or expected.status in NOT_ENABLED)
 
 
-def _verdict(tests: Sequence[ComparedTest], repeated: bool) -> tuple[Verdict, str, Cause | None]:
+def _pairs_needed(tests: Sequence[ComparedTest], launches: Sequence[Launch], least: int) -> int:
+    """Return the pairs that must show a change, so that flaky tests would seldom do the same."""
+    unexpected = [test for test in tests if not _is_excused(test)]
+    if not any(test.change == "newly_failing" for test in unexpected):
+        return 2
+    flaky = (_statuses(test.name, launches) for test in unexpected if test.change == "flaky")
+    rates = [statuses.count("failed") / len(statuses) for statuses in flaky]
+    # In each pair, a flaky test fails with the candidate alone with a chance of rate * (1 - rate).
+    return next(n for n in count(least) if sum((r * (1 - r)) ** n for r in rates) <= _FALSE_ALARMS)
+
+
+def _verdict(
+    tests: Sequence[ComparedTest], pairs: int, missing: int
+) -> tuple[Verdict, str, Cause | None]:
     unexpected = [test for test in tests if not _is_excused(test)]
     failing = [test for test in unexpected if test.change == "newly_failing"]
     gone = [test for test in unexpected if test.change == "gone"]
     if failing or gone:
         what = "newly failing" if failing else "gone with the candidate"
         message = f"{what}: {_list_names(failing or gone)}"
-        if not repeated:
-            return (
-                Verdict.INCONCLUSIVE,
-                f"Seen once, {message}; 1 more pair should settle it.",
-                None,
-            )
+        if missing > 0:
+            seen = "once" if pairs == 1 else f"{pairs} times"
+            summary = f"Seen {seen}, {message}; {plural(missing, 'more pair')} should settle it."
+            return Verdict.INCONCLUSIVE, summary, None
         lines = tuple(f"{test.name}: {test.message}" for test in failing[:_MOST_NAMED])
         cause = Cause(
             CauseKind.TEST_FAILURE if failing else CauseKind.TESTS_GONE, message, lines=lines
         )
-        return (
-            Verdict.REGRESSION if failing else Verdict.ERROR,
-            f"Again and again, {message}.",
-            cause,
-        )
+        verdict = Verdict.REGRESSION if failing else Verdict.ERROR
+        return verdict, f"Seen {pairs} times, {message}.", cause
     counts = Counter(test.change for test in tests)
     if counts.keys().isdisjoint((*PASSING, "flaky")):
         return Verdict.ERROR, "No test passes.", Cause(CauseKind.NO_RESULTS, "no test passes")
@@ -174,19 +194,28 @@ def _warn_of_stale(
             yield f"{subject} now passes{partly}"
 
 
-def read_tests(folder: Path) -> dict[str, CaseOutcome]:
-    """Read the XML files in a folder. A test fails if it fails on any rank.
-
-    It raises ValueError on bad XML.
-    """
-    tests: dict[str, CaseOutcome] = {}
+def read_reports(folder: Path) -> dict[str, dict[str, CaseOutcome]]:
+    """Return the tests of each XML file in a folder. It raises ValueError on bad XML."""
+    reports = {}
     for file in sorted(filter(Path.is_file, folder.rglob("*.xml"))):
+        name = str(file.relative_to(folder))
         try:
             root = ElementTree.parse(file).getroot()
         except (ElementTree.ParseError, LookupError, ValueError) as error:
-            raise ValueError(f"{file.name} is not XML: {error}") from error
-        for name, outcome in _cases(root):
-            tests[name] = max(tests.get(name, outcome), outcome, key=_severity)
+            raise ValueError(f"{name} is not XML: {error}") from error
+        reports[name] = _worst(_cases(root))
+    return reports
+
+
+def merge_reports(reports: Mapping[str, Mapping[str, CaseOutcome]]) -> dict[str, CaseOutcome]:
+    """Return each test's outcome. It fails if it fails on any rank."""
+    return _worst(case for tests in reports.values() for case in tests.items())
+
+
+def _worst(cases: Iterable[tuple[str, CaseOutcome]]) -> dict[str, CaseOutcome]:
+    tests: dict[str, CaseOutcome] = {}
+    for name, outcome in cases:
+        tests[name] = max(tests.get(name, outcome), outcome, key=_severity)
     return tests
 
 

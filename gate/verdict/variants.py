@@ -18,9 +18,12 @@ from gate.core.records import Allocation, Cause, Launch, Score, VariantResult
 from gate.core.rundir import RunFolder
 from gate.verdict.launch_check import has_steps
 from gate.verdict.metrics import each_point, point_sample, score_side, sentence, step_sample
+from gate.verdict.mishaps import warn_of_mishaps, weigh_mishaps
 from gate.verdict.samples import LOSS_WARNING, Sample, loss_gap
+from gate.verdict.shortfalls import hold_against_baseline
 from gate.verdict.statistics import judge
 from gate.verdict.suites import judge_suite
+from gate.verdict.units import in_one_unit, warn_of_missing_fields
 
 # A launch is recorded as stopped by this until its job step runs on every node.
 UNSTARTED = Cause(CauseKind.CLUSTER, "Slurm did not start the step")
@@ -39,7 +42,7 @@ class RunState:
     def launches_of(self, candidate: int, recipe: Recipe) -> list[Launch]:
         """Return those of the last attempt that has any: launches pair only on the same nodes."""
         own = [x for x in self.launches if (x.candidate, x.recipe) == (candidate, recipe.name)]
-        return [launch for launch in own if launch.attempt == own[-1].attempt]
+        return hold_against_baseline([x for x in own if x.attempt == own[-1].attempt])
 
     def results_of(self, candidate: int, recipe: Recipe) -> list[VariantResult]:
         """Judge each variant of one recipe from the launches so far."""
@@ -174,7 +177,8 @@ def judge_recipe(
     criteria: Criteria, recipe: Recipe, launches: Sequence[Launch]
 ) -> list[VariantResult]:
     """Return the result of each variant that the recipe scores."""
-    launches = _in_one_unit(launches)
+    oddities = (*warn_of_mishaps(launches), *warn_of_missing_fields(launches))
+    launches = in_one_unit(launches)
     baseline, candidate = (valid_launches(launches, side) for side in Side)
     results = [
         _judge_variant(criteria, recipe, variant, baseline, candidate)
@@ -182,7 +186,9 @@ def judge_recipe(
     ]
     if blamed := blame(launches):
         return [with_cause(result, *blamed) for result in results]
-    return [replace(r, warnings=(*_warn_of_flakes(launches), *r.warnings)) for r in results]
+    results = [weigh_mishaps(r, baseline, candidate, criteria.rules.failing_pairs) for r in results]
+    warnings = (*_warn_of_flakes(launches), *dict.fromkeys(oddities))
+    return [replace(r, warnings=(*warnings, *r.warnings)) for r in results]
 
 
 def with_cause(result: VariantResult, verdict: Verdict, cause: Cause) -> VariantResult:
@@ -193,13 +199,6 @@ def with_cause(result: VariantResult, verdict: Verdict, cause: Cause) -> Variant
 
 def _is_open(results: Sequence[VariantResult]) -> bool:
     return any(result.verdict == Verdict.INCONCLUSIVE for result in results)
-
-
-def _in_one_unit(launches: Sequence[Launch]) -> Sequence[Launch]:
-    """Drop the steps' work unless every log prints it, so that plain times are compared."""
-    if all(any(step.work for step in x.steps) for x in launches if x.steps and x.counts):
-        return launches
-    return [replace(x, steps=tuple(replace(s, work=None) for s in x.steps)) for x in launches]
 
 
 def _scored_variants(criteria: Criteria, recipe: Recipe, valid: Sequence[Launch]) -> list[Variant]:
@@ -223,7 +222,14 @@ def _judge_variant(
     if criteria.log_format == "junit":
         if not baseline or not candidate:
             return result
-        return judge_suite(variant.name, baseline, candidate, rules.expectations, criteria.today)
+        return judge_suite(
+            variant.name,
+            baseline,
+            candidate,
+            rules.expectations,
+            criteria.today,
+            rules.failing_pairs,
+        )
     result = replace(
         result,
         tolerance=variant.tolerance,

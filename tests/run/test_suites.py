@@ -56,13 +56,23 @@ def test_the_xml_decides_and_a_flaky_test_is_no_regression(suite):
     assert "known failure: rounding (4711)" in covered
 
 
+@pytest.mark.parametrize(("most", "pairs"), [({}, 4), ({"max_pairs": 2}, 2)])
+def test_a_new_failure_must_repeat_as_often_as_the_workload_allows(suite, most, pairs):
+    suite.workload(command=["bash", "suite.sh"], log_format="junit", required_nodes=1, **most)
+    result = suite.run("--candidate", "env:BROKEN=1").json
+    assert (result["verdict"], result["variants"][0]["candidate"]["launches"]) == (
+        "regression",
+        pairs,
+    )
+
+
 @pytest.mark.slurm
 def test_a_new_failure_that_repeats_is_named(suite):
     done = suite.gate("run", "scripted", "--cluster", "local", "--candidate", "env:BROKEN=off by 1")
     assert done.status == 1
     assert "suite::sum" in done.stdout.splitlines()[-1]
     assert "off by 1" in done.stdout
-    assert len(suite.last.launches()) == 4
+    assert "Seen 4 times" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 from gate.core.records import CaseOutcome, Expectation, Launch
-from gate.verdict.suites import expectation_for, judge_suite, read_tests
+from gate.verdict.suites import expectation_for, judge_suite, merge_reports, read_reports
 
 TODAY = date(2026, 6, 15)
 STATUSES = {"p": "passed", "f": "failed", "s": "skipped"}
@@ -18,6 +18,10 @@ def side(letters):
         {"m::subject": CaseOutcome(STATUSES[x], "why")} if x != "-" else {} for x in letters
     )
     return [Launch(1, 1, "r", "", 1, 0, tests=steady | subject) for subject in subjects]
+
+
+def read_tests(folder):
+    return merge_reports(read_reports(folder))
 
 
 def judged(before, after, *expectations):

@@ -11,9 +11,9 @@ def _fails_twice(scene, spec, **workload):
 
 
 def _still_counts(scene, name):
-    scene.workload()
+    scene.workload(max_pairs=2)
     done = scene.run("--candidate", f"env:FAULT={name}")
-    assert scene.story == "b c", scene.story
+    assert "!" not in scene.story, scene.story
     return done
 
 
@@ -73,14 +73,14 @@ def startup_hang(scene):
     return done
 
 
-@fault("pass", shows="hung at teardown")
+@fault("regression", "hang", "hung at teardown")
 def teardown_hang(scene):
     """The candidate hangs after its last step"""
     scene.site({"teardown_timeout": "5s"})
     return _still_counts(scene, "teardown-hang")
 
 
-@fault("pass", shows="did not exit 0", quick=True)
+@fault("regression", "crash", "exited with status 1", quick=True)
 def bad_exit(scene):
     """The candidate exits 1 after its last step"""
     return _still_counts(scene, "exit-1")

@@ -1,0 +1,127 @@
+"""Fails the launches that reached their end, but did less than the baseline does.
+
+The candidate may launch first, and a later launch may show what the baseline really does. So
+these failures are never stored: they are worked out anew from all the launches so far.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from gate.core.enums import CauseKind, Side
+from gate.core.records import Cause, Launch
+from gate.verdict.metrics import measured
+from gate.verdict.mishaps import FAILURE_WORDS
+from gate.verdict.units import speed_fields
+
+_LOST_LINES = 0.05  # the share of its steps' lines, or one, that a log may lose to splices
+_MOST_LEEWAY = 0.1  # for work that varies between the baseline's own launches
+
+
+def hold_against_baseline(launches: Sequence[Launch]) -> list[Launch]:
+    """Return one recipe's launches of one attempt, with a failure on each that falls short."""
+    sound = _valid_baseline(launches)
+    # A baseline that falls short now and then has failed, and does not lower the mark.
+    launches = _fail(launches, Side.BASELINE, lambda x: _falls_behind_any(x, sound))
+    sound = _valid_baseline(launches)
+    return _fail(launches, Side.CANDIDATE, lambda x: _shortfalls(x, sound) if sound else iter(()))
+
+
+def missing_output(launch: Launch, others: Sequence[Launch]) -> Iterator[Cause]:
+    """Yield a cause wherever the launch printed fewer steps or passes than each of the others."""
+    if launch.steps:
+        reached, last = launch.steps[-1].step, min(x.steps[-1].step for x in others)
+        if reached < last:
+            yield Cause(CauseKind.STOPPED_EARLY, f"stopped at step {reached} of {last}")
+        count, least = len(launch.steps), min(len(other.steps) for other in others)
+        if least - count > max(1, _LOST_LINES * least):
+            yield Cause(CauseKind.STOPPED_EARLY, f"printed only {count} of {least} steps")
+    own, *passes = (Counter(point.name for point in measured(x.points)) for x in (launch, *others))
+    for name in passes[0]:
+        if own[name] < (least := min(each[name] for each in passes)):
+            given = f"only {own[name]} of {least} passes" if own[name] else "no figure"
+            yield Cause(CauseKind.STOPPED_EARLY, f"gave {given} for {name}")
+
+
+def _valid_baseline(launches: Sequence[Launch]) -> list[Launch]:
+    return [launch for launch in launches if launch.side == Side.BASELINE and launch.counts]
+
+
+def _fail(
+    launches: Sequence[Launch], side: Side, find: Callable[[Launch], Iterator[Cause]]
+) -> list[Launch]:
+    return [
+        replace(x, failure=_add_crash(x, next(find(x), None))) if x.side == side and x.counts else x
+        for x in launches
+    ]
+
+
+def _add_crash(launch: Launch, shortfall: Cause | None) -> Cause | None:
+    """Name the crash that cut a launch short: until now it looked like one at the exit."""
+    crash = launch.mishaps.get("crash")
+    if not shortfall or shortfall.kind == CauseKind.PROOF or not crash:
+        return shortfall
+    words = FAILURE_WORDS.get(crash.kind, "failed")
+    return replace(crash, message=f"{words} and {shortfall.message}")
+
+
+def _falls_behind_any(launch: Launch, others: Sequence[Launch]) -> Iterator[Cause]:
+    for other in others:
+        yield from missing_output(launch, [other])
+        yield from _missing_reports(launch, [other])
+
+
+def _shortfalls(launch: Launch, baseline: Sequence[Launch]) -> Iterator[Cause]:
+    yield from missing_output(launch, baseline)
+    yield from _missing_reports(launch, baseline)
+    yield from _other_work(launch, baseline)
+    if speed_fields(baseline) and not speed_fields([launch, *baseline]):
+        # It may be as fast as ever, so this blames no build.
+        message = "cannot be compared: the sides' logs share neither step times nor throughput"
+        yield Cause(CauseKind.PROOF, message)
+
+
+def _missing_reports(launch: Launch, baseline: Sequence[Launch]) -> Iterator[Cause]:
+    """Count a suite's files, whose names may vary. A test that all lack is the suite's to judge."""
+    fewest = min((other.reports for other in baseline), key=lambda names: (len(names), names))
+    if len(launch.reports) < len(fewest):
+        absent = next(name for name in fewest if name not in launch.reports)
+        node = next((node for node in launch.exits if absent.startswith(f"{node}/")), None)
+        message = f"wrote only {len(launch.reports)} of {len(fewest)} result files, and no {absent}"
+        yield Cause(CauseKind.NO_RESULTS, message, node)
+    for test, count in launch.times_reported.items():
+        if count < (least := min(other.times_reported.get(test, 0) for other in baseline)):
+            message = f"reported {test} in only {count} of {least} result files"
+            yield Cause(CauseKind.STOPPED_EARLY, message)
+
+
+def _other_work(launch: Launch, baseline: Sequence[Launch]) -> Iterator[Cause]:
+    """Find fewer requests served. The proof `work` also covers steps, and forbids more work."""
+    proof = next((proof for proof in launch.proofs if proof.name == "work"), None)
+    if proof and proof.waived is not None:
+        return
+    own, *others = (_work(x, with_steps=proof is not None) for x in (launch, *baseline))
+    for what, done in own.items():
+        usual = [other[what] for other in others if what in other] or [done]
+        least, most = min(usual), max(usual)
+        if done < least - min(2 * (most - least), _MOST_LEEWAY * least):
+            yield Cause(CauseKind.STOPPED_EARLY, f"completed only {done:g} of {least:g} {what}")
+        elif proof and done > most:
+            message = f"failed the proof `work` (contradicted): {done:g}, not {most:g}, {what}"
+            yield Cause(CauseKind.PROOF, message)
+
+
+def _work(launch: Launch, with_steps: bool) -> dict[str, float]:
+    """Return the work of each point's mean pass, and of each step, by the words for it."""
+    amounts = defaultdict(list)
+    for point in launch.points:
+        if point.work:
+            unit = "bytes" if point.unit == "GB/s" else "requests"
+            amounts[f"{unit} for {point.name}"].append(point.work)
+    for step in launch.steps if with_steps else ():
+        if step.work:
+            amounts[f"units of work in step {step.step}"].append(step.work)
+    return {what: fmean(each) for what, each in amounts.items()}
