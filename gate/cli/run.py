@@ -41,7 +41,8 @@ from gate.report.notify import mute_run
 from gate.report.summary import summarise_run
 from gate.run import api
 from gate.run.bisect import bisect_request
-from gate.run.manage import list_statuses, log_files, prune_runs, read_status, rescore_run
+from gate.run.manage import list_statuses, log_files, prune_runs, read_status
+from gate.run.rescore import rescore_run
 from gate.run.supervisor import attach_run
 from gate.store.home import gate_home
 from gate.verdict.metrics import plural

@@ -1,4 +1,4 @@
-"""Looks after stored runs: `gate status`, `gate logs`, `gate prune` and `gate rescore`."""
+"""Looks after stored runs: `gate status`, `gate logs` and `gate prune`."""
 
 import shutil
 import time
@@ -7,19 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gate.builds.spec import parse_spec
-from gate.config.site import Site
 from gate.core.errors import GateError, input_error, storage_errors
-from gate.core.records import Finished, Launch, Progress, Result
+from gate.core.records import Finished, Progress
 from gate.core.rundir import RunFolder, load_if_present, save
-from gate.diagnosis.explain import explain_run
-from gate.logs.formats import FORMATS
-from gate.logs.reader import read_logs
 from gate.slurm.client import connect
 from gate.slurm.script import LOG_NAME
 from gate.slurm.types import Timeouts
 from gate.store.home import Home, load_all_accepted, workload_of
-from gate.verdict.launch_check import judge_launch
-from gate.verdict.variants import RunState, load_run_state
 
 
 @dataclass(frozen=True)
@@ -133,37 +127,3 @@ def _prunable_files(folder: RunFolder) -> Iterator[Path]:
     yield from (folder.loop, folder.tools, folder.libraries, folder.reserve)
     yield from folder.path.glob("attempt-*/*.log")
     yield from (path for path in folder.path.glob("attempt-*/*/*") if path.name != "launch.json")
-
-
-def rescore_run(folder: RunFolder, site: Site) -> Result:
-    """Judge a run's saved logs again, with today's readers and the site's present waivers."""
-    name = folder.path.name
-    if folder.result() is None:
-        raise input_error(
-            "rescore", f"{name} has not ended", f"wait for it with `gate attach {name}`"
-        )
-    if folder.pruned_file.exists() or not folder.launches():
-        raise input_error("rescore", f"{name} has no saved logs", "its result stands as it is")
-    old = load_run_state(folder)
-    cluster = site.clusters.get(old.plan.cluster)
-    waivers = cluster.waivers if cluster and cluster.configured else old.plan.rules.waivers
-    plan = replace(old.plan, rules=replace(old.plan.rules, waivers=waivers))
-    state = RunState(plan, old.allocations, [])
-    for launch in old.launches:
-        state.launches.append(_judge_again(folder, state, launch))
-    result = explain_run(folder, state)
-    with storage_errors():
-        for launch in state.launches:
-            save(folder.launch_file(launch), launch)
-        save(folder.result_file, result)
-    return result
-
-
-def _judge_again(folder: RunFolder, state: RunState, launch: Launch) -> Launch:
-    if launch.ended is None:
-        return launch
-    log_format = state.plan.launcher.log_format
-    allocation = next(a for a in state.allocations if a.attempt == launch.attempt)
-    logs = {node: folder.log(launch, node) for node in allocation.nodes if log_format in FORMATS}
-    readings = {node: read_logs([log], log_format) for node, log in logs.items() if log.exists()}
-    return judge_launch(state.plan, folder, allocation, launch, readings, state.launches)

@@ -78,6 +78,14 @@ def test_the_stored_logs_get_the_same_scores(copy):
     assert ask_again(copy, "history") == []
 
 
+def test_a_stored_run_that_has_lost_a_log_is_not_scored_again(copy):
+    run = find_run(copy, "env:STEP_MS=1200")
+    max((copy.home / "runs" / run).glob("attempt-1/02-*/*.log")).unlink()
+    before = read_stored_files(copy)
+    assert copy.call("rescore", run).status == 2
+    assert read_stored_files(copy) == before
+
+
 def test_pruning_keeps_the_history_and_the_accepted_library(copy):
     pruned = copy.call("prune", "--older-than", "7d", "--json").json
     assert pruned["runs"] == sorted(path.name for path in copy.home.glob("runs/*"))

@@ -1,0 +1,81 @@
+"""`gate rescore` refuses a run whose files are lost, and changes nothing."""
+
+import json
+import shutil
+
+import pytest
+
+DAMAGE = {
+    "missing": lambda file: file.unlink(),
+    "emptied": lambda file: file.write_text(""),
+    "cut": lambda file: file.write_bytes(file.read_bytes()[: file.stat().st_size // 2]),
+}
+SUITE = """echo "<testsuite><testcase name='a'/></testsuite>" >"$GATE_OUTPUT/$NODE_RANK.xml" """
+
+
+def refuses(space, words):
+    def files():
+        return {f: f.read_bytes() for f in space.last.path.rglob("*") if f.is_file()}
+
+    before, done = files(), space.gate("rescore", "last")
+    return done.status == 2 and words in done.stderr and files() == before
+
+
+def run(space, sizes="recorded", **keys):
+    """Run and rescore. With the sizes `unknown`, the records are those of the first release."""
+    space.workload(**keys)
+    result = space.run().json
+    assert space.gate("rescore", "last", "--json").json == result
+    for file in space.last.path.glob("attempt-*/*/launch.json") if sizes == "unknown" else ():
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"file_sizes": {}}))
+    return space.last
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("sizes", ["recorded", "unknown"])
+def test_a_damaged_log(space, damage, sizes):
+    folder = run(space, sizes)
+    log = folder.log(folder.launches()[1], "n2")
+    DAMAGE[damage](log)
+    assert refuses(space, str(log))
+
+
+@pytest.mark.parametrize("sizes", ["recorded", "unknown"])
+def test_a_missing_log_of_a_node_that_prints_no_steps(space, sizes):
+    folder = run(space, sizes)
+    log = folder.log(folder.launches()[0], "n1")
+    log.unlink()
+    assert refuses(space, str(log))
+
+
+@pytest.mark.parametrize("sizes", ["recorded", "unknown"])
+def test_the_logs_of_all_launches_are_missing(space, sizes):
+    for log in run(space, sizes).path.glob("attempt-*/*/*.log"):
+        log.unlink()
+    assert refuses(space, "is missing")
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_xml_and_evidence(space, damage):
+    space.write("workloads/suite.sh", SUITE)
+    folder = run(space, command=["bash", "suite.sh"], log_format="junit")
+    first, second = folder.launches()
+    evidence = folder.evidence(first, "n1", "rccl")
+    evidence.write_text("Using network IB\n")
+    assert space.gate("rescore", "last").status == 0
+    for file in (next(folder.output(second).rglob("*.xml")), evidence):
+        DAMAGE[damage](file)
+        assert refuses(space, str(file))
+
+
+@pytest.mark.parametrize("index", [0, -1])
+def test_a_lost_launch(space, index):
+    folder = run(space)
+    shutil.rmtree(folder.launch(folder.launches()[index]))
+    assert refuses(space, "is missing from")
+
+
+def test_a_pruned_run(space):
+    run(space)
+    assert space.gate("prune", "--older-than", "0s").status == 0
+    assert refuses(space, "has no saved logs")
