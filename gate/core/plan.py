@@ -253,6 +253,7 @@ class Plan:
     schedule: Optional[str] = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    scripts_hash: str = ""  # of the folder's files that the command runs, sources or imports
 
     @property
     def gpus(self) -> int:

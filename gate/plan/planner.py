@@ -6,10 +6,7 @@ that the job will need: commands, variables, deadlines and the noise learnt from
 job reads only this plan, so nothing that is edited later can change a queued run.
 """
 
-import hashlib
-import json
 import math
-import os
 import sys
 import time
 from dataclasses import dataclass, replace
@@ -21,9 +18,8 @@ from gate.config.workload import Source, Workload, find_workload, load_expectati
 from gate.core.errors import Finding, GateError, InputError
 from gate.core.files import cache_key, make_once
 from gate.core.plan import Budget, Build, Deadlines, ImageRecipe, LaunchSettings, Mount, Plan, Rules
-from gate.core.rundir import encode
-from gate.diagnosis.base import Collector
 from gate.plan.checks import check_readiness, script_folder
+from gate.plan.fingerprint import take_fingerprint
 from gate.plan.request import Request, job_request, node_site, slurm_access
 from gate.plan.scenario import PAIRS_TO_FIT, Scenario, container_for, scenario_for
 from gate.plan.select_builds import BuildResolver
@@ -33,13 +29,6 @@ from gate.store.home import Home, learn_noise_from_runs, new_run_id
 from gate.verdict.mishaps import FAILING_PAIRS
 
 SCALED_DOWN = "This is a scaled-down run on the CPU. Its figures say nothing about a GPU's."
-# Variables that only collect evidence do not change what is measured, so today's collectors stay
-# out of the fingerprint. Format 1 hashed these two, and they stand in it unchanged for ever.
-_HASHED_BY_FORMAT_1 = Collector(
-    name="rccl",
-    for_proofs=("library", "transport"),
-    env={"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"},
-)
 
 
 @dataclass(frozen=True)
@@ -91,7 +80,8 @@ def make_plan(
         raise fetch_error
     command = scenario.recipes[0].command
     snapshot = snapshot_of(folder, home.path, command) if folder else Snapshot((), ())
-    created, fingerprint = time.time(), _fingerprint(scenario, folder)
+    fingerprint, scripts_hash = take_fingerprint(scenario, folder, home)
+    created = time.time()
     plan = Plan(
         run=new_run_id(workload.name, created),
         workload=workload.name,
@@ -123,6 +113,7 @@ def make_plan(
         schedule=request.schedule,
         notes=(*_notes(scenario), *resolver.notes),
         warnings=tuple(finding.cause for finding in findings),
+        scripts_hash=scripts_hash,
     )
     return PlannedRun(plan, snapshot, tuple(dict.fromkeys(resolver.unresolved)))
 
@@ -225,28 +216,6 @@ def _budget(scenario: Scenario, request: Request) -> Budget:
 
 def _finite(seconds: float) -> float | None:
     return seconds if math.isfinite(seconds) else None
-
-
-def _fingerprint(scenario: Scenario, folder: Path | None) -> str:
-    """Hash what decides the figures, other than the build: workload, layout, scale, cluster.
-
-    Runs with one fingerprint form a series in the history, and share their learnt noise. So this
-    must give the same hash in every release, unless what is measured has really changed.
-    """
-    workload, cluster = scenario.workload, scenario.cluster
-    whole = replace(scenario, chosen=(), build_envs=({},), collectors=(_HASHED_BY_FORMAT_1,))
-    own_folder = None if workload.source else folder
-    words = {word for recipe in whole.recipes for word in recipe.command if len(word) < 200}
-    scripts = sorted(own_folder / word for word in words) if own_folder else []
-    # A path in the image, such as /root/train.py, may be closed to the user out here.
-    scripts = [f for f in scripts if f.suffix in (".sh", ".py") and os.access(f, os.R_OK)]
-    facts = [
-        (workload.name, workload.image, workload.source, workload.prepare, workload.scaled_down),
-        (cluster.name, cluster.gpu, scenario.nodes, scenario.gpus_per_node, whole.steps),
-        [(recipe.name, recipe.command, recipe.env, recipe.layout) for recipe in whole.recipes],
-        [f.read_bytes().hex() for f in scripts if f.is_file()],
-    ]
-    return hashlib.sha256(json.dumps(encode(facts), sort_keys=True).encode()).hexdigest()[:12]
 
 
 def _image_recipe(workload: Workload, home: Home, offline: bool) -> ImageRecipe | None:
