@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gate.builds.spec import STOCK, BuildSpec, by_hash, combine_specs, spec_error
+from gate.builds.spec import STOCK, BuildSpec, by_hash, combine_specs, parse_label, spec_error
 from gate.core.plan import Build, Image, ImageRecipe, NodeSite
 
 
@@ -53,3 +53,27 @@ def resolve_build(
         made=made or found.made,
     )
     return build, [found.unresolved] if found.unresolved else []
+
+
+def lay_over(accepted: Build, own: Build) -> Build:
+    """Give a build the accepted library and variables that it does not replace, also in its label.
+
+    `own` has the accepted image already, unless it names another.
+    """
+    named, under = parse_label(accepted.label), combine_specs(accepted.pinned)
+    over = combine_specs(own.pinned)
+    names_image = combine_specs(own.specs).image is not None
+    kept = BuildSpec(
+        {name: value for name, value in accepted.env.items() if name not in own.env},
+        library=None if own.library else named.library or under.library,
+        image=None if names_image else named.image,
+    )
+    env = accepted.env | own.env
+    return replace(
+        own,
+        specs=own.specs if kept == BuildSpec() else (*kept.texts(), *own.specs),
+        pinned=BuildSpec(env, over.library or under.library, over.image).texts(),
+        env=env,
+        library=own.library or accepted.library,
+        workload_image=own.workload_image if names_image else accepted.workload_image,
+    )

@@ -115,6 +115,17 @@ def split_specs(argument: str) -> tuple[str, ...]:
     return words if words and all_specs else (argument,)
 
 
+def parse_label(label: str) -> BuildSpec:
+    """Return the library and the image that a build's label names, as they were typed."""
+    specs = [
+        parse_spec(text) for text in re.split(rf" (?={STOCK}\b|{_ENV}|{_LIB}|{_IMAGE})", label)
+    ]
+    return BuildSpec(
+        library=next((spec.library for spec in specs if spec.library), None),
+        image=next((spec.image for spec in specs if spec.image), None),
+    )
+
+
 def by_hash(digits: str) -> str:
     """Return the `library` that names the one kept under this hash."""
     return _HASH + digits

@@ -4,10 +4,12 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from rich.status import Status
 from rich.text import Text
 
+from gate.builds.spec import join_digest, split_digest
 from gate.cli.output import VERDICT_STYLES, Done, console, print_json, print_table, verdict_text
 from gate.core.enums import EXIT_CODES, Verdict
 from gate.core.plan import Build, Plan
@@ -139,6 +141,8 @@ class _Screen:
             self.console.print(note, style="dim")
         if not plan.bisect and plan.builds[0].identity == plan.builds[1].identity:
             self.console.print(SAME_BUILD, style="dim")
+        for line in () if plan.bisect else _differences(*plan.builds):
+            self.console.print(f"differs: {line}")
         for warning in plan.warnings:
             self.console.print(f"warning: {warning}", style="yellow")
 
@@ -181,6 +185,8 @@ def print_preview(preview: Preview) -> None:
     print(f"{plan.workload} on {plan.cluster}: {nodes} x {plan.launcher.gpus_per_node}")
     print(f"baseline    {_describe_build(plan.builds[0])}")
     print(f"candidate   {_describe_build(plan.builds[1])}")
+    for line in _differences(plan.builds[0], plan.builds[1]):
+        print(f"differs     {line}")
     if source := preview.source:
         print(f"script      {source.folder} in {source.git} at {source.commit}")
     if (image := plan.builds[0].image) and image.recipe:
@@ -216,6 +222,27 @@ def _describe_build(build: Build) -> str:
     if build.library:
         facts.append(f"every {build.library.name} replaced by {build.library.sha256[:12]}")
     return f"{build.label} ({'; '.join(facts)})" if facts else build.label
+
+
+def _differences(baseline: Build, candidate: Build) -> Iterator[str]:
+    """Yield a line for the image, the library and each variable, if the sides differ in it."""
+    old, new = _parts(baseline), _parts(candidate)
+    for name in old | new:
+        before, after = (side.get(name, f"no {name}") for side in (old, new))
+        if before != after:
+            yield f"the baseline has {before}, the candidate {after}"
+
+
+def _parts(build: Build) -> dict[str, str]:
+    """Describe a build's image, library and variables, each under its name."""
+    parts = {}
+    if image := build.image:
+        parts["image"] = f"image {join_digest(split_digest(image.reference)[0], image.digest)}"
+    parts["RCCL library"] = "the image's own library"
+    if library := build.library:
+        facts = "library", library.version, Path(library.folder).name[:12]
+        parts["RCCL library"] = " ".join(filter(None, facts))
+    return parts | {name: f"{name}={shlex.quote(value)}" for name, value in build.env.items()}
 
 
 def _launch_command(launch: PlannedLaunch) -> str:

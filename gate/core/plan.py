@@ -43,12 +43,18 @@ class Library:
 class Build:
     """What is judged: an image, a library laid over it, and variables."""
 
-    specs: tuple[str, ...]  # as given: ("stock",), ("lib:builds/monday", "env:K=V")
+    # As given, after any that it keeps of the accepted build: ("lib:builds/monday", "env:K=V").
+    specs: tuple[str, ...]
     pinned: tuple[str, ...]  # the specs that give exactly this build again
     env: dict[str, str] = field(default_factory=dict)
     image: Optional[Image] = None
     library: Optional[Library] = None
     made: Optional[float] = None  # when the file or the dated tag was made, in epoch seconds
+    # The workload's `image` when this build's image was chosen; empty if it had none.
+    workload_image: Optional[str] = None
+    # When the run's schedule first judged this library or image, by the image's digest. The key
+    # is empty where the schedule names no image.
+    judged_on: dict[str, str] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -59,6 +65,12 @@ class Build:
         if not self.image or self.image.digest:
             return self
         return replace(self, image=replace(self.image, digest=digest))
+
+    @property
+    def no_new_build_since(self) -> str | None:
+        """The day on which the run's schedule first judged this library or image, if it has."""
+        digest = self.image.digest if self.image else None
+        return self.judged_on.get("") or self.judged_on.get(digest or "")
 
     @property
     def identity(self) -> str:

@@ -112,7 +112,7 @@ def make_plan(
         scaled_down=workload.scaled_down,
         schedule=request.schedule,
         notes=(*_notes(scenario), *resolver.notes),
-        warnings=tuple(finding.cause for finding in findings),
+        warnings=(*(finding.cause for finding in findings), *resolver.warnings),
         scripts_hash=scripts_hash,
     )
     return PlannedRun(plan, snapshot, tuple(dict.fromkeys(resolver.unresolved)))

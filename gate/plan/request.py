@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gate.config.site import Cluster
@@ -20,6 +20,7 @@ class PinnedCandidate:
     pinned: tuple[str, ...]
     image: Image | None = None
     made: float | None = None
+    judged_on: dict[str, str] = field(default_factory=dict)  # as in Build
 
 
 @dataclass(frozen=True)

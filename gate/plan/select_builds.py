@@ -6,8 +6,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gate.builds.resolve import resolve_build
-from gate.builds.spec import STOCK, BuildSpec, MissingBuild, by_hash, parse_spec, split_digest
+from gate.builds.resolve import lay_over, resolve_build
+from gate.builds.spec import (
+    STOCK,
+    BuildSpec,
+    MissingBuild,
+    by_hash,
+    combine_specs,
+    parse_label,
+    parse_spec,
+)
 from gate.config.site import Cluster, Site
 from gate.config.workload import Workload
 from gate.core.durations import format_duration
@@ -16,12 +24,18 @@ from gate.core.errors import GateError
 from gate.core.plan import Build, Image, ImageRecipe, NodeSite
 from gate.plan.request import PinnedCandidate, Request, node_site
 from gate.plan.scenario import Scenario
-from gate.store.home import Home, load_accepted
+from gate.plan.workload_image import image_when_accepted, stock_image, warn_of_unused_image
+from gate.store.home import Accepted, Home, load_accepted
+
+_HIDDEN_RCCL = (
+    "the candidate keeps the accepted library, which hides its image's own RCCL; "
+    "add the spec `stock` to judge the image alone"
+)
 
 
 @dataclass
 class BuildResolver:
-    """Resolves one run's builds, and collects the plan's notes and what is left unpinned."""
+    """Resolves one run's builds, and collects notes, warnings and what is left unpinned."""
 
     site: Site
     home: Home
@@ -31,7 +45,9 @@ class BuildResolver:
     offline: bool = False
     store: bool = True
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     unresolved: list[str] = field(default_factory=list)
+    accepted: Accepted | None = None  # where that is the baseline
 
     def builds(self, request: Request) -> tuple[Build, ...]:
         """Return the baseline, and then the candidate or the builds of a bisect."""
@@ -39,50 +55,64 @@ class BuildResolver:
         if request.bisect:
             others = (self.resolve(specs, Path.cwd(), baseline) for specs in request.bisect)
             return (baseline, *others)
-        return baseline, self._choose_candidate(request, baseline)
+        workload = self.scenario.workload
+        candidate = self._choose_candidate(request, baseline)
+        own = combine_specs(candidate.specs if candidate else ())
+        judges_stock = own.image == stock_image(workload) or (own.stock and not own.image)
+        if self.accepted and not judges_stock:
+            self.warnings += warn_of_unused_image(
+                self.site, self.home, workload, self.accepted, self.node_site, self.offline
+            )
+        if candidate is None:
+            return baseline, baseline
+        if own.stock or not self.accepted:
+            return baseline, candidate
+        if own.image and baseline.library and not own.library:
+            self.warnings.append(_HIDDEN_RCCL)
+        return baseline, lay_over(baseline, candidate)
 
     def _choose_baseline(self, request: Request) -> Build:
         """Resolve the request's baseline, or else the accepted one, or else stock."""
         if request.baseline:
             return self.resolve(request.baseline, Path.cwd())
         workload, cluster = self.scenario.workload.name, self.scenario.cluster.name
-        accepted = load_accepted(self.site.root, workload, cluster)
+        accepted = self.accepted = load_accepted(self.site.root, workload, cluster)
         if accepted is None:
             self.notes.append("No build is accepted yet, so the baseline is stock.")
             return self.resolve((STOCK,), self.site.root)
         self.notes.append(f"The baseline was accepted on {accepted.accepted}: {accepted.reason}")
         try:
-            return replace(self.resolve(accepted.build, self.site.root), specs=(accepted.label,))
+            build = self.resolve(accepted.build, self.site.root)
         except MissingBuild as error:
             cause = f"the accepted baseline is gone: {error.findings[0].cause}"
             raise GateError(CauseKind.BASELINE_MISSING, cause) from error
+        if combine_specs(accepted.build).image:
+            build = replace(build, workload_image=image_when_accepted(self.home, accepted))
+        return replace(build, specs=(accepted.label,))
 
-    def _choose_candidate(self, request: Request, baseline: Build) -> Build:
-        """Resolve the request's, the schedule's or the site's candidate, or else the baseline."""
+    def _choose_candidate(self, request: Request, baseline: Build) -> Build | None:
+        """Resolve the request's, the schedule's or the site's candidate, if there is one."""
         if request.candidate:
             return self.resolve(request.candidate, Path.cwd(), baseline)
         held = request.held
-        if held is None:
-            specs = site_candidate(self.site, self.scenario.workload)
-            if not specs:
-                return baseline
-            with _missing_as_error():
-                build = self.resolve(specs, self.site.root, baseline)
-            _refuse_stale(self.site, build.label, build.made)
-            return build
-        if not held.specs:
-            return baseline
+        specs = held.pinned if held else site_candidate(self.site, self.scenario.workload)
+        if not specs:
+            return None
         with _missing_as_error():
-            build = self.resolve(held.pinned, self.site.root, baseline)
-        if held.image and build.image and build.image != baseline.image:
-            build = replace(build, image=replace(held.image, recipe=self.recipe))
-        return replace(build, specs=held.specs, made=held.made)
+            build = self.resolve(specs, self.site.root, baseline)
+        if held:
+            if held.image and build.image and build.image != baseline.image:
+                build = replace(build, image=replace(held.image, recipe=self.recipe))
+            build = replace(build, specs=held.specs, made=held.made, judged_on=held.judged_on)
+        elif not all(parse_spec(spec).variables for spec in specs):  # variables have no age
+            _refuse_stale(self.site, build.label, build.made)
+        return build
 
     def resolve(self, specs: Sequence[str], base: Path, baseline: Build | None = None) -> Build:
         """Resolve specs, whose relative paths start at `base`."""
         build, unresolved = resolve_build(
             specs,
-            default_image=self._stock_image(specs, baseline),
+            default_image=self._default_image(specs, baseline),
             recipe=self.recipe,
             site=self.node_site,
             home=self.home.path,
@@ -91,32 +121,23 @@ class BuildResolver:
             store=self.store,
         )
         self.unresolved += unresolved
+        build = replace(build, workload_image=stock_image(self.scenario.workload))
         digest = build.image.digest if build.image else None
         if digest and baseline and baseline.image and baseline.image.digest == digest:
             return replace(build, image=baseline.image)
         return build
 
-    def _stock_image(self, specs: Sequence[str], baseline: Build | None) -> str | None:
-        """Return the image for specs that name none: the baseline's pin of stock, if it has one."""
-        workload = self.scenario.workload
-        if not workload.image:
-            return None
-        asks_for_stock = any(parse_spec(spec).stock for spec in specs)
-        if baseline and not asks_for_stock and not _names_an_image(baseline):
-            for spec in map(parse_spec, baseline.pinned):
-                if spec.image and spec.image.startswith(_repository(workload.image)):
-                    return spec.image
-        is_file = workload.image.endswith((".sif", ".sqsh"))
-        return str(workload.beside("image", workload.image)) if is_file else workload.image
-
-
-def _names_an_image(build: Build) -> bool:
-    return any(parse_spec(word).image is not None for word in build.label.split())
-
-
-def _repository(image: str) -> str:
-    path, slash, name = split_digest(image)[0].rpartition("/")
-    return path + slash + name.partition(":")[0]
+    def _default_image(self, specs: Sequence[str], baseline: Build | None) -> str | None:
+        """Return the image for specs that name none: the accepted one, or else the workload's."""
+        stock = stock_image(self.scenario.workload) or None
+        if baseline is None or any(parse_spec(spec).stock for spec in specs):
+            return stock
+        pinned = combine_specs(baseline.pinned).image
+        if self.accepted:
+            return pinned
+        # A tag may move, so both sides take the baseline's pin of it.
+        is_stock = not parse_label(baseline.label).image
+        return pinned if is_stock else stock
 
 
 def site_candidate(site: Site, workload: Workload, given: tuple[str, ...] = ()) -> tuple[str, ...]:

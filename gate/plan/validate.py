@@ -18,7 +18,10 @@ from gate.config.workload import (
 )
 from gate.core.errors import Finding, GateError, InputError
 from gate.plan.checks import check_cluster, check_layout, check_rules, check_scripts, script_folder
+from gate.plan.request import node_site
 from gate.plan.scenario import Scenario, scenario_for
+from gate.plan.workload_image import warn_of_unused_image
+from gate.store.home import gate_home, load_accepted
 
 WAIVABLE_RULES = ("knobs", "layout", "time-limit", "weights")
 
@@ -74,6 +77,8 @@ def validate_site(
         except InputError as error:
             findings += error.findings
             continue
+        for cluster in clusters if cluster_name else site.clusters.values():
+            findings += _check_accepted_image(site, workload, cluster, offline)
         for cluster in clusters:
             found = _validate_workload(scenario_for(workload, cluster, nodes), sources, offline)
             findings += found if references else _soften_findings(workload, cluster, found)
@@ -99,6 +104,23 @@ def _validate_workload(scenario: Scenario, sources: Path, offline: bool) -> list
         known = set(check_layout(scenario))
         more += [replace(f, cause=f"on {nodes} nodes, {f.cause}") for f in found if f not in known]
     return check(scenario, folder, more)
+
+
+def _check_accepted_image(
+    site: Site, workload: Workload, cluster: Cluster, offline: bool
+) -> list[Finding]:
+    """Warn if the workload's image has changed since a baseline was accepted on this cluster."""
+    finding = partial(workload.document.finding, ("image",), "baseline", severity="warning")
+    try:
+        accepted = load_accepted(site.root, workload.name, cluster.name)
+        if accepted is None:
+            return []
+        home, as_run = gate_home(), scenario_for(workload, cluster).workload
+        nodes = node_site(cluster, home)
+        causes = warn_of_unused_image(site, home, as_run, accepted, nodes, offline)
+    except (InputError, GateError) as error:
+        causes = [f"the baseline on {cluster.name} cannot be read: {error}"]
+    return [finding(cause, "") for cause in causes]
 
 
 def _soften_findings(workload: Workload, cluster: Cluster, found: list[Finding]) -> list[Finding]:

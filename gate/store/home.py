@@ -176,6 +176,7 @@ class Accepted:
     reason: str
     accepted: str  # an ISO date
     by: str
+    workload_image: str | None = None  # as in Build
 
 
 def _accepted_folder(root: Path) -> Path:

@@ -1,7 +1,7 @@
 """Lists the baselines, and moves one: by hand, or after a scheduled run that improved on it."""
 
 import getpass
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from gate.core.plan import UNNAMED
 from gate.core.records import BuildSummary, Result
 from gate.plan.planner import load_scenario
 from gate.plan.request import Request
+from gate.plan.workload_image import image_when_accepted
 from gate.store.home import (
     Accepted,
     Home,
@@ -42,6 +43,7 @@ class CurrentBaseline:
     run: str | None = None
     accepted: str | None = None
     by: str | None = None
+    workload_image: str | None = None
     file: str | None = None
     exists: bool | None = None  # None where only a registry or the nodes can say
     missing: tuple[str, ...] = ()
@@ -99,6 +101,7 @@ def _store(site: Site, home: Home, result: Result, reason: str, by: str) -> Path
     accepted = Accepted(
         result.workload, result.cluster, build, candidate.label, result.run, reason, today, by
     )
+    accepted = replace(accepted, workload_image=image_when_accepted(home, accepted))
     with storage_errors():
         for spec in map(parse_spec, build):
             if spec.library_hash:
