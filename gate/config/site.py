@@ -192,6 +192,7 @@ class BuildSources:
     candidate: tuple[str, ...] = ()
     workloads: dict[str, tuple[str, ...]] = field(default_factory=dict)
     max_age: float | None = None
+    require_new: bool = False
 
 
 @dataclass(frozen=True)

@@ -320,3 +320,4 @@ class Result:
     waivers: dict[str, str] = field(default_factory=dict)
     bisection: Optional[Bisection] = None
     explanation: tuple[Explanation, ...] = ()  # most likely first
+    no_new_build_since: Optional[str] = None  # the ISO date on which its schedule first judged it

@@ -42,7 +42,9 @@ class Summary:
     def title(self) -> str:
         same_build = [result.same_build for result in self.results if result.candidate]
         is_a_a = any(result.same_build for result in self.results) and all(same_build)
-        return printable(f"{self.verdict.upper()}: {self.subject}{' (A/A)' if is_a_a else ''}")
+        title = f"{self.verdict.upper()}: {self.subject}{' (A/A)' if is_a_a else ''}"
+        since = min(filter(None, (r.no_new_build_since for r in self.results)), default=None)
+        return printable(f"{title} (no new build since {since})" if since else title)
 
 
 @dataclass(frozen=True)

@@ -15,18 +15,20 @@ from gate.core.enums import CauseKind, Verdict, overall
 from gate.core.errors import GateError, InputError, as_gate_error, input_error
 from gate.core.records import Cause, Progress, Result
 from gate.core.rundir import file_name
-from gate.plan.request import PinnedCandidate, Request
+from gate.plan.request import PinnedCandidate, Request, node_site
 from gate.plan.select_builds import pin_candidate, site_candidate
 from gate.report.summary import Summary
 from gate.run.api import Callbacks, run
 from gate.run.new_run import record_error
 from gate.run.supervisor import attach_run
 from gate.schedule.overlap import find_unclosed_legs, hold_lock
-from gate.store.home import Home
+from gate.schedule.repeats import first_judged, repeated_since
+from gate.store.home import Home, newest_results
 from gate.trends.alerts import Alert
-from gate.trends.baselines import accept_if_improved
+from gate.trends.baselines import Proposal, accept_if_improved
 from gate.trends.history import load_history
 from gate.verdict.metrics import sentence
+from gate.verdict.result import NO_NEW_BUILD
 
 _FAULTS = (InputError, GateError, OSError)
 
@@ -43,6 +45,7 @@ class ScheduleResult:
     legs: list[Result] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     accepted: list[str] = field(default_factory=list)  # files under baselines/accepted/
+    proposed: list[Proposal] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -56,6 +59,9 @@ class ScheduleResult:
             groups[leg.verdict].append(leg.workload)
         listed = [f"{verdict} in {', '.join(names)}" for verdict, names in groups.items()]
         listed += [f"{', '.join(self.skipped)} not run"] if self.skipped else []
+        for since in sorted({leg.no_new_build_since or "" for leg in self.legs} - {""}):
+            names = [leg.workload for leg in self.legs if leg.no_new_build_since == since]
+            listed.append(f"no new build since {since} for {', '.join(dict.fromkeys(names))}")
         parts = [self.cause.message if self.cause else "", "; ".join(listed)]
         self.summary = " ".join(sentence(part) for part in parts if part)
 
@@ -158,11 +164,22 @@ class _ScheduleRun:
 
     def _run_leg(self, leg: PlannedLeg) -> Result:
         """Run a leg, or record why it could not start."""
+        since = None
         try:
-            return run(self.site, self.home, self._request(leg), self.callbacks)
+            request = self._request(leg)
+            if self.site.builds.require_new:
+                since = repeated_since(request.held, node_site(self.cluster, self.home))
+            if since:
+                raise _no_new_build(since)
+            result = run(self.site, self.home, request, self.callbacks)
         except _FAULTS as error:
             workload, schedule = file_name(leg.name), self.outcome.schedule
-            return record_error(self.home, workload, self.cluster, _as_fault(error), schedule)
+            result = record_error(self.home, workload, self.cluster, _as_fault(error), schedule)
+            return replace(result, no_new_build_since=since)
+        if result.no_new_build_since and self.site.builds.require_new:
+            # Only the nodes could tell the image's digest.
+            self.outcome.cause = _no_new_build(result.no_new_build_since).cause
+        return result
 
     def _request(self, leg: PlannedLeg) -> Request:
         if leg.findings or leg.workload is None:
@@ -170,13 +187,21 @@ class _ScheduleRun:
         candidate = self.pinned.get(self._specs(leg), PinnedCandidate((), ()))
         if isinstance(candidate, GateError):
             raise candidate
+        outcome = self.outcome
+        tonight = {result.run for result in outcome.legs}
+        earlier = (
+            result
+            for result in newest_results(self.home, leg.workload.name)
+            if (result.schedule, result.cluster) == (outcome.schedule, outcome.cluster)
+            and result.run not in tonight
+        )
         return Request(
             str(leg.workload.document.file),
             self.cluster.name,
             nodes=leg.nodes,
             schedule=self.outcome.schedule,
             budget=leg.budget - RESERVE if math.isfinite(leg.budget) else None,
-            held=candidate,
+            held=replace(candidate, judged_on=first_judged(candidate.pinned, earlier)),
         )
 
     def _learn_digest(self, leg: PlannedLeg, result: Result) -> None:
@@ -188,18 +213,26 @@ class _ScheduleRun:
             self.pinned[candidate.specs] = replace(candidate, image=image)
 
     def _review(self, result: Result) -> None:
-        """Collect the leg's alerts, and accept an improved build. A failure changes no verdict."""
+        """Collect the leg's alerts, and accept or propose a gain. A failure changes no verdict."""
         outcome, workload = self.outcome, result.workload
         try:
             alerts = load_history(self.home, workload, result.cluster).alerts
             fresh = [alert for alert in alerts if alert not in outcome.alerts]
             outcome.alerts += fresh
             outcome.warnings += [f"{workload}: {alert.summary}" for alert in fresh]
-            if file := accept_if_improved(self.site, self.home, result):
-                outcome.accepted.append(str(file))
-                outcome.notes.append(f"The candidate is now the baseline of {workload}: see {file}")
+            gain = accept_if_improved(self.site, self.home, result)
+            if isinstance(gain, Proposal):
+                outcome.proposed.append(gain)
+                outcome.notes.append(str(gain))
+            elif gain:
+                outcome.accepted.append(str(gain))
+                outcome.notes.append(f"The candidate is now the baseline of {workload}: see {gain}")
         except _FAULTS as error:
             outcome.warnings.append(f"{workload} is not reviewed: {_as_fault(error)}")
+
+
+def _no_new_build(since: str) -> GateError:
+    return GateError(CauseKind.CANDIDATE_STALE, NO_NEW_BUILD.format(since).rstrip("."))
 
 
 def _as_fault(error: InputError | GateError | OSError) -> GateError:

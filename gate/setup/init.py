@@ -48,6 +48,7 @@ _FOOT = """
 # Where a bare `gate run WORKLOAD` and the schedules find their candidate:
 # builds:
 #   candidate: lib:/shared/rccl/YYYYMMDD/rccl_lib_gfx950.tar.zst
+#   require_new: true   # a schedule that finds no new build ends in an error
 """
 
 

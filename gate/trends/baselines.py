@@ -1,6 +1,9 @@
 """Lists the baselines, and moves one: by hand, or after a scheduled run that improved on it."""
 
 import getpass
+import re
+import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -11,14 +14,14 @@ from gate.builds.spec import STOCK, BuildSpec, join_digest, parse_spec, split_di
 from gate.config.site import Site
 from gate.config.workload import workload_files
 from gate.containers import references
-from gate.core.enums import Verdict
+from gate.core.enums import Fault, Side, Verdict
 from gate.core.errors import InputError, input_error, storage_errors
 from gate.core.files import link_tree, make_once
 from gate.core.plan import UNNAMED
 from gate.core.records import BuildSummary, Result
 from gate.plan.planner import load_scenario
 from gate.plan.request import Request
-from gate.plan.workload_image import image_when_accepted
+from gate.plan.workload_image import NO_EFFECT, image_when_accepted
 from gate.store.home import (
     Accepted,
     Home,
@@ -29,6 +32,38 @@ from gate.store.home import (
     set_aside_reason,
     store_accepted,
 )
+
+# How the warnings start that are surely not about the candidate. Any other holds a gain back.
+_HARMLESS = re.compile(
+    "|".join(
+        (
+            r"flaky: [^,]*, the baseline\b(?!.*(candidate|both))",
+            r"the baseline's .* below the published reference",
+            r"\w+ is not set, and \S+ may need it",
+            r"attempt \d+: (?!.*candidate)",
+            r"node \S+ fails the waived check",
+            r"removed the container \S+ of a dead job",
+            "Slurm did not answer",
+            re.escape(NO_EFFECT),
+        )
+    )
+)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A gain that a schedule leaves for a person to accept."""
+
+    workload: str
+    run: str
+    reasons: tuple[str, ...]  # why it is not accepted yet
+    command: str  # accepts it
+
+    def __str__(self) -> str:
+        return (
+            f"The gain in {self.workload} is proposed, not accepted: {'; '.join(self.reasons)}. "
+            f"If the build is sound, accept it with: {self.command}"
+        )
 
 
 @dataclass(frozen=True)
@@ -56,8 +91,11 @@ def accept(site: Site, home: Home, result: Result, reason: str) -> Path:
     return _store(site, home, result, reason.strip(), getpass.getuser())
 
 
-def accept_if_improved(site: Site, home: Home, result: Result) -> Path | None:
-    """Accept a scheduled run's candidate if it beat the current baseline, with no variant worse."""
+def accept_if_improved(site: Site, home: Home, result: Result) -> Path | Proposal | None:
+    """Accept a scheduled run's candidate if it beat the current baseline, with no variant worse.
+
+    Return the file to commit. If anything casts doubt on the candidate, only propose it.
+    """
     verdicts = {variant.verdict for variant in result.variants}
     improved = Verdict.IMPROVED in verdicts and verdicts <= {Verdict.PASS, Verdict.IMPROVED}
     if not (improved and result.schedule) or result.same_build or result.bisection:
@@ -71,7 +109,31 @@ def accept_if_improved(site: Site, home: Home, result: Result) -> Path | None:
         for variant in result.variants
         if variant.verdict == Verdict.IMPROVED
     )
-    return _store(site, home, result, f"Improved: {gains}.", f"schedule {result.schedule}")
+    reason = f"Improved: {gains}."
+    if doubts := tuple(dict.fromkeys(_doubts(home, result))):
+        command = shlex.join(("gate", "baseline", "accept", result.run, "--reason", reason))
+        return Proposal(result.workload, result.run, doubts, command)
+    return _store(site, home, result, reason, f"schedule {result.schedule}")
+
+
+def _doubts(home: Home, result: Result) -> Iterator[str]:
+    """Yield each warning that may be about the candidate, and what its launches failed to prove."""
+    warnings = [warning for variant in result.variants for warning in variant.warnings]
+    # The run's list repeats those, each after its variant's name.
+    named = {f"{v.name}: {warning}" for v in result.variants for warning in v.warnings}
+    warnings += [warning for warning in result.warnings if warning not in named]
+    # Of the waived rules of a plan, only the layout depends on the build.
+    excused = tuple(f"(waived: {why})" for rule, why in result.waivers.items() if rule != "layout")
+    yield from (w for w in warnings if not (_HARMLESS.match(w) or w.endswith(excused)))
+    for launch in home.folder(result.run).launches():
+        if launch.side == Side.CANDIDATE:
+            for proof in launch.proofs:
+                if proof.waived is not None and proof.status != "proved":
+                    yield f"the waived proof `{proof.name}` did not hold: {proof.message}"
+            # No warning tells of a failure in an earlier attempt.
+            failure = launch.failure if launch.attempt < result.attempts else None
+            if failure and failure.kind.fault is Fault.BUILD:
+                yield f"in attempt {launch.attempt} the candidate {failure.message}"
 
 
 def _baseline_is_current(site: Site, result: Result) -> bool:

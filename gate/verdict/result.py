@@ -20,6 +20,7 @@ from gate.verdict.metrics import sentence
 from gate.verdict.variants import RunState, with_cause
 
 SAME_BUILD = "A/A: both sides have the same library, image and variables."
+NO_NEW_BUILD = "There has been no new build since {}."
 
 
 def conclude(state: RunState) -> Result:
@@ -56,6 +57,10 @@ def conclude(state: RunState) -> Result:
         warnings=_warnings(state, last, variants),
         waivers=plan.rules.waivers,
     )
+    judged = plan.builds[candidate].with_digest(_prepared_build(state, candidate).digest)
+    if plan.schedule and (since := judged.no_new_build_since):
+        summary = f"{NO_NEW_BUILD.format(since)} {result.summary}"
+        result = replace(result, summary=summary, no_new_build_since=since)
     return _conclude_bisect(result, state, last.cause) if plan.bisect else result
 
 

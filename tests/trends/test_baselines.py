@@ -116,3 +116,29 @@ def test_nothing_else_moves_the_baseline(space, site, changes):
     result = night(space.home, 0, **{"variants": (GAIN, variant("FP8")), **changes})
     assert accept_if_improved(site, space.home, result) is None
     assert accepted(site) is None
+
+
+@pytest.mark.parametrize(
+    ("warning", "is_accepted"),
+    [
+        ("HF_TOKEN is not set, and scripted may need it", True),
+        ("attempt 1: node n2 failed", True),
+        ("flaky: once, the baseline crashed (node n2)", True),
+        ("the baseline's 9.0 tok/s/GPU is 50% below the published reference of 18", True),
+        ("flaky: once, the candidate crashed (node n2)", False),
+        ("the baseline's loss is far from the candidate's", False),
+        ("the baseline was discounted in launch 1", False),
+        ("NCCL_X is set, but the library does not contain that name", False),
+        ("something that no release has said before", False),
+    ],
+)
+@pytest.mark.parametrize("of_variant", [False, True])
+def test_a_warning_that_may_be_about_the_candidate_keeps_a_gain_back(
+    space, site, warning, is_accepted, of_variant
+):
+    other = replace(variant("FP8"), warnings=(warning,) if of_variant else ())
+    said = f"FP8: {warning}" if of_variant else warning
+    result = night(space.home, 0, variants=(GAIN, other), warnings=(said,))
+    gain = accept_if_improved(site, space.home, result)
+    assert (accepted(site) is not None) == is_accepted
+    assert is_accepted or gain.reasons == (warning,)
