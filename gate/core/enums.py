@@ -20,6 +20,10 @@ class Side(StrEnum):
     BASELINE = "baseline"
     CANDIDATE = "candidate"
 
+    @property
+    def other(self) -> Side:
+        return Side.CANDIDATE if self == Side.BASELINE else Side.BASELINE
+
 
 class Verdict(StrEnum):
     """In order of precedence: over several variants or legs, the first that occurs stands."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Optional
 
+from gate.core.enums import Side
 from gate.core.records import Expectation
 
 
@@ -219,6 +220,19 @@ class Deadlines:
 
 
 @dataclass(frozen=True)
+class PastLaunches:
+    """One variant's launches in an earlier run, each as its score: higher is faster."""
+
+    baseline: tuple[float, ...]
+    candidate: tuple[float, ...]
+    first: Side = Side.BASELINE
+
+    @property
+    def sides(self) -> tuple[tuple[float, ...], ...]:
+        return self.baseline, self.candidate
+
+
+@dataclass(frozen=True)
 class Rules:
     """What a launch must prove, and how the launches are judged."""
 
@@ -226,6 +240,13 @@ class Rules:
     noise: dict[str, float] = field(default_factory=dict)  # by variant
     default_noise: Optional[float] = None
     loss_tolerance: Optional[float] = None
+    first: Side = Side.BASELINE  # the side that launches first
+    # By variant: the earlier runs against this baseline, oldest first.
+    history: dict[str, tuple[PastLaunches, ...]] = field(default_factory=dict)
+    # Whether failures are tried as `verdict/blame.py` orders them. If not, as in `gate compare`
+    # and in plans that lack the key, two failures of the candidate are a regression.
+    confirm_failures: bool = False
+    cold_start: float = 0  # the seconds that a first launch may take longer
     proofs: tuple[str, ...] = ()
     waivers: dict[str, str] = field(default_factory=dict)  # name of a proof or check: reason
     expectations: tuple[Expectation, ...] = ()

@@ -254,6 +254,7 @@ class VariantResult:
     cause: Optional[Cause] = None
     warnings: tuple[str, ...] = ()
     tests: tuple[ComparedTest, ...] = ()
+    first: Side = Side.BASELINE  # the side of its first valid launch
 
 
 @dataclass(frozen=True)

@@ -23,11 +23,12 @@ from gate.core.plan import Build, Recipe
 from gate.core.records import Allocation, Cause, Launch, PreparedBuild, Progress, Reading
 from gate.core.rundir import RunFolder, save
 from gate.core.tracing import log
+from gate.verdict.blame import blame, count_pairs, next_side, valid_launches
 from gate.verdict.launch_check import judge_launch, last_step
 from gate.verdict.metrics import launch_line, launch_title
 from gate.verdict.result import recipes_for, search
 from gate.verdict.shortfalls import hold_against_baseline
-from gate.verdict.variants import UNSTARTED, RunState, blame, count_pairs, next_side, valid_launches
+from gate.verdict.variants import UNSTARTED, RunState
 
 _MOST_LOST_LAUNCHES = 3
 _STANDSTILL_SECONDS = 10
@@ -83,26 +84,31 @@ def _pair_fits(attempt: Attempt, recipe: Recipe) -> bool:
 
 def _measure_pair(attempt: Attempt, candidate: int, recipe: Recipe) -> None:
     """Launch until there is one more pair, or until failures have settled the verdict."""
-    wanted = count_pairs(attempt.launches_of(candidate, recipe)) + 1
+    rules, wanted = (
+        attempt.state.plan.rules,
+        count_pairs(attempt.launches_of(candidate, recipe)) + 1,
+    )
+    # After a node has failed, only a baseline that runs can show that the candidate breaks nodes.
+    first = rules.first if attempt.allocation.attempt == 1 else Side.BASELINE
     while count_pairs(launches := attempt.launches_of(candidate, recipe)) < wanted:
-        if blamed := blame(launches):
+        if blamed := blame(launches, rules):
             _give_up_if_hopeless(attempt, candidate, recipe, *blamed)
             return
-        attempt.launch(recipe, next_side(launches), candidate)
+        attempt.launch(recipe, next_side(launches, first), candidate)
 
 
 def _give_up_if_hopeless(
     attempt: Attempt, candidate: int, recipe: Recipe, verdict: Verdict, cause: Cause
 ) -> None:
-    """End a bisect whose baseline does not run, and skip what follows two hangs at start-up."""
+    """End a bisect whose baseline does not run, and skip what follows hangs at start-up."""
     launches = attempt.launches_of(candidate, recipe)
     baseline_ran = valid_launches(launches, Side.BASELINE)
     if attempt.state.plan.bisect and verdict == Verdict.ERROR and not baseline_ran:
         raise GateError(cause.kind, cause.message, cause.node)
     hung = [each for each in launches if each.failed_with(CauseKind.HANG)]
     if sum(not each.steps and not each.points for each in hung) > 1:
-        # Each further variant would sit through the same wait twice.
-        message = f"skipped, since {recipe.name} hung twice at start-up"
+        # Each further variant would sit through the same waits.
+        message = f"skipped, since {recipe.name} keeps hanging at start-up"
         attempt.abandon(candidate, Cause(CauseKind.SKIPPED, message))
 
 
@@ -190,7 +196,9 @@ class Attempt:
         self._save_launch(replace(launch, stopped=UNSTARTED))
         try:
             launch = self._run_and_judge(launch)
-            if launch.failure and launch.failure.kind != CauseKind.PROOF:
+            own = self.launches_of(candidate, recipe)[:-1]
+            failure = hold_against_baseline([*own, launch])[-1].failure
+            if failure and failure.kind != CauseKind.PROOF:
                 # Until the nodes are known to be fit, the failure is nobody's.
                 self.preflight()
         except GateError as error:
@@ -200,7 +208,8 @@ class Attempt:
             self._save_launch(replace(launch, ended=time.time(), stopped=stopped, failure=cause))
             raise
         self._save_launch(launch)
-        self._warn_of_odd_end(launch)
+        if launch.failure and launch.failure.kind == CauseKind.CLUSTER:
+            self._warn(f"launch {launch.number} does not count: {launch.failure.message}")
         lost = [x.failure for x in self.launches if x.failure and x.failed_with(CauseKind.CLUSTER)]
         if len(lost) >= _MOST_LOST_LAUNCHES:
             raise GateError(CauseKind.CLUSTER, lost[-1].message, lost[-1].node)
@@ -245,15 +254,6 @@ class Attempt:
             return replace(launch, stopped=cause, failure=cause)
         self._warn(f"in launch {launch.number}, {message}")
         return launch
-
-    def _warn_of_odd_end(self, launch: Launch) -> None:
-        reached = f"the {launch.side} reached its last step"
-        if launch.counts and launch.stopped:
-            self._warn(f"{reached}, and then {launch.stopped.message}")
-        if launch.counts and launch.steps and any(launch.exits.values()):
-            self._warn(f"{reached}, but its command did not exit 0")
-        if launch.failure and launch.failure.kind == CauseKind.CLUSTER:
-            self._warn(f"launch {launch.number} does not count: {launch.failure.message}")
 
     def _warn(self, *warnings: str) -> None:
         known = self.allocation.warnings

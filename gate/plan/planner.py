@@ -2,7 +2,7 @@
 
 A site's gate.yaml names clusters, and a workload's YAML says what to run. The two together, at one
 scale, are a scenario. `make_plan` resolves the builds to judge, runs every check, and fixes all
-that the job will need: commands, variables, deadlines and the noise learnt from earlier runs. The
+that the job will need: commands, variables, deadlines and what earlier runs say of the noise. The
 job reads only this plan, so nothing that is edited later can change a queued run.
 """
 
@@ -19,13 +19,14 @@ from gate.core.errors import Finding, GateError, InputError
 from gate.core.files import cache_key, make_once
 from gate.core.plan import Budget, Build, Deadlines, ImageRecipe, LaunchSettings, Mount, Plan, Rules
 from gate.plan.checks import check_readiness, script_folder
+from gate.plan.earlier_runs import learn_from_earlier_runs
 from gate.plan.fingerprint import take_fingerprint
 from gate.plan.request import Request, job_request, node_site, slurm_access
 from gate.plan.scenario import PAIRS_TO_FIT, Scenario, container_for, scenario_for
 from gate.plan.select_builds import BuildResolver
 from gate.plan.snapshot import Snapshot, snapshot_of
 from gate.plan.validate import check, raise_errors
-from gate.store.home import Home, learn_noise_from_runs, new_run_id
+from gate.store.home import Home, new_run_id
 from gate.verdict.mishaps import FAILING_PAIRS
 
 SCALED_DOWN = "This is a scaled-down run on the CPU. Its figures say nothing about a GPU's."
@@ -94,9 +95,7 @@ def make_plan(
             replace(r, env=_host_env(scenario, builds) | r.env) for r in scenario.recipes
         ),
         launcher=_launch_settings(scenario, snapshot),
-        rules=_rules(
-            scenario, learn_noise_from_runs(home, workload.name, fingerprint, workload.noise)
-        ),
+        rules=_rules(scenario),
         deadlines=_deadlines(scenario),
         budget=_budget(scenario, request),
         job=job_request(
@@ -115,6 +114,7 @@ def make_plan(
         warnings=(*(finding.cause for finding in findings), *resolver.warnings),
         scripts_hash=scripts_hash,
     )
+    plan = learn_from_earlier_runs(plan, home)
     return PlannedRun(plan, snapshot, tuple(dict.fromkeys(resolver.unresolved)))
 
 
@@ -173,13 +173,14 @@ def _launch_settings(scenario: Scenario, snapshot: Snapshot) -> LaunchSettings:
     return scenario.family.launcher(launcher)
 
 
-def _rules(scenario: Scenario, noise: dict[str, float]) -> Rules:
+def _rules(scenario: Scenario) -> Rules:
     workload = scenario.workload
     return Rules(
         max_pairs=workload.max_pairs,
-        noise=noise,
         default_noise=workload.noise,
         loss_tolerance=workload.loss_tolerance,
+        confirm_failures=True,
+        cold_start=workload.cold_start,
         proofs=scenario.proofs,
         waivers=scenario.cluster.waivers,
         expectations=load_expectations(workload, scenario.cluster.gpu_architecture),

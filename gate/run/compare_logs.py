@@ -10,10 +10,11 @@ from gate.core.plan import UNNAMED, LaunchSettings, Recipe, Rules, Variant
 from gate.core.records import Cause, Launch, Reading, VariantResult
 from gate.logs.formats import FORMATS
 from gate.logs.reader import read_logs
+from gate.verdict.blame import valid_launches
 from gate.verdict.launch_check import check_logs
 from gate.verdict.metrics import measured, sentence, step_costs
 from gate.verdict.shortfalls import hold_against_baseline, missing_output
-from gate.verdict.variants import Criteria, judge_recipe, valid_launches, with_cause
+from gate.verdict.variants import Criteria, judge_recipe, with_cause
 
 
 @dataclass(frozen=True)

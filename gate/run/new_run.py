@@ -21,6 +21,7 @@ from gate.core.files import link_tree, make_once, write_by_rename, write_bytes
 from gate.core.plan import Build, Plan
 from gate.core.records import Finished, Result
 from gate.core.rundir import RunFolder, save
+from gate.plan.earlier_runs import alternate_first_side
 from gate.plan.snapshot import Snapshot
 from gate.store.home import Home, new_run_id
 from gate.verdict.metrics import sentence
@@ -61,9 +62,11 @@ def copy_run(source: RunFolder, home: Home) -> RunFolder:
             for index, build in enumerate(old.builds)
         ),
         schedule=None,
+        rules=replace(old.rules, confirm_failures=True),
         budget=replace(old.budget, total=None),
         notes=(f"This repeats {old.run}.", *old.notes),
     )
+    plan = alternate_first_side(plan, home)
     entries = list(source.files.iterdir())
     links = tuple(path for path in entries if path.is_symlink())
     return create_run(home, plan, Snapshot(tuple(p for p in entries if p not in links), links))

@@ -1,4 +1,4 @@
-"""GATE_HOME and its runs, what past runs say of the noise, and the accepted baselines."""
+"""GATE_HOME, its runs and their results, and the accepted baselines."""
 
 import os
 import secrets
@@ -6,22 +6,18 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from platformdirs import user_state_path
 
-from gate.core.enums import Verdict
 from gate.core.errors import GateError, input_error
-from gate.core.records import Result, VariantResult
+from gate.core.records import Result
 from gate.core.rundir import RunFolder, load, load_if_present, save
-from gate.verdict.samples import learn_noise
 
 _STAMP = "%Y%m%d-%H%M%S"
 _STAMP_LENGTH = len("20260101-000000-")
 _SUFFIX_LENGTH = len("-1a2b3c")
 _SET_ASIDE_FILE = "set-aside.json"
-_RUNS_SEARCHED, _RUNS_USED = 200, 40  # for the noise estimate
 
 
 @dataclass(frozen=True)
@@ -102,7 +98,7 @@ def workload_of(run: str) -> str:
     return run[_STAMP_LENGTH:-_SUFFIX_LENGTH]
 
 
-# Past results, and the noise that they show
+# Past results
 
 
 @dataclass(frozen=True)
@@ -132,33 +128,6 @@ def newest_results(home: Home, workload: str) -> Iterator[Result]:
             result = folder.result()
             if result and set_aside_reason(folder) is None:
                 yield result
-
-
-def learn_noise_from_runs(
-    home: Home, workload: str, fingerprint: str, prior: float | None
-) -> dict[str, float]:
-    """Estimate the noise between launches, for each variant with enough runs like this one."""
-    recent = islice(newest_results(home, workload), _RUNS_SEARCHED)
-    alike = [r for r in recent if r.fingerprint == fingerprint and not r.bisection][:_RUNS_USED]
-    by_variant: dict[str, list[tuple[Result, VariantResult]]] = {}
-    for result in reversed(alike):
-        for variant in result.variants:
-            by_variant.setdefault(variant.name, []).append((result, variant))
-    estimates = {name: _estimate_noise(runs, prior) for name, runs in by_variant.items()}
-    return {name: noise for name, noise in estimates.items() if noise is not None}
-
-
-def _estimate_noise(runs: list[tuple[Result, VariantResult]], prior: float | None) -> float | None:
-    groups = [side.scores for _, variant in runs for side in (variant.baseline, variant.candidate)]
-    # A trial that was really slower or faster says nothing about the noise.
-    ratios = [
-        variant.candidate.scores[0] / variant.baseline.scores[0]
-        for result, variant in runs
-        if variant.baseline.scores
-        and variant.candidate.scores
-        and (result.same_build or result.schedule or variant.verdict == Verdict.PASS)
-    ]
-    return learn_noise(groups, prior, ratios=ratios)
 
 
 # Accepted baselines

@@ -14,7 +14,7 @@ from gate.builds.spec import STOCK, BuildSpec, join_digest, parse_spec, split_di
 from gate.config.site import Site
 from gate.config.workload import workload_files
 from gate.containers import references
-from gate.core.enums import Fault, Side, Verdict
+from gate.core.enums import Side, Verdict
 from gate.core.errors import InputError, input_error, storage_errors
 from gate.core.files import link_tree, make_once
 from gate.core.plan import UNNAMED
@@ -37,8 +37,7 @@ from gate.store.home import (
 _HARMLESS = re.compile(
     "|".join(
         (
-            r"flaky: [^,]*, the baseline\b(?!.*(candidate|both))",
-            r"the baseline's .* below the published reference",
+            r"(flaky: [^,]*, )?the baseline\b(?!.*(candidate|both))",
             r"\w+ is not set, and \S+ may need it",
             r"attempt \d+: (?!.*candidate)",
             r"node \S+ fails the waived check",
@@ -130,10 +129,6 @@ def _doubts(home: Home, result: Result) -> Iterator[str]:
             for proof in launch.proofs:
                 if proof.waived is not None and proof.status != "proved":
                     yield f"the waived proof `{proof.name}` did not hold: {proof.message}"
-            # No warning tells of a failure in an earlier attempt.
-            failure = launch.failure if launch.attempt < result.attempts else None
-            if failure and failure.kind.fault is Fault.BUILD:
-                yield f"in attempt {launch.attempt} the candidate {failure.message}"
 
 
 def _baseline_is_current(site: Site, result: Result) -> bool:

@@ -53,7 +53,10 @@ def judge_launch(
     earlier = earlier if launch.side == Side.BASELINE else None
     proofs = prove(LaunchEvidence(plan, recipe, folder, allocation, launch, ranks, earlier))
     launch = replace(launch, proofs=proofs)
-    return replace(launch, failure=_failed_proof(launch))
+    # A proof that is only not found can be waived later, so its pairs are worth measuring. A bisect
+    # could not choose its next build from them.
+    contradicted = any(proof.failed and proof.status == "contradicted" for proof in proofs)
+    return replace(launch, failure=failed_proof(launch) if contradicted or plan.bisect else None)
 
 
 def check_logs(
@@ -248,12 +251,13 @@ def _quote_log(cause: Cause, folder: RunFolder, launch: Launch, nodes: Sequence[
     return replace(cause, lines=tuple(lines[-4:]))
 
 
-def _failed_proof(launch: Launch) -> Cause | None:
+def failed_proof(launch: Launch) -> Cause | None:
+    """Return the worst of the proofs that do not hold and are not waived, as a cause."""
     failed = [proof for proof in launch.proofs if proof.failed]
     if not failed:
         return None
     # Sockets can be the build's fault, but only if the launch did run that build.
-    proof = min(failed, key=lambda proof: proof.name == "transport")
+    proof = min(failed, key=lambda proof: (proof.name == "transport", proof.status == "not_found"))
     if (proof.name, proof.status) == ("transport", "contradicted"):
         return Cause(CauseKind.SOCKETS, "fell back to sockets", proof.node)
     status = proof.status.replace("_", " ")

@@ -18,6 +18,7 @@ from gate.core.records import (
 )
 from gate.verdict.metrics import sentence
 from gate.verdict.variants import RunState, with_cause
+from gate.verdict.warnings import warn_of_attempts, warn_of_long_launches
 
 SAME_BUILD = "A/A: both sides have the same library, image and variables."
 NO_NEW_BUILD = "There has been no new build since {}."
@@ -32,7 +33,7 @@ def conclude(state: RunState) -> Result:
     verdict = overall(variant.verdict for variant in variants)
     deciding = next(variant for variant in variants if variant.verdict == verdict)
     named = len(variants) > 1 and (deciding.cause is None or deciding.cause != last.cause)
-    same_build = not plan.bisect and _is_same_build(state, last)
+    same_build = not plan.bisect and state.is_same_build(candidate)
     result = Result(
         run=plan.run,
         workload=plan.workload,
@@ -54,7 +55,7 @@ def conclude(state: RunState) -> Result:
         attempts=len(state.allocations),
         node_hours=round(sum(map(_node_hours, state.allocations)), 4),
         notes=(*plan.notes, SAME_BUILD) if same_build else plan.notes,
-        warnings=_warnings(state, last, variants),
+        warnings=_warnings(state, last, candidate, variants),
         waivers=plan.rules.waivers,
     )
     judged = plan.builds[candidate].with_digest(_prepared_build(state, candidate).digest)
@@ -101,17 +102,6 @@ def _prepared_build(state: RunState, build: int) -> PreparedBuild:
     return next((loaded for loaded in prepared if loaded), PreparedBuild())
 
 
-def _is_same_build(state: RunState, last: Allocation) -> bool:
-    """Tell whether the run is an A/A."""
-    baseline, candidate = state.plan.builds
-    if baseline.identity == candidate.identity:
-        return True
-    # Two names can still mean one image, and a library can be the image's own.
-    old, new = last.loaded.get("0"), last.loaded.get("1")
-    one_library = None in (baseline.library, candidate.library)
-    return old is not None and old == new and one_library and baseline.env == candidate.env
-
-
 def _summarise_build(build: Build, loaded: PreparedBuild) -> BuildSummary:
     build = build.with_digest(loaded.digest)
     hashes = [digest for on_node in loaded.hashes.values() for digest in on_node]
@@ -134,13 +124,14 @@ def _node_hours(allocation: Allocation) -> float:
     return len(allocation.nodes) * (allocation.ended - allocation.started) / 3600
 
 
-def _warnings(state: RunState, last: Allocation, variants: list[VariantResult]) -> tuple[str, ...]:
-    warnings = list(state.plan.warnings)
-    for allocation in state.allocations:
-        warnings += allocation.warnings
-        out_of_time = allocation.cause is not None and allocation.cause.kind == CauseKind.TIME_LIMIT
-        if allocation.cause and (out_of_time or allocation is not last):
-            warnings.append(f"attempt {allocation.attempt}: {allocation.cause.message}")
+def _warnings(
+    state: RunState, last: Allocation, candidate: int, variants: list[VariantResult]
+) -> tuple[str, ...]:
+    plan = state.plan
+    warnings = [*plan.warnings, *warn_of_attempts(state.allocations, last, state.launches)]
+    for recipe in plan.recipes:
+        long = warn_of_long_launches(plan, state.launches_of(candidate, recipe))
+        warnings += [f"{recipe.name}: {each}" if len(plan.recipes) > 1 else each for each in long]
     for variant in variants:
         prefix = f"{variant.name}: " if len(variants) > 1 else ""
         warnings += [prefix + warning for warning in variant.warnings]

@@ -6,7 +6,7 @@ The launch is the unit of the statistics: its steps share too much to be samples
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median, median_low
 
@@ -19,8 +19,6 @@ WARM_MARGIN = 0.04
 STEPS_PER_FACT = 2  # neighbouring steps correlate, by about 0.35, so two tell as much as one
 LEAST_EVIDENCE = 8  # differences between launches; a prior weighs as much
 FLOOR = 0.003
-# With one seed and one order of data, another order of summing moves an early loss far less.
-LOSS_WARNING = 0.02
 
 
 @dataclass(frozen=True)
@@ -174,23 +172,3 @@ def learn_noise(
 def _gaps(values: Sequence[float], name: str) -> list[float]:
     numbers = require_positive(values, name) if len(values) else []
     return [abs(math.log(after / before)) for before, after in zip(numbers, numbers[1:])]
-
-
-def loss_gap(
-    baseline: Mapping[int, float], candidate: Mapping[int, float]
-) -> tuple[int, float] | None:
-    """Return the step at which the training losses differ most, and by what fraction.
-
-    It is None if no step is shared. A loss that is not finite departs infinitely.
-    """
-    steps = sorted(baseline.keys() & candidate.keys())
-    gaps = ((step, _departure(baseline[step], candidate[step])) for step in steps)
-    return max(gaps, key=lambda gap: gap[1], default=None)
-
-
-def _departure(baseline: float, candidate: float) -> float:
-    if not (math.isfinite(baseline) and math.isfinite(candidate)):
-        return math.inf
-    if baseline == candidate:
-        return 0.0
-    return abs(candidate - baseline) / abs(baseline or candidate)

@@ -1,28 +1,48 @@
 """Decides from the launches so far whether the candidate is slower. docs/method.md has the method.
 
-Each launch is one sample (`verdict/samples.py`): the log of its steady speed. `estimate` gives the
-distribution of the candidate's gain, and `_decide` holds it against the tolerance: a regression
-must be beyond the tolerance and surely below zero, a pass must rule out a slowdown beyond the
-tolerance, and anything else asks for another pair.
+Each launch is one sample (`verdict/samples.py`): the log of its steady speed. The gain is the
+candidate's log speed less the baseline's. Its distribution comes from `verdict/cluster_model.py`
+where earlier runs show how launches vary, and otherwise from `verdict/student_mixture.py`.
+`_decide` holds that against the tolerance: a regression must be beyond it and surely below zero,
+a pass must rule out a slowdown beyond it, and anything else asks for another pair.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import product
-from statistics import fmean, median, median_low
-from typing import NamedTuple
+from functools import lru_cache
+from statistics import fmean, median_high, median_low
+from typing import Optional
 
-from gate.core.enums import Verdict
-from gate.verdict.samples import Sample, from_steps
+from gate.core.enums import Side, Verdict
+from gate.core.plan import PastLaunches
+from gate.verdict.cluster_model import (
+    ClusterModel,
+    GridEstimate,
+    Timing,
+    estimate_gain,
+    learn_model,
+    pair_gains,
+)
+from gate.verdict.samples import Sample, from_steps, learn_noise, require_positive, shared_warmup
+from gate.verdict.stalls import binomial_tail, keeps_stalling, suspected_cost
+from gate.verdict.student_mixture import SLOW_CHANCE, Estimate, estimate, usual_slowness
 
-ALPHA = 0.005  # "surely" slower or faster: strict, because the question is asked after each pair
+ALPHA = 0.005  # for "surely" slower or faster: strict, since it is asked after each pair
 ALPHA_WITHOUT_SLOWEST = 0.1
+SLOW_LAUNCHES_ALPHA = 0.1  # for "too many slow launches to pass"
+OUTLIER_BEYOND = 3.5  # standard deviations, from which a launch is said to be discounted
+# In usual slow launches: a slowdown that two launches can show. A history allows more caution.
+LARGE, LARGE_WITH_MODEL = 1.4, 3
 LEAST_NOISE = 0.001
 MOST_PAIRS = 99
-STALLS_UNSURE = "it also stalled, which may or may not be chance"
+_STALLS_UNSURE = "it also stalled, which may or may not be chance"
+_SLOW_UNSURE = "its slow launches may be the build's doing"
+
+Launches = Iterable[Iterable[float]]  # each as its step seconds, warm-up included
+Samples = tuple[Sample, ...]  # one side's
 
 
 @dataclass(frozen=True)
@@ -32,121 +52,220 @@ class Comparison:
     interval: tuple[float, float]  # 90%
     sentence: str
     more_pairs: int | None = None  # for inconclusive: about how many would settle it
+    discounted: tuple[str, ...] = ()  # a line for each launch that lay far from the others
 
 
 def compare(
-    baseline: Iterable[Iterable[float]],
-    candidate: Iterable[Iterable[float]],
+    baseline: Launches,
+    candidate: Launches,
     tolerance: float = 0.03,
     noise: float | None = None,
+    *,
+    first: str = "baseline",
+    history: Iterable[tuple[Launches, Launches, str]] = (),
 ) -> Comparison:
     """Judge launches, each given as its step seconds, warm-up included.
 
-    `noise` is the coefficient of variation between launches, or None where it is not known.
-    `inconclusive` means: measure another pair.
+    The pairs ran in alternating order, and `first` is the side of the very first launch. `noise` is
+    the coefficient of variation between launches, or None where it is not known. `history` holds
+    earlier runs against the same baseline, oldest first, each as (baseline, candidate, first); the
+    noise is then learnt from it. `inconclusive` means: measure another pair.
     """
-    return judge(_samples(baseline, "baseline"), _samples(candidate, "candidate"), tolerance, noise)
+    old, new = _samples(baseline, candidate)
+    _check_arguments(old, new, tolerance, noise)
+    past = tuple(_past_launches(number, run) for number, run in enumerate(history, 1))
+    model = model_of(past)
+    if past and not model:
+        groups = [side for run in past for side in (run.baseline, run.candidate)]
+        ratios = [run.candidate[0] / run.baseline[0] for run in past if all(run.sides)]
+        noise = learn_noise(groups, noise, ratios=ratios)
+    order = _alternate(_side(first), len(old), len(new))
+    return judge(old, new, tolerance, noise, order, model)
 
 
+@lru_cache(maxsize=256)  # a run asks after each launch, for each variant
+def model_of(history: tuple[PastLaunches, ...]) -> ClusterModel | None:
+    """Learn how launches vary from earlier runs, if there are enough."""
+    runs = []
+    for run in history:
+        old, new = ([math.log(score) for score in side] for side in run.sides)
+        runs.append(_in_order(old, new, _alternate(run.first, len(old), len(new))))
+    return learn_model(runs)
+
+
+@lru_cache(maxsize=1024)
 def judge(
-    baseline: Sequence[Sample],
-    candidate: Sequence[Sample],
+    baseline: Samples,
+    candidate: Samples,
     tolerance: float = 0.03,
     noise: float | None = None,
+    order: tuple[Optional[Side], ...] = (),
+    model: ClusterModel | None = None,
 ) -> Comparison:
-    """Judge launches, each given as a sample. The error rates allow for asking after each pair."""
-    _check_arguments(baseline, candidate, tolerance, noise)
-    evidence = _Evidence(baseline, candidate, noise)
-    verdict, reason, more_pairs = _decide(evidence, tolerance)
-    low = evidence.low
-    if reason == STALLS_UNSURE:
-        low -= evidence.suspected_stall_cost
-    ratio, low, high = (round(math.exp(gain), 6) for gain in (evidence.best, low, evidence.high))
+    """Judge launches, each given as a sample. The error rates allow for asking after each pair.
+
+    `order` has the side of each launch as they ran, with None for one that failed.
+    """
+    order = order or _alternate(Side.BASELINE, len(baseline), len(candidate))
+    seen = _Evidence(baseline, candidate, noise, order, model)
+    verdict, reason, more_pairs = _decide(seen, tolerance)
+    low = seen.low
+    if reason == _STALLS_UNSURE:
+        low -= seen.suspected_stall_cost
+    elif reason == _SLOW_UNSURE:
+        low += sum(seen.slow_launches(Side.CANDIDATE, tolerance).values()) / len(candidate)
+    ratio, low, high = (round(math.exp(gain), 6) for gain in (seen.best, low, seen.high))
+    discounted = _name_outliers(seen)
     sentence = _sentence(ratio, low, high, reason, more_pairs)
-    return Comparison(verdict.value, ratio, (low, high), sentence, more_pairs)
-
-
-class _Evidence:
-    """What the launches say. Speeds and gains are logs; `old` and `new` start with the slowest."""
-
-    def __init__(
-        self, baseline: Sequence[Sample], candidate: Sequence[Sample], noise: float | None
-    ) -> None:
-        self.stalling = keeps_stalling(candidate, baseline)
-        count_stalls = self.stalling or keeps_stalling(baseline, candidate)
-        self.suspected_stall_cost = 0.0 if count_stalls else suspected_cost(baseline, candidate)
-        self.old, self.new = _speeds(baseline, count_stalls), _speeds(candidate, count_stalls)
-        self.pairs = min(len(baseline), len(candidate))
-        self.noise, self.floor = noise, _noise_floor([*baseline, *candidate], count_stalls)
-        self.gain = estimate(self.old, self.new, noise, self.floor)
-        self.low, self.best, self.high = map(self.gain.quantile, (0.05, 0.5, 0.95))
-
-    def launches_for_red(self) -> int:
-        """Return the launches that red needs: two slow ones in a row do happen, so often three."""
-        return 2 if -self.best > 1.4 * usual_slowness(self.noise, self.floor) else 3
-
-    def surely_slower(self) -> bool:
-        # Where it keeps stalling, the count of stalls has already removed the doubt.
-        sure = self.high < 0 if self.stalling else self.gain.chance_below(0) > 1 - ALPHA
-        return sure and self._chance_slower(self.old, self.new[1:]) > 1 - ALPHA_WITHOUT_SLOWEST
-
-    def surely_faster(self) -> bool:
-        sure = len(self.old) > 1 and self.gain.chance_below(0) < ALPHA
-        return sure and self._chance_slower(self.old[1:], self.new) < ALPHA_WITHOUT_SLOWEST
-
-    def _chance_slower(self, old: list[float], new: list[float]) -> float:
-        return estimate(old, new, self.noise, self.floor).chance_below(0)
+    sentence += "".join(f" {line.capitalize()}." for line in discounted)
+    return Comparison(verdict.value, ratio, (low, high), sentence, more_pairs, discounted)
 
 
 def _decide(seen: _Evidence, tolerance: float) -> tuple[Verdict, str, int | None]:
     """Return the verdict, its reason, and the pairs that are still needed."""
     limit, allowed = math.log1p(-tolerance), f"the {100 * tolerance:g}% tolerance"
-    missing = seen.launches_for_red() - len(seen.new)
-    if seen.best < limit and missing > 0:
-        return Verdict.INCONCLUSIVE, "slow launches could explain that", missing
-    if seen.best < limit and seen.surely_slower():
-        because = " as it keeps stalling" if seen.stalling else ""
-        return Verdict.REGRESSION, f"which is beyond {allowed}{because}", None
+    if seen.best < limit:
+        if (missing := seen.launches_for_regression() - seen.count(Side.CANDIDATE)) > 0:
+            return Verdict.INCONCLUSIVE, "slow launches could explain that", missing
+        if not seen.pairs_agree(limit):
+            return Verdict.INCONCLUSIVE, "too few of the pairs show it, or not the last", 1
+        if seen.surely_slower():
+            because = " as it keeps stalling" if seen.stalling else ""
+            return Verdict.REGRESSION, f"which is beyond {allowed}{because}", None
     if seen.low < limit:
         reason = f"the noise hides whether it is within {allowed}"
         return Verdict.INCONCLUSIVE, reason, _more_pairs(seen, limit)
-    if seen.best - seen.suspected_stall_cost < limit:
-        return Verdict.INCONCLUSIVE, STALLS_UNSURE, 1
-    if seen.noise is None and seen.pairs < 2:
-        return Verdict.INCONCLUSIVE, "the noise between launches is not known yet", 1
-    if len(seen.old) < 2 and seen.best > max(seen.gain.standard_error, tolerance / 3):
-        return Verdict.INCONCLUSIVE, "a slow baseline launch could be hiding a loss", 1
+    if doubt := _doubt_about_passing(seen, tolerance):
+        return Verdict.INCONCLUSIVE, doubt, 1
     if seen.best > math.log1p(tolerance) and seen.surely_faster():
         return Verdict.IMPROVED, f"which is a gain beyond {allowed}", None
-    return Verdict.PASS, f"which rules out a loss beyond {allowed}", None
+    return Verdict.PASS, f"which rules out a slowdown beyond {allowed}", None
 
 
-def _samples(launches: Iterable[Iterable[float]], side: str) -> list[Sample]:
-    samples = []
-    for number, seconds in enumerate(launches, 1):
-        try:
-            samples.append(from_steps(seconds))
-        except ValueError as error:
-            raise ValueError(f"{side} launch {number}: {error}") from None
-    return samples
+def _doubt_about_passing(seen: _Evidence, tolerance: float) -> str | None:
+    """Say what the interval leaves out, if that needs another pair."""
+    if seen.best - seen.suspected_stall_cost < math.log1p(-tolerance):
+        return _STALLS_UNSURE
+    if not seen.slow_launches_are_chance(tolerance):
+        return _SLOW_UNSURE
+    if seen.count(Side.BASELINE) < 2 and seen.best > math.log1p(tolerance):
+        return "one baseline launch cannot show a gain"
+    if seen.model:
+        return None
+    if seen.noise is None and seen.pairs < 2:
+        return "the noise between launches is not known yet"
+    if seen.count(Side.BASELINE) < 2 and seen.best > max(seen.gain.standard_error, tolerance / 3):
+        return "a slow baseline launch could be hiding a slowdown"
+    return None
 
 
-def _check_arguments(
-    baseline: Sequence[Sample], candidate: Sequence[Sample], tolerance: float, noise: float | None
-) -> None:
-    if not baseline or not candidate:
-        raise ValueError(f"the {'candidate' if baseline else 'baseline'} is empty: no launches")
-    if not 0 <= tolerance < 1:
-        raise ValueError(f"the tolerance is {tolerance}: it must be a fraction, such as 0.03")
-    if noise is not None and not 0 <= noise < 1:
-        raise ValueError(f"the noise is {noise}: it must be a fraction, such as 0.008, or None")
+class _Evidence:
+    """What the launches say of the gain."""
+
+    def __init__(
+        self,
+        baseline: Sequence[Sample],
+        candidate: Sequence[Sample],
+        noise: float | None,
+        order: Sequence[Optional[Side]],
+        model: ClusterModel | None,
+    ) -> None:
+        self.stalling = keeps_stalling(candidate, baseline)
+        count_stalls = self.stalling or keeps_stalling(baseline, candidate)
+        self.suspected_stall_cost = 0.0 if count_stalls else suspected_cost(baseline, candidate)
+        run = _in_order(_speeds(baseline, count_stalls), _speeds(candidate, count_stalls), order)
+        self.run = model.correct(run) if model else run
+        self.pairs = min(len(baseline), len(candidate))
+        self.noise, self.model = model.errors.spread if model else noise, model
+        self.floor = _noise_floor([*baseline, *candidate], count_stalls)
+        self.gain = self._estimate(self.run)
+        self.low, self.best, self.high = map(self.gain.quantile, (0.05, 0.5, 0.95))
+
+    def count(self, side: Side) -> int:
+        return len(_of_side(self.run, side))
+
+    def launches_for_regression(self) -> int:
+        """Return how many of the candidate's it takes: two slow launches in a row do happen."""
+        size = (LARGE_WITH_MODEL if self.model else LARGE) * usual_slowness(self.noise, self.floor)
+        return 2 if -self.best > size else 3
+
+    def pairs_agree(self, limit: float) -> bool:
+        """Tell whether half the slowdown shows in the last pair, in two, and in half of all."""
+        shown = [gain < max(limit, self.best / 2) for gain in pair_gains(self.run)]
+        return shown[-1] and sum(shown) >= max(min(2, len(shown)), len(shown) / 2)
+
+    def surely_slower(self) -> bool:
+        # Where it keeps stalling, the count of stalls has already removed the doubt.
+        sure = self.high < 0 if self.stalling else self._surely_differs()
+        return sure and self._chance_slower_without(Side.CANDIDATE) > 1 - ALPHA_WITHOUT_SLOWEST
+
+    def surely_faster(self) -> bool:
+        sure = self.count(Side.BASELINE) > 1 and self._surely_differs()
+        return sure and self._chance_slower_without(Side.BASELINE) < ALPHA_WITHOUT_SLOWEST
+
+    def outliers(self, side: Side) -> dict[int, float]:
+        """Return how far off each discounted launch is, by its number among the side's."""
+        levels = {x: x.speed - (self.best if x.is_candidate else 0) for x in self.run}
+        usual, margin = median_high(levels.values()), OUTLIER_BEYOND * self.gain.noise
+        own = [levels[launch] - usual for launch in _of_side(self.run, side)]
+        return {n: off for n, off in enumerate(own, 1) if abs(off) > margin and len(self.run) > 2}
+
+    def slow_launches(self, side: Side, tolerance: float) -> dict[int, float]:
+        return {n: off for n, off in self.outliers(side).items() if off < math.log1p(-tolerance)}
+
+    def slow_launches_are_chance(self, tolerance: float) -> bool:
+        """Tell whether enough launches put the candidate's slow ones down to the cluster."""
+        slow, launches = self.slow_launches(Side.CANDIDATE, tolerance), self.count(Side.CANDIDATE)
+        if not slow:
+            return True
+        if launches < min(max(slow) + 2, 4):  # two more after it, or four in all
+            return False
+        rates = [SLOW_CHANCE, len(self.slow_launches(Side.BASELINE, tolerance)) / (launches + 1)]
+        if self.model:
+            rates.append(sum(x < 0 for x in self.model.errors.outliers) / self.model.errors.count)
+        chance = binomial_tail(len(slow), launches, min(max(rates), 0.5))
+        return len(slow) == 1 or chance > SLOW_LAUNCHES_ALPHA
+
+    def _surely_differs(self) -> bool:
+        if isinstance(self.gain, GridEstimate):
+            # It may have a second peak at zero, half of which lies on each side.
+            return self.gain.odds_against_zero() > 1 / ALPHA
+        return not ALPHA <= self.gain.chance_below(0) <= 1 - ALPHA
+
+    def _chance_slower_without(self, side: Side) -> float:
+        """Return the chance that the candidate is slower, without this side's slowest launch."""
+        slowest = min(_of_side(self.run, side), key=lambda launch: launch.speed)
+        return self._estimate([x for x in self.run if x is not slowest]).chance_below(0)
+
+    def _estimate(self, run: Sequence[Timing]) -> Estimate | GridEstimate:
+        if self.model:
+            return estimate_gain(run, self.model, self.floor)
+        old, new = ([launch.speed for launch in _of_side(run, side)] for side in Side)
+        return estimate(old, new, self.noise, self.floor)
+
+
+def _alternate(first: Side, baselines: int, candidates: int) -> tuple[Side, ...]:
+    """Return the order AB, BA, AB and so on, for as long as each side has launches."""
+    counts = {Side.BASELINE: baselines, Side.CANDIDATE: candidates}
+    orders = [(first, first.other), (first.other, first)]
+    pairs = range(max(baselines, candidates))
+    return tuple(side for pair in pairs for side in orders[pair % 2] if pair < counts[side])
+
+
+def _in_order(
+    baseline: Sequence[float], candidate: Sequence[float], order: Sequence[Optional[Side]]
+) -> list[Timing]:
+    speeds = {Side.BASELINE: iter(baseline), Side.CANDIDATE: iter(candidate)}
+    places = ((place, side) for place, side in enumerate(order) if side)
+    return [Timing(place, side == Side.CANDIDATE, next(speeds[side])) for place, side in places]
+
+
+def _of_side(run: Sequence[Timing], side: Side) -> list[Timing]:
+    return [launch for launch in run if launch.is_candidate == (side == Side.CANDIDATE)]
 
 
 def _speeds(side: Sequence[Sample], count_stalls: bool) -> list[float]:
-    """Return the logs of a side's speeds, the slowest first."""
-    return sorted(
-        math.log(sample.score) - (sample.stall_cost if count_stalls else 0) for sample in side
-    )
+    return [math.log(each.score) - (each.stall_cost if count_stalls else 0) for each in side]
 
 
 def _noise_floor(samples: Sequence[Sample], count_stalls: bool) -> float:
@@ -181,179 +300,62 @@ def _sentence(ratio: float, low: float, high: float, reason: str, more_pairs: in
     return f"{start}, but {reason}; {pairs} should settle it."
 
 
-# How much faster the candidate is, as a distribution. All values are logs of speeds.
-#
-# A launch is its side's speed plus normal noise, and now and then it is simply slow. Each choice of
-# which launches were slow, and of whether the stated noise holds, gives an ordinary Student
-# interval. The estimate is their mixture, weighted by how well each explains the launches.
-
-SLOW_CHANCE = 0.05
-SLOW_BY = 0.06  # the usual slow launch; any size is possible
-STATED_DOF = 12  # a stated noise weighs as much as this many launches
-STATED_WRONG_CHANCE = 0.02
-UNKNOWN_NOISE = 0.015
-UNKNOWN_DOF = 2
-
-
-class Component(NamedTuple):
-    """One Student distribution of the mixture."""
-
-    weight: float
-    centre: float
-    scale: float
-    dof: int
+def _name_outliers(seen: _Evidence) -> tuple[str, ...]:
+    """Return a line for each side that has launches far from the others."""
+    lines = []
+    for side in Side:
+        if outliers := seen.outliers(side):
+            sizes = ", ".join(f"{math.expm1(off):+.0%}" for off in outliers.values())
+            lines.append(
+                f"the {side} has {len(outliers)} of {seen.count(side)} launches far from the usual "
+                f"speed ({sizes}), which the estimate discounts"
+            )
+    return tuple(lines)
 
 
-class Estimate(NamedTuple):
-    components: list[Component]
-
-    def chance_below(self, gain: float) -> float:
-        return sum(
-            w * student_cdf((gain - at) / scale, dof) for w, at, scale, dof in self.components
-        )
-
-    def quantile(self, chance: float) -> float:
-        """Find a quantile from 5% to 95%, which lies within three scales of some component."""
-        low = min(component.centre - 3 * component.scale for component in self.components)
-        high = max(component.centre + 3 * component.scale for component in self.components)
-        while high - low > 1e-7:
-            middle = (low + high) / 2
-            low, high = (middle, high) if self.chance_below(middle) < chance else (low, middle)
-        return (low + high) / 2
-
-    @property
-    def standard_error(self) -> float:
-        """That of the likeliest component."""
-        return max(self.components).scale
+def _samples(baseline: Launches, candidate: Launches) -> tuple[Samples, ...]:
+    return _sample_sides(_step_times(baseline, "baseline"), _step_times(candidate, "candidate"))
 
 
-class Prior(NamedTuple):
-    """An assumed noise, its chance, and how many launches' weight it has."""
-
-    chance: float
-    noise: float
-    dof: int
+@lru_cache(maxsize=1024)  # a caller gives the same history again after each pair
+def _sample_sides(*sides: tuple[tuple[float, ...], ...]) -> tuple[Samples, ...]:
+    warmup = shared_warmup(*sides)
+    return tuple(tuple(from_steps(seconds, warmup) for seconds in side) for side in sides)
 
 
-class _Split(NamedTuple):
-    """The launches that remain when the slowest are set aside."""
-
-    launches: int
-    mean: float
-    squares: float
-    log_weight: float
-
-
-def estimate(
-    baseline: Sequence[float], candidate: Sequence[float], noise: float | None, floor: float
-) -> Estimate:
-    """Return the distribution of the gain. `floor` is the noise within the launches themselves."""
-    priors = [Prior(1.0, max(UNKNOWN_NOISE, floor), UNKNOWN_DOF)]
-    if noise is not None:
-        least = max(noise, floor)
-        priors = [
-            Prior(1 - STATED_WRONG_CHANCE, least, STATED_DOF),
-            Prior(STATED_WRONG_CHANCE, max(UNKNOWN_NOISE, 2 * least), UNKNOWN_DOF),
-        ]
-    slow_by = usual_slowness(noise, floor)
-    sides = _splits(baseline, slow_by), _splits(candidate, slow_by)
-    components = [_fit_component(*parts) for parts in product(*sides, priors)]
-    best = max(components).weight
-    likely = [
-        g._replace(weight=math.exp(g.weight - best)) for g in components if g.weight > best - 10
-    ]
-    total = sum(component.weight for component in likely)
-    return Estimate([component._replace(weight=component.weight / total) for component in likely])
+def _step_times(launches: Launches, side: str) -> tuple[tuple[float, ...], ...]:
+    times = []
+    for number, seconds in enumerate(launches, 1):
+        try:
+            times.append(tuple(require_positive(seconds, "step time")))
+        except ValueError as error:
+            raise ValueError(f"{side} launch {number}: {error}") from None
+    return tuple(times)
 
 
-def usual_slowness(noise: float | None, floor: float) -> float:
-    return max(SLOW_BY, 3 * max(noise or 0.0, floor))
+def _past_launches(number: int, run: tuple[Launches, Launches, str]) -> PastLaunches:
+    try:
+        baseline, candidate, first = run
+        old, new = (tuple(x.score for x in side) for side in _samples(baseline, candidate))
+        return PastLaunches(old, new, _side(first))
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"history run {number}, as (baseline, candidate, first): {error}"
+        ) from None
 
 
-def _splits(speeds: Sequence[float], slow_by: float) -> Iterator[_Split]:
-    """Yield the side with none, one, ... of its launches taken for slow, the slowest first."""
-    ordered = sorted(speeds)
-    for slow in range(len(ordered)):
-        kept = ordered[slow:]
-        mean = fmean(kept)
-        gaps = [mean - speed for speed in ordered[:slow]]
-        # A log-logistic density: none at zero, most near `slow_by`, and a long tail.
-        densities = [2 * gap * slow_by**2 / (slow_by**2 + gap**2) ** 2 for gap in gaps]
-        if all(density > 0 for density in densities):
-            weight = sum(math.log(d * SLOW_CHANCE / (1 - SLOW_CHANCE)) for d in densities)
-            yield _Split(len(kept), mean, sum((speed - mean) ** 2 for speed in kept), weight)
+def _side(first: str) -> Side:
+    if first not in list(Side):
+        raise ValueError(f"`first` is {first!r}: it must be 'baseline' or 'candidate'")
+    return Side(first)
 
 
-def _fit_component(baseline: _Split, candidate: _Split, prior: Prior) -> Component:
-    """Fit the normal model with a conjugate prior. The weight is its log marginal likelihood."""
-    dof = prior.dof + baseline.launches + candidate.launches - 2
-    prior_squares = prior.dof * prior.noise**2
-    squares = prior_squares + baseline.squares + candidate.squares
-    weight = (
-        math.log(prior.chance / math.sqrt(baseline.launches * candidate.launches))
-        + baseline.log_weight
-        + candidate.log_weight
-        + _log_normaliser(squares, dof)
-        - _log_normaliser(prior_squares, prior.dof)
-    )
-    scale = math.sqrt(squares / dof * (1 / baseline.launches + 1 / candidate.launches))
-    return Component(weight, candidate.mean - baseline.mean, scale, dof)
-
-
-def _log_normaliser(squares: float, dof: int) -> float:
-    return math.lgamma(dof / 2) - dof / 2 * math.log(math.pi * squares)
-
-
-# Whether one side stalls more than the other. Healthy launches stall too, now and then.
-
-LAUNCHES_PER_STALL = 5  # what is taken for healthy before the other side shows its own rate
-STALL_ALPHA = 0.01
-
-
-def keeps_stalling(side: Sequence[Sample], other: Sequence[Sample]) -> bool:
-    """Test whether `side` stalls more often. Its worst launch counts as its second worst."""
-    counts = sorted(sample.stalls for sample in side)
-    if len(counts) < 2:
-        return False
-    stalls = sum(counts[:-1]) + counts[-2]
-    steps = sum(sample.steps for sample in side)
-    other_steps = sum(sample.steps for sample in other) + LAUNCHES_PER_STALL * steps / len(side)
-    everywhere = stalls + sum(sample.stalls for sample in other)
-    return binomial_tail(stalls, everywhere, steps / (steps + other_steps)) < STALL_ALPHA
-
-
-def suspected_cost(baseline: Sequence[Sample], candidate: Sequence[Sample]) -> float:
-    """Return what the candidate's extra stalls would cost if they went on."""
-    costs = [sample.stall_cost for sample in candidate]
-    # One clean launch of two excuses a single stall, but no more.
-    unexcused = len(candidate) == 2 and sum(sample.stalls for sample in candidate) > 1
-    cost = fmean(costs) if unexcused else median_low(costs)
-    return max(0.0, cost - median(sample.stall_cost for sample in baseline))
-
-
-# Two distribution functions that the standard library lacks.
-
-
-def student_cdf(t: float, dof: int) -> float:
-    """Return Student's distribution function, by the finite series for whole degrees of freedom."""
-    angle = math.atan(t / math.sqrt(dof))
-    cosine = math.cos(angle)
-    odd = dof % 2
-    term, series = cosine if odd else 1.0, 0.0
-    for k in range(2 + odd, dof + 1, 2):
-        series += term
-        term *= cosine * cosine * (k - 1) / k
-    series *= math.sin(angle)
-    return 0.5 + ((angle + series) / math.pi if odd else series / 2)
-
-
-def binomial_tail(successes: int, trials: int, chance: float) -> float:
-    """Return the chance of at least that many successes."""
-    return sum(
-        math.exp(log_choose(trials, k) + k * math.log(chance) + (trials - k) * math.log1p(-chance))
-        for k in range(successes, trials + 1)
-    )
-
-
-def log_choose(n: int, k: int) -> float:
-    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+def _check_arguments(
+    baseline: Sequence[Sample], candidate: Sequence[Sample], tolerance: float, noise: float | None
+) -> None:
+    if not baseline or not candidate:
+        raise ValueError(f"the {'candidate' if baseline else 'baseline'} is empty: no launches")
+    if not 0 <= tolerance < 1:
+        raise ValueError(f"the tolerance is {tolerance}: it must be a fraction, such as 0.03")
+    if noise is not None and not 0 <= noise < 1:
+        raise ValueError(f"the noise is {noise}: it must be a fraction, such as 0.008, or None")

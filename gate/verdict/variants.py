@@ -1,34 +1,46 @@
-"""From judged launches to each variant's verdict, and to the choice of the next launch.
+"""From judged launches to each variant's verdict.
 
 `verdict/launch_check.py` has already decided whether each launch counts, or has failed. Failures
-come first: `blame` says when they settle a verdict. Otherwise the launches that count go to
-`verdict/statistics.py`. `inconclusive` means that another pair is needed. Nothing here reads a file
-or starts anything, so the loop, the submit host and `gate rescore` all come to the same result.
+come first: `verdict/blame.py` says when they settle a verdict. Otherwise the launches that count go
+to `verdict/statistics.py`. `inconclusive` means that another pair is needed. The verdict depends on
+the run's records alone, so the loop, the submit host and `gate rescore` all come to the same one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from typing import NamedTuple
 
 from gate.core.enums import CauseKind, Fault, Side, Verdict
 from gate.core.plan import Plan, Recipe, Rules, Variant
 from gate.core.records import Allocation, Cause, Launch, Score, VariantResult
 from gate.core.rundir import RunFolder
-from gate.verdict.launch_check import has_steps
-from gate.verdict.metrics import each_point, point_sample, score_side, sentence, step_sample
+from gate.verdict.blame import (
+    attribute,
+    blame,
+    count_pairs,
+    pairs_owed,
+    valid_launches,
+    warn_of_flakes,
+)
+from gate.verdict.launch_check import failed_proof, has_steps
+from gate.verdict.loss import check_loss
+from gate.verdict.metrics import each_point, plural, point_sample, score_side, sentence, step_sample
 from gate.verdict.mishaps import warn_of_mishaps, weigh_mishaps
-from gate.verdict.samples import LOSS_WARNING, Sample, loss_gap
+from gate.verdict.samples import Sample
 from gate.verdict.shortfalls import hold_against_baseline
-from gate.verdict.statistics import judge
+from gate.verdict.statistics import judge, model_of
 from gate.verdict.suites import judge_suite
 from gate.verdict.units import in_one_unit, warn_of_missing_fields
+from gate.verdict.warnings import needs_warm_launch
 
 # A launch is recorded as stopped by this until its job step runs on every node.
 UNSTARTED = Cause(CauseKind.CLUSTER, "Slurm did not start the step")
 # Of the published figure. Healthy sets of nodes differ by a few percent; this is far below.
 _SICK_BELOW = 0.9
+_SAME_BUILD = "both sides are the same build, so the cause is the cluster or the workload itself"
 
 
 @dataclass
@@ -46,24 +58,67 @@ class RunState:
 
     def results_of(self, candidate: int, recipe: Recipe) -> list[VariantResult]:
         """Judge each variant of one recipe from the launches so far."""
-        plan = self.plan
-        today = date.fromtimestamp(plan.created)
-        criteria = Criteria(plan.launcher.log_format, plan.rules, plan.gpus, today)
-        results = judge_recipe(
-            criteria, recipe, _drop_unpaired(self.launches_of(candidate, recipe))
-        )
-        settled = self._abandonment(candidate) or self._blame_for_nodes(candidate)
-        if settled and _is_open(results):
-            return [with_cause(result, *settled) for result in results]
+        results = self._measure(candidate, recipe)
+        for launch in self.launches_of(candidate, recipe):
+            if launch.counts and (missing := failed_proof(launch)):
+                cause = attribute(f"the {launch.side}", missing)
+                return [_withhold(result, cause) for result in results]
         return results
 
     def results(self, candidate: int) -> list[VariantResult]:
         return [r for recipe in self.plan.recipes for r in self.results_of(candidate, recipe)]
 
     def wants_more(self, candidate: int, recipe: Recipe) -> bool:
-        """Tell whether a variant is still inconclusive, and the rules allow another pair."""
-        capped = count_pairs(self.launches_of(candidate, recipe)) >= self.plan.rules.max_pairs
-        return not capped and _is_open(self.results_of(candidate, recipe))
+        """Tell whether a question is still open, and the rules allow another pair."""
+        launches = self.launches_of(candidate, recipe)
+        if count_pairs(launches) >= self.plan.rules.max_pairs:
+            return False
+        verdicts = [result.verdict for result in self._measure(candidate, recipe)]
+        if self._abandonment(candidate) or not all(verdict.is_green for verdict in verdicts):
+            return Verdict.INCONCLUSIVE in verdicts
+        return not self.plan.bisect and needs_warm_launch(self.plan, launches)
+
+    def is_same_build(self, candidate: int) -> bool:
+        """Tell whether the candidate is the baseline itself: an A/A."""
+        baseline, other = self.plan.builds[0], self.plan.builds[candidate]
+        if baseline.identity == other.identity:
+            return True
+        # Two names can still mean one image, and a library can be the image's own.
+        loaded = [a.loaded for a in self.allocations if str(candidate) in a.loaded]
+        alike = bool(loaded) and loaded[-1].get("0") == loaded[-1][str(candidate)]
+        return alike and None in (baseline.library, other.library) and baseline.env == other.env
+
+    def _measure(self, candidate: int, recipe: Recipe) -> list[VariantResult]:
+        """Return what the launches say, whether or not their proofs were found."""
+        plan, launches = self.plan, self.launches_of(candidate, recipe)
+        today = date.fromtimestamp(plan.created)
+        ending = self.allocations[-1].cause if self.allocations else None
+        criteria = Criteria(
+            plan.launcher.log_format,
+            plan.rules,
+            plan.gpus,
+            today,
+            paired=True,
+            out_of_time=ending is not None and ending.kind == CauseKind.TIME_LIMIT,
+        )
+        results = judge_recipe(criteria, recipe, launches, self._count_before(launches))
+        settled = self._abandonment(candidate)
+        if self.is_same_build(candidate):
+            results = [_blame_the_cluster(result) for result in results]
+        else:
+            settled = settled or self._blame_for_nodes(candidate)
+        return [
+            with_cause(r, *settled) if settled and r.verdict == Verdict.INCONCLUSIVE else r
+            for r in results
+        ]
+
+    def _count_before(self, own: Sequence[Launch]) -> int:
+        """Count the recipe's launches for other candidates that came before these, in a bisect."""
+        return sum(
+            (x.attempt, x.recipe) == (first.attempt, first.recipe) and x.number < first.number
+            for first in own[:1]
+            for x in self.launches
+        )
 
     def _abandonment(self, candidate: int) -> tuple[Verdict, Cause] | None:
         """Return an error if the loop gave this candidate up."""
@@ -71,9 +126,11 @@ class RunState:
         return next(((Verdict.ERROR, cause) for cause in causes if cause), None)
 
     def _blame_for_nodes(self, candidate: int) -> tuple[Verdict, Cause] | None:
-        """Return a regression if nodes broke under this candidate in two allocations."""
-        broken = [a.cause for a in self.allocations if a.cause and self._broke_under(a, candidate)]
-        if len(broken) < 2:
+        """Return a regression if nodes broke under it in two allocations, and the baseline ran."""
+        attempts = [a for a in self.allocations if self._broke_under(a, candidate)]
+        launches = [x for x in self.launches if x.attempt in {a.attempt for a in attempts}]
+        broken = [allocation.cause for allocation in attempts if allocation.cause]
+        if len(broken) < 2 or not valid_launches(launches, Side.BASELINE):
             return None
         nodes = ", then ".join(str(cause.node) for cause in broken)
         message = f"in two allocations a node broke after the candidate's launch: {nodes}"
@@ -81,11 +138,11 @@ class RunState:
         return Verdict.REGRESSION, replace(last, message=message, lines=(last.message,))
 
     def _broke_under(self, allocation: Allocation, candidate: int) -> bool:
-        """Tell whether a node failed in this candidate's launch, after the baseline had run."""
+        """Tell whether a node failed in this candidate's launch."""
         if not allocation.cause or allocation.cause.kind != CauseKind.NODE_FAILURE:
             return False
         own = [launch for launch in self.launches if launch.attempt == allocation.attempt]
-        if not valid_launches(own, Side.BASELINE) or own[-1].stopped == UNSTARTED:
+        if not own or own[-1].stopped == UNSTARTED:
             return False
         last = own[-1]
         return (last.side, last.candidate) == (Side.CANDIDATE, candidate) and not last.counts
@@ -95,72 +152,28 @@ def load_run_state(folder: RunFolder) -> RunState:
     return RunState(folder.plan(), folder.allocations(), folder.launches())
 
 
-def valid_launches(launches: Sequence[Launch], side: Side) -> list[Launch]:
-    """Return the side's launches that reached their end, with their proofs holding."""
-    return [launch for launch in launches if launch.side == side and launch.counts]
+def _withhold(result: VariantResult, cause: Cause) -> VariantResult:
+    """Turn what was measured into an error, since a proof was not found."""
+    if result.verdict == Verdict.ERROR:
+        return result
+    advice = "the verdict is withheld until the proof is waived and the run rescored"
+    return with_cause(result, Verdict.ERROR, replace(cause, message=f"{cause.message}; {advice}"))
 
 
-def count_pairs(launches: Sequence[Launch]) -> int:
-    return min(len(valid_launches(launches, side)) for side in Side)
-
-
-def next_side(launches: Sequence[Launch]) -> Side:
-    """Choose the side to launch next: AB, BA, AB and so on, so that drift hits both alike.
-
-    The baseline follows every failure, so that two failures of the candidate always have a working
-    baseline between them: a fault of the cluster that lasts would have hit that too.
-    """
-    if not launches or not launches[-1].counts:
-        return Side.BASELINE
-    baseline, candidate = (len(valid_launches(launches, side)) for side in Side)
-    if baseline != candidate:
-        return Side.CANDIDATE if baseline > candidate else Side.BASELINE
-    return launches[-1].side
-
-
-def blame(launches: Sequence[Launch]) -> tuple[Verdict, Cause] | None:
-    """Return a verdict and its cause, where the failures so far settle one.
-
-    A candidate that fails twice where the baseline runs is a regression. A failed proof, or a
-    baseline that fails twice or beside the candidate, is an error. One failure settles nothing.
-    """
-    for launch in launches:
-        if launch.failure and launch.failure.kind == CauseKind.PROOF:
-            return Verdict.ERROR, _attribute(f"the {launch.side}", launch.failure)
-    baseline, candidate = (_build_failures(launches, side) for side in Side)
-    if baseline and candidate:
-        return Verdict.ERROR, _attribute("both sides fail; the baseline", baseline[-1])
-    if baseline and (len(baseline) > 1 or baseline[0].kind == CauseKind.SOCKETS):
-        return Verdict.ERROR, _attribute("the baseline", baseline[-1])
-    if len(candidate) > 1:
-        subject = "the candidate failed twice where the baseline runs; it"
-        return Verdict.REGRESSION, _attribute(subject, candidate[-1])
-    return None
-
-
-def _build_failures(launches: Sequence[Launch], side: Side) -> list[Cause]:
-    """Return the side's failures that a build can cause, as against the cluster's."""
-    failures = (launch.failure for launch in launches if launch.side == side)
-    return [failure for failure in failures if failure and failure.kind.fault is Fault.BUILD]
-
-
-def _warn_of_flakes(launches: Sequence[Launch]) -> Iterator[str]:
-    for side in Side:
-        for failure in _build_failures(launches, side):
-            yield _attribute(f"flaky: once, the {side}", failure).message
-
-
-def _attribute(subject: str, cause: Cause) -> Cause:
-    """Turn a launch's "crashed" into "the baseline crashed (node n2)"."""
-    where = f" (node {cause.node})" if cause.node else ""
-    return replace(cause, message=f"{subject} {cause.message}{where}")
-
-
-def _drop_unpaired(launches: list[Launch]) -> list[Launch]:
-    """Leave out a candidate's launch until its baseline has followed: a node may be failing."""
-    baseline, candidate = (valid_launches(launches, side) for side in Side)
-    unpaired = candidate[len(baseline) :]
-    return [launch for launch in launches if launch not in unpaired]
+def _blame_the_cluster(result: VariantResult) -> VariantResult:
+    """Give an A/A that fails or differs a verdict that blames no build."""
+    if cause := result.cause:
+        if cause.kind.fault not in (Fault.BUILD, Fault.RESULTS):
+            return result
+        cause = replace(cause, message=f"{cause.message}; {_SAME_BUILD}")
+        return with_cause(result, Verdict.ERROR, cause)
+    if result.verdict == Verdict.PASS or not (result.ratio or result.tests):
+        return result
+    if result.verdict == Verdict.INCONCLUSIVE:
+        return replace(result, summary=f"{result.summary} {sentence(_SAME_BUILD)}")
+    size = f"by {abs(result.ratio - 1):.1%}" if result.ratio else "in their tests"
+    summary = sentence(f"the sides differ {size}, but {_SAME_BUILD}")
+    return replace(result, verdict=Verdict.INCONCLUSIVE, summary=summary, more_pairs=1)
 
 
 @dataclass(frozen=True)
@@ -171,24 +184,49 @@ class Criteria:
     rules: Rules
     gpus: int = 1
     today: date = date.min  # for a suite's expectations
+    # Leave out a candidate's launch until its baseline has followed: a node may be failing.
+    paired: bool = False
+    out_of_time: bool = False  # the job's time limit allowed no further launch
 
 
 def judge_recipe(
-    criteria: Criteria, recipe: Recipe, launches: Sequence[Launch]
+    criteria: Criteria, recipe: Recipe, launches: Sequence[Launch], before: int = 0
 ) -> list[VariantResult]:
-    """Return the result of each variant that the recipe scores."""
-    oddities = (*warn_of_mishaps(launches), *warn_of_missing_fields(launches))
+    """Return the result of each variant that the recipe scores.
+
+    The launches are in the order in which they ran, after `before` others on the same nodes.
+    """
+    oddities = dict.fromkeys((*warn_of_mishaps(launches), *warn_of_missing_fields(launches)))
     launches = in_one_unit(launches)
     baseline, candidate = (valid_launches(launches, side) for side in Side)
+    sides = _Sides(baseline, candidate[: len(baseline)] if criteria.paired else candidate, ())
+    scored = set(map(id, (*sides.baseline, *sides.candidate)))
+    order = (launch.side if id(launch) in scored else None for launch in launches)
+    sides = sides._replace(order=(None,) * before + tuple(order))
     results = [
-        _judge_variant(criteria, recipe, variant, baseline, candidate)
-        for variant in _scored_variants(criteria, recipe, baseline + candidate)
+        replace(_judge_variant(criteria, recipe, variant, sides), first=sides.first)
+        for variant in _scored_variants(criteria, recipe, [*sides.baseline, *sides.candidate])
     ]
-    if blamed := blame(launches):
+    if blamed := blame(launches, criteria.rules, criteria.out_of_time):
         return [with_cause(result, *blamed) for result in results]
-    results = [weigh_mishaps(r, baseline, candidate, criteria.rules.failing_pairs) for r in results]
-    warnings = (*_warn_of_flakes(launches), *dict.fromkeys(oddities))
-    return [replace(r, warnings=(*warnings, *r.warnings)) for r in results]
+    for_red = criteria.rules.failing_pairs
+    results = [weigh_mishaps(r, sides.baseline, sides.candidate, for_red) for r in results]
+    flakes = tuple(warn_of_flakes(launches))
+    if owed := pairs_owed(launches, criteria.rules):
+        results = [_ask_for_pairs(result, flakes[-1], owed) for result in results]
+    return [replace(r, warnings=(*flakes, *oddities, *r.warnings)) for r in results]
+
+
+class _Sides(NamedTuple):
+    """The launches that are scored."""
+
+    baseline: Sequence[Launch]
+    candidate: Sequence[Launch]
+    order: tuple[Side | None, ...]  # of all launches, with None for those not scored
+
+    @property
+    def first(self) -> Side:
+        return next(filter(None, self.order), Side.BASELINE)
 
 
 def with_cause(result: VariantResult, verdict: Verdict, cause: Cause) -> VariantResult:
@@ -197,8 +235,12 @@ def with_cause(result: VariantResult, verdict: Verdict, cause: Cause) -> Variant
     return replace(result, verdict=verdict, cause=cause, summary=summary, more_pairs=None)
 
 
-def _is_open(results: Sequence[VariantResult]) -> bool:
-    return any(result.verdict == Verdict.INCONCLUSIVE for result in results)
+def _ask_for_pairs(result: VariantResult, doubt: str, pairs: int) -> VariantResult:
+    """Hold a green verdict back until so many more pairs have run."""
+    if not result.verdict.is_green:
+        return result
+    summary = sentence(f"{doubt}; {plural(pairs, 'more pair')} should settle it")
+    return replace(result, verdict=Verdict.INCONCLUSIVE, summary=summary, more_pairs=pairs)
 
 
 def _scored_variants(criteria: Criteria, recipe: Recipe, valid: Sequence[Launch]) -> list[Variant]:
@@ -210,14 +252,10 @@ def _scored_variants(criteria: Criteria, recipe: Recipe, valid: Sequence[Launch]
 
 
 def _judge_variant(
-    criteria: Criteria,
-    recipe: Recipe,
-    variant: Variant,
-    baseline: Sequence[Launch],
-    candidate: Sequence[Launch],
+    criteria: Criteria, recipe: Recipe, variant: Variant, sides: _Sides
 ) -> VariantResult:
     """Compare the sides' valid launches: their tests, or their speed and then their loss."""
-    rules = criteria.rules
+    rules, (baseline, candidate, order) = criteria.rules, sides
     result = VariantResult(variant.name, Verdict.INCONCLUSIVE, summary="No pair was measured.")
     if criteria.log_format == "junit":
         if not baseline or not candidate:
@@ -239,9 +277,9 @@ def _judge_variant(
     if not baseline or not candidate:
         return result
     noise = rules.noise.get(variant.name, rules.default_noise)
-    comparison = judge(
-        _samples(variant, baseline), _samples(variant, candidate), variant.tolerance, noise
-    )
+    model = model_of(rules.history.get(variant.name, ()))
+    old, new = _samples(variant, baseline), _samples(variant, candidate)
+    comparison = judge(old, new, variant.tolerance, noise, order, model)
     result = replace(
         result,
         verdict=Verdict(comparison.verdict),
@@ -249,15 +287,21 @@ def _judge_variant(
         interval=comparison.interval,
         summary=comparison.sentence,
         more_pairs=comparison.more_pairs,
-        warnings=_warn_of_sick_cluster(variant, result.baseline),
+        warnings=(*comparison.discounted, *_warn_of_sick_cluster(variant, result.baseline)),
     )
-    return _check_loss(result, baseline, candidate, rules.loss_tolerance)
+    loss = check_loss(baseline, candidate, rules.loss_tolerance)
+    if loss.cause:
+        return with_cause(result, Verdict.REGRESSION, loss.cause)
+    if not loss.warning:
+        return result
+    result = replace(result, warnings=(*result.warnings, loss.warning))
+    return _ask_for_pairs(result, loss.warning, loss.more_pairs) if loss.more_pairs else result
 
 
-def _samples(variant: Variant, launches: Sequence[Launch]) -> list[Sample]:
+def _samples(variant: Variant, launches: Sequence[Launch]) -> tuple[Sample, ...]:
     if variant.point:
-        return [point_sample(launch.points, variant.point) for launch in launches]
-    return [step_sample(launch.steps) for launch in launches]
+        return tuple(point_sample(launch.points, variant.point) for launch in launches)
+    return tuple(step_sample(launch.steps) for launch in launches)
 
 
 def _warn_of_sick_cluster(variant: Variant, baseline: Score) -> tuple[str, ...]:
@@ -268,30 +312,3 @@ def _warn_of_sick_cluster(variant: Variant, baseline: Score) -> tuple[str, ...]:
         f"the baseline's {measured:.1f} tok/s/GPU is {1 - measured / published:.0%} below the "
         f"published reference of {published:g}; a sick cluster hides regressions",
     )
-
-
-def _check_loss(
-    result: VariantResult,
-    baseline: Sequence[Launch],
-    candidate: Sequence[Launch],
-    tolerance: float | None,
-) -> VariantResult:
-    """Warn where the training loss departs; beyond `tolerance` in two pairs it is a regression."""
-    gaps = [loss_gap(_losses(old), _losses(new)) for old, new in zip(baseline, candidate)]
-    breaches = [gap for gap in gaps if gap and gap[1] > (tolerance or LOSS_WARNING)]
-    if not breaches:
-        return result
-    step, size = breaches[-1]
-    message = f"the candidate's loss leaves the baseline's by {size:.1%} at step {step}"
-    if tolerance and len(breaches) > 1:
-        cause = Cause(CauseKind.LOSS_DIVERGED, f"{message}, beyond `loss_tolerance` in two pairs")
-        return with_cause(result, Verdict.REGRESSION, cause)
-    result = replace(result, warnings=(*result.warnings, message))
-    if tolerance and len(gaps) == 1:
-        summary = sentence(f"{message}; 1 more pair should settle it")
-        return replace(result, verdict=Verdict.INCONCLUSIVE, summary=summary, more_pairs=1)
-    return result
-
-
-def _losses(launch: Launch) -> dict[int, float]:
-    return {step.step: step.loss for step in launch.steps if step.loss is not None}

@@ -41,6 +41,15 @@ def test_the_noise_is_learnt_from_the_stored_runs(shared):
     assert (plan["rules"]["default_noise"], "BF16" in plan["rules"]["noise"]) == (None, True)
 
 
+def test_the_stored_runs_are_history(shared):
+    accepted = plan_training(shared)
+    stock = shared.call("plan", "training", "--baseline=stock", "--json").json["plan"]
+    runs = [run for plan in (accepted, stock) for run in plan["rules"]["history"].get("BF16", [])]
+    assert len(runs) > 1
+    assert {run["first"] for run in runs} == {"baseline"}
+    assert accepted["rules"]["first"] == "candidate"
+
+
 def test_a_run_that_is_set_aside_teaches_no_noise_until_it_is_restored(copy):
     before = plan_training(copy)["rules"]["noise"]
     [mark] = copy.home.glob("runs/*/set-aside.json")

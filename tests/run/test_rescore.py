@@ -79,3 +79,17 @@ def test_a_pruned_run(space):
     run(space)
     assert space.gate("prune", "--older-than", "0s").status == 0
     assert refuses(space, "has no saved logs")
+
+
+@pytest.mark.parametrize(("step_ms", "verdict"), [(1000, "pass"), (1250, "regression")])
+def test_a_proof_that_is_not_found_withholds_the_verdict_until_it_is_waived(
+    space, step_ms, verdict
+):
+    fabric = {"fabric": {"preset": "auto"}, "waivers": {}}
+    space.site(fabric)
+    space.workload(proofs=["transport"])
+    result = space.run("--candidate", f"env:STEP_MS={step_ms}").json
+    assert (result["verdict"], result["cause"]["kind"]) == ("error", "proof")
+    assert "withheld" in result["summary"]
+    space.site(fabric | {"waivers": {"transport": "this library words it otherwise"}})
+    assert space.gate("rescore", "last", "--json").json["verdict"] == verdict

@@ -125,7 +125,7 @@ def test_noise_is_learnt_from_earlier_runs(space):
     assert lengths[-1] == 2
 
 
-def test_a_loss_that_departs_warns_and_fails_only_with_a_tolerance(space):
+def test_a_loss_that_departs_warns_and_fails_beyond_the_tolerance(space):
     space.workload()
     warned = space.run("--candidate", "env:LOSS_SHIFT=2").json
     assert warned["verdict"] == "pass"
@@ -133,7 +133,7 @@ def test_a_loss_that_departs_warns_and_fails_only_with_a_tolerance(space):
     space.workload(loss_tolerance=0.05)
     failed = space.run("--candidate", "env:LOSS_SHIFT=2").json
     assert (failed["verdict"], failed["cause"]["kind"]) == ("regression", "loss_diverged")
-    assert sides(space) == "bccb"
+    assert sides(space) == "cbbc"
 
 
 def test_noise_that_hides_the_answer_is_inconclusive(space):

@@ -127,7 +127,7 @@ def test_nothing_else_moves_the_baseline(space, site, changes):
         ("the baseline's 9.0 tok/s/GPU is 50% below the published reference of 18", True),
         ("flaky: once, the candidate crashed (node n2)", False),
         ("the baseline's loss is far from the candidate's", False),
-        ("the baseline was discounted in launch 1", False),
+        ("the baseline exited with status 1, although it reached its end", True),
         ("NCCL_X is set, but the library does not contain that name", False),
         ("something that no release has said before", False),
     ],

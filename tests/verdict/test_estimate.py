@@ -1,8 +1,9 @@
 import pytest
 from scipy import stats
 
-from gate.verdict import statistics
-from gate.verdict.statistics import binomial_tail, estimate, student_cdf
+from gate.verdict import student_mixture
+from gate.verdict.stalls import binomial_tail
+from gate.verdict.student_mixture import estimate, student_cdf
 
 
 @pytest.mark.parametrize("dof", [1, 2, 3, 4, 7, 12, 101])
@@ -17,12 +18,12 @@ def test_binomial_tail_matches_scipy(k, n, p):
 
 
 def test_with_no_slow_launches_and_no_prior_it_is_students_interval(monkeypatch):
-    monkeypatch.setattr(statistics, "SLOW_CHANCE", 1e-30)
-    monkeypatch.setattr(statistics, "UNKNOWN_NOISE", 1e-9)
+    monkeypatch.setattr(student_mixture, "SLOW_CHANCE", 1e-30)
+    monkeypatch.setattr(student_mixture, "UNKNOWN_NOISE", 1e-9)
     baseline, candidate = [0.0, 0.01, -0.012], [-0.03, -0.045, -0.02, -0.033]
     gain = estimate(baseline, candidate, None, 0.0)
     test = stats.ttest_ind(candidate, baseline)
-    centre, dof = sum(candidate) / 4 - sum(baseline) / 3, test.df + statistics.UNKNOWN_DOF
+    centre, dof = sum(candidate) / 4 - sum(baseline) / 3, test.df + student_mixture.UNKNOWN_DOF
     scale = centre / test.statistic * (test.df / dof) ** 0.5
     expected = stats.t.interval(0.9, dof, centre, scale)
     assert (gain.quantile(0.05), gain.quantile(0.95)) == pytest.approx(expected, abs=1e-6)

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from gate.verdict.samples import loss_gap
+from gate.verdict.loss import loss_gap
 
 
 @pytest.mark.parametrize(
@@ -17,3 +17,24 @@ from gate.verdict.samples import loss_gap
 )
 def test_the_largest_departure_at_equal_steps(baseline, candidate, gap):
     assert loss_gap(baseline, candidate) == gap
+
+
+@pytest.mark.parametrize(
+    ("script", "verdict", "story"),
+    [
+        ("LOSS_SHIFT=-12", "regression", "b c c b"),
+        ("LOSS_SHIFT=9", "regression", "b c c b"),
+        ("LOSS_SHIFT=2", "pass", "b c"),
+        ("((launch == 1)) && LOSS_SHIFT=9", "pass", "b c c b b c"),
+    ],
+)
+def test_a_loss_far_from_the_baselines_is_red_where_it_repeats(space, script, verdict, story):
+    space.workload(required_nodes=1)
+    result = space.run("--candidate=env:FAULT=none", f"--candidate=env:AT_START={script}").json
+    assert (result["verdict"], space.story) == (verdict, story)
+    assert "loss leaves the baseline's" in " ".join([result["summary"], *result["warnings"]])
+
+
+def test_a_loss_that_differs_in_every_launch_of_both_sides_is_not_red(space):
+    space.workload(required_nodes=1, env={"AT_START": "LOSS_SHIFT=$((launch * launch * 5))"})
+    assert space.run("--candidate=env:NEW=1").json["verdict"] != "regression"

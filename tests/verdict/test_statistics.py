@@ -105,12 +105,12 @@ def test_more_pairs_is_about_what_it_takes():
 def test_the_sentence():
     assert compare(launches(1), launches(1.002), noise=0.008).sentence == (
         "The candidate is 0.2% slower than the baseline (90% interval -2.2% to +1.9%), "
-        "which rules out a loss beyond the 3% tolerance."
+        "which rules out a slowdown beyond the 3% tolerance."
     )
 
 
 def test_lower_is_better():
-    before, after = ([from_values([ms], higher_is_better=False)] * 2 for ms in (40, 50))
+    before, after = ((from_values([ms], higher_is_better=False),) * 2 for ms in (40, 50))
     result = judge(before, after, 0.03, 0.008)
     assert (result.verdict, result.ratio) == ("regression", 0.8)
 

@@ -111,7 +111,7 @@ def _killed_in_candidate(scene, victim):
     scene.release()
     send(signal.SIGKILL, victim())
     done = scene.finish(submitter)
-    assert scene.story == "b c! b c", scene.story
+    assert scene.story == "b c! c", scene.story
     return done
 
 
@@ -147,7 +147,7 @@ def agent_killed_over_container(scene):
     scene.wait_until((scene.state / "alive").exists)
     send(signal.SIGKILL, *set(scene.having("node")) - set(scene.having("srun")))
     done = scene.finish(submitter)
-    assert scene.story == "b c! b c", scene.story
+    assert scene.story == "b c! c", scene.story
     return done
 
 

@@ -25,7 +25,7 @@ _PLAN = Plan(
     gpu="MI355X",
     fingerprint="0",
     created=0,
-    builds=(_STOCK, _STOCK),
+    builds=(_STOCK, Build(("env:NEW=1",), ("env:NEW=1",), env={"NEW": "1"})),
     recipes=(Recipe("BF16", ("train",), (Variant("BF16", 0.03),)),),
     launcher=LaunchSettings("megatron", 8, steps=12),
     rules=Rules(default_noise=0.005),

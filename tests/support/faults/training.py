@@ -3,10 +3,10 @@
 from tests.support.faults.fault import fault
 
 
-def _fails_twice(scene, spec, **workload):
+def _keeps_failing(scene, spec, **workload):
     scene.workload(**{"stall_timeout": "10m", **workload})
     done = scene.run("--candidate", f"env:{spec}")
-    assert scene.story == "b c! b c!", scene.story
+    assert scene.story == "b c! c! b b c!", scene.story
     return done
 
 
@@ -20,44 +20,44 @@ def _still_counts(scene, name):
 @fault("regression", "crash", "Segmentation fault")
 def crash(scene):
     """The candidate crashes on one node"""
-    return _fails_twice(scene, "FAULT=crash")
+    return _keeps_failing(scene, "FAULT=crash")
 
 
 @fault("regression", "crash", "Segmentation fault", quick=True)
 def masked_crash(scene):
     """The candidate crashes on one node, and its script exits 0"""
     script = '((NODE_RANK)) && sleep 600; echo "Segmentation fault (core dumped)"; exit 0'
-    return _fails_twice(scene, f"MIDWAY={script}")
+    return _keeps_failing(scene, f"MIDWAY={script}")
 
 
 @fault("regression", "out_of_memory", "HIP out of memory")
 def out_of_memory(scene):
     """The candidate runs out of memory"""
-    return _fails_twice(scene, "FAULT=oom")
+    return _keeps_failing(scene, "FAULT=oom")
 
 
 @fault("regression", "nan_loss", "lm loss: nan", quick=True)
 def nan(scene):
     """The candidate's loss is NaN"""
-    return _fails_twice(scene, "FAULT=nan")
+    return _keeps_failing(scene, "FAULT=nan")
 
 
 @fault("regression", "stopped_early", "stopped at step 4 of 12")
 def early(scene):
     """The candidate stops early, and exits 0"""
-    return _fails_twice(scene, "FAULT=early")
+    return _keeps_failing(scene, "FAULT=early")
 
 
 @fault("regression", "hang", "hung after step 4")
 def quiet_hang(scene):
     """The candidate hangs in silence"""
-    return _fails_twice(scene, "FAULT=hang", stall_timeout="3s")
+    return _keeps_failing(scene, "FAULT=hang", stall_timeout="3s")
 
 
 @fault("regression", "hang", "hung after step 4", quick=True)
 def chatty_hang(scene):
     """The candidate hangs, and goes on printing"""
-    return _fails_twice(scene, "FAULT=chatty-hang", stall_timeout="3s")
+    return _keeps_failing(scene, "FAULT=chatty-hang", stall_timeout="3s")
 
 
 @fault("regression", "hang", "hung at start-up", quick=True)
@@ -65,7 +65,7 @@ def startup_hang(scene):
     """The candidate hangs at start-up; the other variants are skipped"""
     scene.site({"on_hang": ["sh", "-c", 'kill -0 "$GATE_PID" && echo alive on $SLURMD_NODENAME']})
     variants = {"BF16": {}, "FP8": {}}
-    done = _fails_twice(scene, "FAULT=startup-hang", startup_timeout="3s", variants=variants)
+    done = _keeps_failing(scene, "FAULT=startup-hang", startup_timeout="3s", variants=variants)
     assert done.json["variants"][1]["cause"]["kind"] == "skipped"
     for node in ("n1", "n2"):
         evidence = scene.last.launch(scene.last.launches()[1]) / f"{node}.on-hang.log"
@@ -91,7 +91,7 @@ def flaky(scene):
     """The candidate crashes once"""
     scene.workload()
     done = scene.run("--candidate", "env:FAULT=crash", "--candidate", "env:FAULT_TIMES=1")
-    assert scene.story == "b c! b c", scene.story
+    assert scene.story == "b c! c c b", scene.story
     return done
 
 
@@ -99,7 +99,7 @@ def flaky(scene):
 def baseline_crash(scene):
     """The baseline crashes"""
     scene.workload(env={"FAULT": "crash", "FAULT_NODE": 0})
-    done = scene.run()
+    done = scene.run("--candidate", "env:NEW=1")
     assert (done.json["cause"]["node"], scene.story) == ("n1", "b! b!"), scene.story
     return done
 
