@@ -195,7 +195,7 @@ def compare(
         str | None, Option(metavar="FRACTION", help="How launches vary, where it is known: 0.008.")
     ] = None,
     loss_tolerance: Annotated[
-        str | None, Option(metavar="FRACTION", help="How far the training loss may differ.")
+        str | None, Option(metavar="FRACTION", help="How far the loss may differ; else 0.25.")
     ] = None,
     as_json: options.JsonOption = False,
 ) -> None:

@@ -210,7 +210,7 @@ def _send_evidence(link: Link, order: LaunchOrder, task: Task, hung: bool) -> No
 
 
 def _beat_during(heartbeat: Path, work: Callable[[], None]) -> None:
-    """Do the work and renew the heartbeat, or the container would end while it is examined."""
+    """Do the work and renew the heartbeat file, without which the container ends itself."""
     thread = threading.Thread(target=work)
     thread.start()
     while thread.is_alive():

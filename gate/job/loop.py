@@ -1,11 +1,14 @@
 """The loop inside the job: it chooses each launch, until every variant has its verdict.
 
-A launch is one side running once on all nodes, and a pair is one valid launch of each side. A
-recipe is one command, which scores one or more variants. Builds go by their index in the plan:
-0 is the baseline, and 1 the candidate; a bisect has further candidates.
+A launch is one side running once on all nodes. It is valid if it reaches its end, and no proof (a
+check that it ran what was planned) speaks against it. A pair is one valid launch of each side. A
+variant is one thing that is scored, such as BF16, and a recipe is one command, which scores one or
+more variants. Builds go by their index in the plan: 0 is the baseline, and 1 the candidate; a
+bisect has further candidates.
 
-After each pair the loop asks `verdict/variants.py` whether it needs another. A `Launcher` does the
-work on the nodes: see `job/monitor.py`. `job/main.py` calls `measure`, then writes result.json.
+`verdict/blame.py` says which side goes next, and after each pair `verdict/variants.py` says whether
+another is needed. A `Launcher` does the work on the nodes: see `job/monitor.py`. `job/main.py`
+calls `measure`, then writes result.json.
 """
 
 from __future__ import annotations
@@ -76,7 +79,8 @@ def _open_recipes(state: RunState, candidate: int) -> list[Recipe]:
 
 
 def _pair_fits(attempt: Attempt, recipe: Recipe) -> bool:
-    """Tell whether two launches fit the time left. The first launch also warmed the caches."""
+    """Tell whether two launches fit the time left."""
+    # The latest launch is the best guide: the first one also filled the caches.
     earlier = [each for each in attempt.launches if each.recipe == recipe.name and each.counts]
     seconds = earlier[-1].seconds if earlier else recipe.seconds or 0
     return time.time() + 2 * seconds < attempt.launcher.stop_by
@@ -161,6 +165,7 @@ class Attempt:
         return [each for each in self.state.launches if each.attempt == self.allocation.attempt]
 
     def launches_of(self, candidate: int, recipe: Recipe) -> list[Launch]:
+        """Return this attempt's. `RunState` has those of an earlier one, until this one has any."""
         own = [x for x in self.launches if (x.candidate, x.recipe) == (candidate, recipe.name)]
         return hold_against_baseline(own)
 

@@ -77,7 +77,7 @@ class _Monitor:
     def __init__(self, nodes: Nodes, folder: RunFolder, launch: Launch) -> None:
         self._nodes, self._plan, self._folder, self._launch = nodes, nodes.plan, folder, launch
         log_format = nodes.plan.launcher.log_format
-        # A suite has no readers: its results are XML files.
+        # A test suite has no readers: its results are XML files.
         readable = nodes.names if log_format in FORMATS else ()
         self._readers = {node: LogReader(log_format) for node in readable}
         self._clock = WorkingClock()
@@ -141,7 +141,7 @@ class _Monitor:
         return None
 
     def _has_dead_task(self, job_step: JobStep, reading: Reading) -> bool:
-        """Tell whether a node's command has died. MAD's scripts exit 0 then, so its log counts."""
+        """Tell whether a node's command has died, by its log too: some scripts always exit 0."""
         exited = job_step.replies["exited"]
         if job_step.replies["done"].keys() - exited.keys():
             return True
@@ -259,7 +259,8 @@ def _lost_task(job_step: JobStep, mpi: bool) -> Cause | None:
     silent = job_step.lacking("done")
     node = silent[0] if len(silent) == 1 else None
     if silent and mpi:
-        # Slurm's PMIx plugin kills the whole job step when a rank dies. Preflight clears the nodes.
+        # Slurm's PMIx plugin kills the whole job step when a rank dies. The preflight that follows
+        # rules out a node's fault.
         return Cause(CauseKind.CRASH, "lost an MPI rank, and Slurm ended the step", node)
     for rank, reply in job_step.replies["done"].items():
         if reply.error:

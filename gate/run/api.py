@@ -1,13 +1,15 @@
 """A run, from a request to a result. `gate run`, `gate bisect` and schedules all call `run`.
 
-Three processes take part, and the run's folder is all that they share:
+A run holds two builds against each other, the baseline and the candidate. A build is an image, with
+perhaps a library swapped in and variables set. Three kinds of process take part. The first two
+share only the run's folder, and the last two talk through srun's pipes:
 
 1. Here, on the submit host, `plan/planner.py` checks the request and freezes it as plan.json.
    `run/supervisor.py` submits a Slurm job and waits for it.
 2. The job's batch script (`job/loop.py`) launches the baseline and the candidate in turn, until
    `verdict/variants.py` and `verdict/statistics.py` can tell whether the candidate is slower.
 3. In each launch an agent on every node (`job/agent.py`) starts the command or its container, and
-   streams the output to `job/monitor.py`, which saves it and watches for hangs.
+   streams the output to the loop, where `job/monitor.py` saves it and watches for hangs.
 """
 
 from collections.abc import Callable

@@ -1,8 +1,9 @@
 """Submits a run's job, waits for it, submits again after a node's fault, and writes the result.
 
 Each job is one attempt, with a folder of its own. The job measures and judges by itself
-(`job/loop.py`), so this process may die: `gate attach` supervises the run again from its files,
-and every step here is safe to repeat.
+(`job/loop.py`), so this process may be killed: `gate attach` supervises the run again from its
+files, and every step here is safe to repeat. Only Ctrl-C and SIGTERM cancel the job. The result
+that is written here replaces the job's own, as it also knows why Slurm ended the job.
 """
 
 import os
@@ -69,7 +70,7 @@ def attach_run(
 def supervise(
     folder: RunFolder, slurm: Slurm, on_progress: OnProgress, *, resubmit: bool = True
 ) -> Result:
-    """Wait for the job, resubmit after a node failure or preemption, and write result.json."""
+    """Wait for the job, resubmit where `CauseKind.resubmit` allows, and write result.json."""
     while True:
         state = _wait_for_attempt(folder, slurm, on_progress)
         result = explain_run(folder, state)

@@ -1,8 +1,9 @@
 """Decides from the launches so far whether the candidate is slower. docs/method.md has the method.
 
-Each launch is one sample (`verdict/samples.py`): the log of its steady speed. The gain is the
-candidate's log speed less the baseline's. Its distribution comes from `verdict/cluster_model.py`
-where earlier runs show how launches vary, and otherwise from `verdict/student_mixture.py`.
+Each launch is one sample (`verdict/samples.py`): the log of its steady speed. Stalls, single steps
+far slower than the rest, are counted apart (`verdict/stalls.py`). The gain is the candidate's log
+speed less the baseline's. Its distribution comes from `verdict/cluster_model.py` where earlier runs
+show how launches vary, and otherwise from `verdict/student_mixture.py`.
 `_decide` holds that against the tolerance: a regression must be beyond it and surely below zero,
 a pass must rule out a slowdown beyond it, and anything else asks for another pair.
 """
