@@ -9,7 +9,7 @@ from gate.config.site import Cluster
 from gate.core.durations import slurm_time
 from gate.core.plan import Image, JobRequest, NodeSite, SlurmAccess
 from gate.core.tracing import declare_secrets
-from gate.store.home import Home
+from gate.store.home import Accepted, Home
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class Request:
     budget: float | None = None  # seconds for all attempts, queue included
     bisect: tuple[tuple[str, ...], ...] = ()  # builds after the baseline, in order
     held: PinnedCandidate | None = None  # a schedule's candidate
+    # By workload, what was accepted when the schedule started; None if nothing was.
+    held_baselines: dict[str, Accepted | None] = field(default_factory=dict)
 
 
 def slurm_access(cluster: Cluster, root: Path) -> SlurmAccess:

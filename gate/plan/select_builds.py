@@ -76,7 +76,10 @@ class BuildResolver:
         if request.baseline:
             return self.resolve(request.baseline, Path.cwd())
         workload, cluster = self.scenario.workload.name, self.scenario.cluster.name
-        accepted = self.accepted = load_accepted(self.site.root, workload, cluster)
+        held = request.held_baselines
+        accepted = self.accepted = (
+            held[workload] if workload in held else load_accepted(self.site.root, workload, cluster)
+        )
         if accepted is None:
             self.notes.append("No build is accepted yet, so the baseline is stock.")
             return self.resolve((STOCK,), self.site.root)

@@ -5,7 +5,7 @@ import signal
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from gate.run.new_run import record_error
 from gate.run.supervisor import attach_run
 from gate.schedule.overlap import find_unclosed_legs, hold_lock
 from gate.schedule.repeats import first_judged, repeated_since
-from gate.store.home import Home, newest_results
+from gate.store.home import Accepted, Home, load_accepted, newest_results
 from gate.trends.alerts import Alert
 from gate.trends.baselines import Proposal, accept_if_improved
 from gate.trends.history import load_history
@@ -107,12 +107,22 @@ class _ScheduleRun:
     given: tuple[str, ...]  # the candidate that --candidate or the schedule names
     base: Path  # where the paths in `given` start
     pinned: dict[tuple[str, ...], PinnedCandidate | GateError] = field(default_factory=dict)
+    baselines: dict[str, Accepted | None] = field(default_factory=dict)  # by workload
 
     def run_legs(self, legs: list[PlannedLeg], stopped: threading.Event) -> None:
         self._close_earlier_legs()
         valid = [leg for leg in legs if not leg.findings]
         self._pin_candidates(valid)
+        self._pin_baselines(valid)
         self._warn_of_no_candidate(valid)
+        try:
+            self._run_in_turn(legs, stopped)
+        finally:
+            for name in dict.fromkeys(leg.name for leg in legs[len(self.outcome.legs) :]):
+                self._review(name, legs)
+
+    def _run_in_turn(self, legs: list[PlannedLeg], stopped: threading.Event) -> None:
+        """Run the legs, and review each workload after its last one."""
         for leg in legs:
             if stopped.is_set():
                 break
@@ -120,7 +130,8 @@ class _ScheduleRun:
             self.outcome.legs.append(result)
             self._report(f"{leg.name}: {result.verdict}")
             self._learn_digest(leg, result)
-            self._review(result)
+            if all(later.name != leg.name for later in legs[len(self.outcome.legs) :]):
+                self._review(leg.name, legs)
         if stopped.is_set():
             raise KeyboardInterrupt
 
@@ -149,6 +160,14 @@ class _ScheduleRun:
                 self.pinned[specs] = pin_candidate(self.site, self.home, self.cluster, specs, base)
             except _FAULTS as error:
                 self.pinned[specs] = _as_fault(error)
+
+    def _pin_baselines(self, legs: list[PlannedLeg]) -> None:
+        """Read the baselines before the first leg, so that a later acceptance changes nothing."""
+        for leg in legs:
+            with suppress(*_FAULTS):  # the leg meets the fault again, and reports it
+                self.baselines[leg.name] = load_accepted(
+                    self.site.root, leg.name, self.cluster.name
+                )
 
     def _warn_of_no_candidate(self, legs: list[PlannedLeg]) -> None:
         builds = self.site.builds
@@ -202,6 +221,7 @@ class _ScheduleRun:
             schedule=self.outcome.schedule,
             budget=leg.budget - RESERVE if math.isfinite(leg.budget) else None,
             held=replace(candidate, judged_on=first_judged(candidate.pinned, earlier)),
+            held_baselines=self.baselines,
         )
 
     def _learn_digest(self, leg: PlannedLeg, result: Result) -> None:
@@ -212,15 +232,22 @@ class _ScheduleRun:
             image = replace(image, digest=image.digest or result.candidate.digest)
             self.pinned[candidate.specs] = replace(candidate, image=image)
 
-    def _review(self, result: Result) -> None:
-        """Collect the leg's alerts, and accept or propose a gain. A failure changes no verdict."""
-        outcome, workload = self.outcome, result.workload
+    def _review(self, name: str, legs: list[PlannedLeg]) -> None:
+        """Collect a workload's alerts, and accept or propose a gain. A fault changes no verdict."""
+        outcome = self.outcome
+        results = [r for leg, r in zip(legs, outcome.legs, strict=False) if leg.name == name]
+        if not results:
+            return
+        workload, complete = results[0].workload, len(results) == [x.name for x in legs].count(name)
         try:
-            alerts = load_history(self.home, workload, result.cluster).alerts
+            alerts = load_history(self.home, workload, self.cluster.name).alerts
             fresh = [alert for alert in alerts if alert not in outcome.alerts]
             outcome.alerts += fresh
             outcome.warnings += [f"{workload}: {alert.summary}" for alert in fresh]
-            gain = accept_if_improved(self.site, self.home, result)
+            gains = (
+                accept_if_improved(self.site, self.home, r, results, complete) for r in results
+            )
+            gain = next(filter(None, gains), None)
             if isinstance(gain, Proposal):
                 outcome.proposed.append(gain)
                 outcome.notes.append(str(gain))

@@ -3,7 +3,7 @@
 import getpass
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -90,10 +90,13 @@ def accept(site: Site, home: Home, result: Result, reason: str) -> Path:
     return _store(site, home, result, reason.strip(), getpass.getuser())
 
 
-def accept_if_improved(site: Site, home: Home, result: Result) -> Path | Proposal | None:
+def accept_if_improved(
+    site: Site, home: Home, result: Result, legs: Sequence[Result] = (), complete: bool = True
+) -> Path | Proposal | None:
     """Accept a scheduled run's candidate if it beat the current baseline, with no variant worse.
 
-    Return the file to commit. If anything casts doubt on the candidate, only propose it.
+    Return the file to commit. If anything casts doubt on the candidate, only propose it. `legs`
+    are the workload's results of that night, and `complete` says that none is missing.
     """
     verdicts = {variant.verdict for variant in result.variants}
     improved = Verdict.IMPROVED in verdicts and verdicts <= {Verdict.PASS, Verdict.IMPROVED}
@@ -109,10 +112,21 @@ def accept_if_improved(site: Site, home: Home, result: Result) -> Path | Proposa
         if variant.verdict == Verdict.IMPROVED
     )
     reason = f"Improved: {gains}."
-    if doubts := tuple(dict.fromkeys(_doubts(home, result))):
+    if doubts := tuple(dict.fromkeys(_doubts_of_night(home, legs or [result], complete))):
         command = shlex.join(("gate", "baseline", "accept", result.run, "--reason", reason))
         return Proposal(result.workload, result.run, doubts, command)
     return _store(site, home, result, reason, f"schedule {result.schedule}")
+
+
+def _doubts_of_night(home: Home, legs: Sequence[Result], complete: bool) -> Iterator[str]:
+    """Yield what speaks against a gain in any of its workload's legs, which share one baseline."""
+    if not complete:
+        yield "another leg of this workload was not run"
+    for leg in legs:
+        if leg.verdict in (Verdict.PASS, Verdict.IMPROVED):
+            yield from _doubts(home, leg)
+        else:
+            yield f"the leg {leg.run} ended as {leg.verdict}"
 
 
 def _doubts(home: Home, result: Result) -> Iterator[str]:

@@ -3,11 +3,15 @@
 import html
 import re
 import shlex
+import signal
 from pathlib import Path
 
 import pytest
 import yaml
 
+from gate.config.site import load_site
+from gate.schedule import runner
+from gate.trends.baselines import accept
 from tests.support.images import make_library
 from tests.support.inboxes import inbox
 from tests.support.staging import pretend_to_stage
@@ -48,6 +52,63 @@ def test_an_unset_secret_keeps_no_gain_back(space):
     space.site(builds={"candidate": "env:STEP_MS=700"}, schedules={"mine": LEGS})
     done = night(space).json
     assert (len(done["legs"][0]["warnings"]), len(done["accepted"]), done["proposed"]) == (1, 1, [])
+
+
+def two_scales(space, on_two_nodes, order=(1, 2)):
+    """The candidate is faster on one node, and runs the given command on two."""
+    script = f"[[ $NEW ]] && ms=700 && ((NNODES == 2)) && {on_two_nodes}"
+    space.workload(required_nodes=1, allowed_nodes=[1, 2], env={"AT_START": script})
+    legs = [{"workload": "scripted", "nodes": nodes} for nodes in order]
+    space.site(builds={"candidate": "env:NEW=1"}, schedules={"mine": {"legs": legs}})
+
+
+@pytest.mark.parametrize(
+    ("on_two_nodes", "order", "reason"),
+    [
+        ("ms=1500", (1, 2), "ended as regression"),
+        ("ms=1500", (2, 1), "ended as regression"),
+        ("ms=1000 LOSS_SHIFT=1", (1, 2), "loss"),
+    ],
+)
+def test_a_gain_in_one_leg_is_held_back_by_another(space, on_two_nodes, order, reason):
+    two_scales(space, on_two_nodes, order)
+    done = night(space).json
+    (proposal,) = done["proposed"]
+    assert reason in proposal["reasons"][0]
+    assert done["accepted"] == []
+
+
+def test_a_gain_in_every_leg_is_accepted_once(space):
+    two_scales(space, "true")
+    done = night(space).json
+    assert [leg["verdict"] for leg in done["legs"]] == ["improved", "improved"]
+    assert (len(done["accepted"]), done["proposed"]) == (1, [])
+
+
+def before_second_leg(monkeypatch, act):
+    run = runner.run
+
+    def leg(site, home, request, callbacks):
+        if request.nodes == 2:
+            act()
+        return run(site, home, request, callbacks)
+
+    monkeypatch.setattr(runner, "run", leg)
+
+
+def test_a_night_that_is_stopped_between_legs_only_proposes(space, monkeypatch):
+    two_scales(space, "true")
+    before_second_leg(monkeypatch, lambda: signal.raise_signal(signal.SIGTERM))
+    done = night(space).json
+    assert (done["skipped"], done["accepted"]) == (["scripted"], [])
+    assert done["proposed"][0]["reasons"] == ["another leg of this workload was not run"]
+
+
+def test_a_build_that_is_accepted_between_legs_changes_nothing(space, monkeypatch):
+    two_scales(space, "ms=1500")
+    site = load_site(space.root / "gate.yaml")
+    before_second_leg(monkeypatch, lambda: accept(site, space.home, space.last.result(), "why"))
+    assert [leg["verdict"] for leg in night(space).json["legs"]] == ["improved", "regression"]
 
 
 @pytest.fixture
