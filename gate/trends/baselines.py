@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
+from itertools import islice
 from pathlib import Path
+from statistics import median
 
 from gate.builds.libraries import KEPT_FILE
 from gate.builds.spec import STOCK, BuildSpec, join_digest, parse_spec, split_digest
@@ -18,7 +20,7 @@ from gate.core.enums import Side, Verdict
 from gate.core.errors import InputError, input_error, storage_errors
 from gate.core.files import link_tree, make_once
 from gate.core.plan import UNNAMED
-from gate.core.records import BuildSummary, Result
+from gate.core.records import BuildSummary, Result, VariantResult
 from gate.plan.planner import load_scenario
 from gate.plan.request import Request
 from gate.plan.workload_image import NO_EFFECT, image_when_accepted
@@ -29,15 +31,19 @@ from gate.store.home import (
     load_accepted,
     load_all_accepted,
     mark_accepted,
+    newest_results,
     set_aside_reason,
     store_accepted,
 )
 
-# How the warnings start that are surely not about the candidate. Any other holds a gain back.
+_RUNS_SEARCHED, _RUNS_USED = 200, 9  # for the baseline's earlier speed
+# How the warnings start that are surely about neither the candidate nor the baseline's speed.
+# Any other holds a gain back.
 _HARMLESS = re.compile(
     "|".join(
         (
-            r"(flaky: [^,]*, )?the baseline\b(?!.*(candidate|both))",
+            r"flaky: [^,]*, the baseline\b(?!.*(candidate|both))",
+            r"the baseline (hung |.*, although it reached its end$)",
             r"\w+ is not set, and \S+ may need it",
             r"attempt \d+: (?!.*candidate)",
             r"node \S+ fails the waived check",
@@ -125,12 +131,13 @@ def _doubts_of_night(home: Home, legs: Sequence[Result], complete: bool) -> Iter
     for leg in legs:
         if leg.verdict in (Verdict.PASS, Verdict.IMPROVED):
             yield from _doubts(home, leg)
+            yield from _doubts_of_baseline(home, leg)
         else:
             yield f"the leg {leg.run} ended as {leg.verdict}"
 
 
 def _doubts(home: Home, result: Result) -> Iterator[str]:
-    """Yield each warning that may be about the candidate, and what its launches failed to prove."""
+    """Yield each warning that may bear on the gain, and what the candidate failed to prove."""
     warnings = [warning for variant in result.variants for warning in variant.warnings]
     # The run's list repeats those, each after its variant's name.
     named = {f"{v.name}: {warning}" for v in result.variants for warning in v.warnings}
@@ -143,6 +150,37 @@ def _doubts(home: Home, result: Result) -> Iterator[str]:
             for proof in launch.proofs:
                 if proof.waived is not None and proof.status != "proved":
                     yield f"the waived proof `{proof.name}` did not hold: {proof.message}"
+
+
+def _doubts_of_baseline(home: Home, result: Result) -> Iterator[str]:
+    """Yield each gain that is gone once the baseline has the speed of its earlier runs."""
+    recent = islice(newest_results(home, result.workload), _RUNS_SEARCHED)
+    earlier = [r for r in recent if r.fingerprint == result.fingerprint and r.run != result.run]
+    for variant in result.variants:
+        speeds = list(islice(_speeds(result.baseline, variant, earlier), _RUNS_USED))
+        if not (variant.verdict == Verdict.IMPROVED and speeds and variant.baseline.scores):
+            continue
+        usual, tolerance = median(speeds), variant.tolerance or 0
+        old, new = (median(side.scores) / usual for side in (variant.baseline, variant.candidate))
+        if old < 1 - tolerance and new < 1 + tolerance:
+            yield (
+                f"in {variant.name} the baseline was {1 - old:.0%} slower than in earlier runs, "
+                f"and against those the candidate's speed is {new - 1:+.1%}"
+            )
+
+
+def _speeds(
+    build: BuildSummary | None, variant: VariantResult, results: Sequence[Result]
+) -> Iterator[float]:
+    """Yield the build's speed in each run that measured it, on either side."""
+    for result in results:
+        for same in (v for v in result.variants if v.name == variant.name and not v.cause):
+            for side, score in (
+                (result.baseline, same.baseline),
+                (result.candidate, same.candidate),
+            ):
+                if build and side and side.identity == build.identity and score.scores:
+                    yield median(score.scores)
 
 
 def _baseline_is_current(site: Site, result: Result) -> bool:

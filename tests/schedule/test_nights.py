@@ -54,6 +54,23 @@ def test_an_unset_secret_keeps_no_gain_back(space):
     assert (len(done["legs"][0]["warnings"]), len(done["accepted"]), done["proposed"]) == (1, 1, [])
 
 
+@pytest.mark.parametrize("measured_as", ["baseline", "candidate"])
+@pytest.mark.parametrize(("step_ms", "is_accepted"), [(1050, False), (700, True)])
+def test_a_gain_that_rests_on_a_slow_baseline_is_only_proposed(
+    space, measured_as, step_ms, is_accepted
+):
+    slow = "[[ -e $STATE/tonight && ! $STEP_MS ]] && ms=1200"
+    space.workload(required_nodes=1, env={"AT_START": slow})
+    space.site(builds={"candidate": f"env:STEP_MS={step_ms}"}, schedules={"mine": LEGS})
+    space.run("--candidate", "env:A=1")
+    if measured_as == "candidate":
+        space.gate("baseline", "accept", "last", "--reason", "why")
+    (space.state / "tonight").touch()
+    done = night(space).json
+    assert (done["verdict"], bool(done["accepted"])) == ("improved", is_accepted)
+    assert is_accepted or "17% slower than in earlier runs" in done["proposed"][0]["reasons"][0]
+
+
 def two_scales(space, on_two_nodes, order=(1, 2)):
     """The candidate is faster on one node, and runs the given command on two."""
     script = f"[[ $NEW ]] && ms=700 && ((NNODES == 2)) && {on_two_nodes}"

@@ -124,7 +124,10 @@ def test_nothing_else_moves_the_baseline(space, site, changes):
         ("HF_TOKEN is not set, and scripted may need it", True),
         ("attempt 1: node n2 failed", True),
         ("flaky: once, the baseline crashed (node n2)", True),
-        ("the baseline's 9.0 tok/s/GPU is 50% below the published reference of 18", True),
+        ("the baseline's 9.0 tok/s/GPU is 50% below the published reference of 18", False),
+        ("the baseline has 1 of 3 launches far from the usual speed (-15%)", False),
+        ("the baseline is 15% slower than it usually is", False),
+        ("the baseline hung after its last step", True),
         ("flaky: once, the candidate crashed (node n2)", False),
         ("the baseline's loss is far from the candidate's", False),
         ("the baseline exited with status 1, although it reached its end", True),
@@ -133,7 +136,7 @@ def test_nothing_else_moves_the_baseline(space, site, changes):
     ],
 )
 @pytest.mark.parametrize("of_variant", [False, True])
-def test_a_warning_that_may_be_about_the_candidate_keeps_a_gain_back(
+def test_a_warning_that_may_bear_on_a_gain_keeps_it_back(
     space, site, warning, is_accepted, of_variant
 ):
     other = replace(variant("FP8"), warnings=(warning,) if of_variant else ())
