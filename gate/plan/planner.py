@@ -17,7 +17,17 @@ from gate.config.site import Site
 from gate.config.workload import Source, Workload, find_workload, load_expectations, load_workload
 from gate.core.errors import Finding, GateError, InputError
 from gate.core.files import cache_key, make_once
-from gate.core.plan import Budget, Build, Deadlines, ImageRecipe, LaunchSettings, Mount, Plan, Rules
+from gate.core.plan import (
+    Budget,
+    Build,
+    Deadlines,
+    ImageRecipe,
+    LaunchSettings,
+    Mount,
+    Plan,
+    Recipe,
+    Rules,
+)
 from gate.plan.checks import check_readiness, script_folder
 from gate.plan.earlier_runs import learn_from_earlier_runs
 from gate.plan.fingerprint import take_fingerprint
@@ -82,6 +92,7 @@ def make_plan(
     command = scenario.recipes[0].command
     snapshot = snapshot_of(folder, home.path, command) if folder else Snapshot((), ())
     fingerprint, scripts_hash = take_fingerprint(scenario, folder, home)
+    recipes = tuple(replace(r, env=_host_env(scenario, builds) | r.env) for r in scenario.recipes)
     created = time.time()
     plan = Plan(
         run=new_run_id(workload.name, created),
@@ -90,10 +101,8 @@ def make_plan(
         gpu=cluster.gpu,
         fingerprint=fingerprint,
         created=created,
-        builds=builds,
-        recipes=tuple(
-            replace(r, env=_host_env(scenario, builds) | r.env) for r in scenario.recipes
-        ),
+        builds=tuple(_merge_if_alike(build, builds[0], recipes) for build in builds),
+        recipes=recipes,
         launcher=_launch_settings(scenario, snapshot),
         rules=_rules(scenario),
         deadlines=_deadlines(scenario),
@@ -151,6 +160,13 @@ def _host_env(scenario: Scenario, builds: tuple[Build, ...]) -> dict[str, str]:
     if not scenario.cluster.embedded or any(build.image for build in builds):
         return {}
     return {"GATE_PYTHON": sys.executable, "GLOO_SOCKET_IFNAME": "lo"}
+
+
+def _merge_if_alike(build: Build, baseline: Build, recipes: tuple[Recipe, ...]) -> Build:
+    """Give a build the baseline's identity, if it differs only in values that are set anyway."""
+    merged = replace(build, env=baseline.env)
+    alike = all(recipe.env | build.env == recipe.env | baseline.env for recipe in recipes)
+    return merged if alike and merged.identity == baseline.identity else build
 
 
 def _notes(scenario: Scenario) -> list[str]:

@@ -62,6 +62,21 @@ def test_a_candidate_is_laid_over_the_accepted_build(space, arguments, label, en
     assert (candidate["label"], candidate["env"]) == (label, env)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "variant_env", "is_same"),
+    [
+        (["--candidate=env:X=1"], {}, True),
+        (["--baseline=env:X=1", "--candidate=stock"], {}, True),
+        (["--candidate=env:X=2"], {}, False),
+        (["--baseline=env:X=2", "--candidate=env:X=1"], {}, False),
+        (["--candidate=env:X=1"], {"X": "2"}, False),
+    ],
+)
+def test_a_value_that_the_workload_sets_anyway_makes_an_aa(space, arguments, variant_env, is_same):
+    space.workload(required_nodes=1, env={"X": "1"}, variants={"a": {}, "b": {"env": variant_env}})
+    assert space.run(*arguments).json["same_build"] == is_same
+
+
 def test_a_schedule_lays_its_candidate_over_it_and_a_bisect_does_not(space):
     space.workload()
     space.site(schedules={"mine": {"legs": [{"workload": "scripted"}], "candidate": "env:X=1"}})
