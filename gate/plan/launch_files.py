@@ -11,10 +11,11 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 
-_SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".py", ".pl", ".awk", ".js", ".jl", ".lua", ".R")
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".py", ".pl", ".awk", ".js", ".jl", ".lua", ".R", ".mk")
+_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+_RECIPE_LINE = re.compile(r"^\t[@+-]*((?:.*\\\n)*.*)", re.MULTILINE)  # each has a shell of its own
 _RUNS_NEXT_WORD = re.compile(r"\.|source|(ba|z)?sh|python[\d.]*|perl")
 _IMPORTS_NEXT_WORD = ("-m", "--module", "import_module", "run_module", "__import__")
 _ONLY_TEXT = re.compile(
@@ -28,7 +29,8 @@ _IMPORT = re.compile(r"(?:\bfrom +([\w.]+) +)?\bimport +(\([^)]*\)|(?:[\w., *]|\
 _STRING = re.compile(r"""(?:(\w+)\(\s*)?f?(["'])(.*?)\2""")  # with the function that it is given to
 _VARIABLE = re.compile(r"\$(\w+)|\$?\{(\w+)(?::?[-=]([^{}]*)|[%#\[][^{}]*)?\}")
 _ASSIGNMENT = re.compile(r"(?<![\w-])(\w+)=([\w./*-]+)(?!\S)")
-_WORD = re.compile(r"[\w./*+@-]+")
+_WORD = re.compile(r"[\w./*+@\0-]+|[()]")  # a NUL stands for a space in a name
+_PHRASE = re.compile(r"""([\w./*+@-][\w./*+@ -]*)(["']?)""")  # with the quote that ends it
 # Upgrading the gate or the system is no edit to a workload.
 _INSTALLED = tuple(f"{path}/" for path in (Path(__file__).parents[1], sys.prefix, "/usr", "/etc"))
 _ANY = "*"  # stands for what only a run can know, such as `$(dirname "$0")`
@@ -42,7 +44,8 @@ def read_launch_files(
     # A variable may name a script that only a program in the image starts.
     search.follow("\n".join((" ".join(command), *env.values())), Path())
     # The list grows meanwhile. A chain of imports can be too long for recursion.
-    for module in search.modules:
+    for module, cwd in search.modules:
+        search.cwd = cwd
         search.follow(search.found[module].decode(errors="replace"), Path(module).parent, True)
     return search.found
 
@@ -57,7 +60,7 @@ class _Search:
     cwd: Path = Path()
     folders: list[Path] = field(default_factory=list)  # named so far, as in PYTHONPATH
     found: dict[str, bytes] = field(default_factory=dict)
-    modules: list[str] = field(default_factory=list)  # the Python files among those found
+    modules: list[tuple[str, Path]] = field(default_factory=list)  # Python files, with their cwd
     listings: dict[Path, set[str]] = field(default_factory=dict)
 
     def follow(self, text: str, here: Path, is_python: bool = False) -> None:
@@ -65,11 +68,11 @@ class _Search:
         text = _ONLY_TEXT.sub("", text)
         if here not in self.folders and not self._find("__init__.py", [here]):
             self.folders.append(here)
-        strings = (f"{function} {string}" for function, _, string in _STRING.findall(text))
+        strings = (f'{function} "{string}"' for function, _, string in _STRING.findall(text))
         words = self._words("\n".join(strings) if is_python else text)
         # Options such as the one in `bash -e inner` hide what a word is given to.
         words = (word for word in words if word in _IMPORTS_NEXT_WORD or not word.startswith("-"))
-        for before, word in pairwise(("", *words)):
+        for before, word in self._pair(words):
             beside_first = is_python or word.startswith(f"{_ANY}/")
             places = (here, self.cwd) if beside_first else (self.cwd, here)
             is_cd = before in ("cd", "pushd")
@@ -83,20 +86,44 @@ class _Search:
             if before in _IMPORTS_NEXT_WORD:
                 self._import(word, here)
                 self._import(f"{word}.__main__", here)
-            for path in paths:
-                self._add(path, is_run=bool(_RUNS_NEXT_WORD.fullmatch(before)))
+            if "make" in (before, word) and not is_python:
+                # The word after it may be the folder of `make -C`.
+                self._add_makefile([self.cwd] if word == "make" else folders)
+            self._add_named(paths, before)
         for package, names in _IMPORT.findall(text):
             prefix = f"{package}." if package.strip(".") else package
             for name in re.findall(r"(?:^|[,(])[\s\\]*([\w.*]+)", names):
                 self._import(prefix + name.replace("*", "__init__"), here)
 
+    def _pair(self, words: Iterator[str]) -> Iterator[tuple[str, str]]:
+        """Yield each word after the one before it, and undo a `cd` at a `)` or a `popd`."""
+        before = ""
+        outer: list[Path | None] = []
+        for word in words:
+            if word in ("(", "pushd"):
+                # In `cd $(dirname "$0")`, the `cd` is not the subshell's.
+                outer.append(None if before in ("cd", "pushd") else self.cwd)
+            elif word in (")", "popd") and outer:
+                self.cwd = outer.pop() or self.cwd
+            if word not in ("(", ")"):
+                yield before, word
+                before = word
+
     def _words(self, text: str) -> Iterator[str]:
         """Yield the words, with the variables' values filled in where they are known."""
-        text = re.sub("[\"']", "", text.replace(self.absolute, f"{_ANY}/"))
+        text = text.replace(self.absolute, f"{_ANY}/").replace("\0", " ")
         for line in re.split("[\n;]", text):
-            line = re.sub("[)`]/", f" {_ANY}/", _VARIABLE.sub(self._expand, line))
+            line = re.sub("([)`])[\"']?/", rf"\1 {_ANY}/", _VARIABLE.sub(self._expand, line))
+            line = re.sub("[\"']", "", _PHRASE.sub(self._join_name, line))
+            line = re.sub(r"(?<=\S)\\ ", "\0", re.sub(r"(?<=\s-m)(?=\w)", " ", line))
             self.variables |= dict(_ASSIGNMENT.findall(line))
-            yield from _WORD.findall(line)
+            yield from (word.replace("\0", " ") for word in _WORD.findall(line))
+
+    def _join_name(self, phrase: re.Match[str]) -> str:
+        """Make one word of a quoted phrase that names a file or a folder."""
+        name = phrase[1].removeprefix(f"{_ANY}/")
+        is_name = phrase[2] and " " in name and self._find(name, (self.cwd, *self.folders))
+        return phrase[0].replace(" ", "\0") if is_name else phrase[0]
 
     def _expand(self, variable: re.Match[str]) -> str:
         return self.variables.get(variable[1] or variable[2]) or variable[3] or _ANY
@@ -141,6 +168,21 @@ class _Search:
                 for path in self._find(file, places):
                     self._add(path, is_run=True)
 
+    def _add_named(self, paths: Sequence[Path], before: str) -> None:
+        """Add the files that a word names. Only one that is sourced can change the folder."""
+        cwd = self.cwd
+        for path in paths:
+            self._add(path, is_run=bool(_RUNS_NEXT_WORD.fullmatch(before)))
+            if before not in (".", "source"):
+                self.cwd = cwd
+
+    def _add_makefile(self, folders: Sequence[Path]) -> None:
+        """Follow all of the makefile that `make` reads in a folder, whatever the target."""
+        for path in [path for name in _MAKEFILES for path in self._find(name, folders)][:1]:
+            cwd, self.cwd = self.cwd, path.parent
+            self._add(path, is_run=True)
+            self.cwd = cwd
+
     def _add(self, path: Path, is_run: bool) -> None:
         """Read and follow a file that is run, or that looks like a script or a program."""
         file = self.root / path
@@ -153,6 +195,10 @@ class _Search:
                 return
             content = self.found[str(path)] = start + stream.read()
         if path.suffix == ".py":
-            self.modules.append(str(path))
+            self.modules.append((str(path), self.cwd))
+        elif path.name in _MAKEFILES or path.suffix == ".mk":
+            self.follow(
+                _RECIPE_LINE.sub(r"(\n\1\n)", content.decode(errors="replace")), path.parent
+            )
         elif not is_program:
             self.follow(content.decode(errors="replace"), path.parent)
