@@ -69,6 +69,7 @@ class Reading:
 class CaseOutcome:
     status: str  # passed, failed or skipped
     message: str = ""
+    skips: int = 0  # of a test that passed: how many other nodes or ranks skipped it
 
 
 @dataclass(frozen=True)

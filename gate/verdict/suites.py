@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import date
 from functools import cache
 from itertools import count
+from math import inf
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -23,6 +25,7 @@ from gate.core.records import (
     VariantResult,
 )
 from gate.verdict.metrics import plural
+from gate.verdict.mishaps import warn_of_mishaps, weigh_mishaps
 
 NOT_ENABLED = ("skipped", "backlog", "unsupported")
 PASSING = ("passing", "fixed")
@@ -42,6 +45,7 @@ def judge_suite(
     failing_pairs: int = Rules.failing_pairs,
 ) -> VariantResult:
     """Return a suite's verdict: a test that newly fails in enough pairs is a regression."""
+    baseline, candidate = _fail_skips(baseline, baseline), _fail_skips(candidate, baseline)
     names = sorted({test for launch in (*baseline, *candidate) for test in launch.tests})
     tests = tuple(
         _compare_test(test, baseline, candidate, expectation_for(test, expectations, today))
@@ -49,7 +53,7 @@ def judge_suite(
     )
     missing = _pairs_needed(tests, (*baseline, *candidate), failing_pairs) - len(candidate)
     verdict, summary, cause = _verdict(tests, len(candidate), missing)
-    return VariantResult(
+    result = VariantResult(
         name,
         verdict,
         baseline=Score(launches=len(baseline)),
@@ -60,6 +64,50 @@ def judge_suite(
         warnings=tuple(_warn_of_stale(expectations, tests, today)),
         tests=tests,
     )
+    return _weigh_exits(result, baseline, candidate, failing_pairs)
+
+
+def _fail_skips(launches: Sequence[Launch], baseline: Sequence[Launch]) -> list[Launch]:
+    """Fail each test that more nodes or ranks skip than in the baseline's best launch."""
+
+    def held(test: str, outcome: CaseOutcome) -> CaseOutcome:
+        usual = (x.tests[test] for x in baseline if outcome.skips and test in x.tests)
+        more = outcome.skips - min((x.skips for x in usual if x.status == "passed"), default=inf)
+        message = "skipped on a node or rank that runs it with the baseline"
+        return CaseOutcome("failed", message) if more > 0 else outcome
+
+    return [replace(x, tests={t: held(t, o) for t, o in x.tests.items()}) for x in launches]
+
+
+def _weigh_exits(
+    result: VariantResult, baseline: Sequence[Launch], candidate: Sequence[Launch], for_red: int
+) -> VariantResult:
+    """Count a bad exit status as a crash at exit, unless a failed test explains it."""
+    old, new = ([_with_bad_exit(x) for x in side] for side in (baseline, candidate))
+    unexplained = [x for x in (*old, *new) if not _has_failed_test(x)]
+    warnings = (*result.warnings, *dict.fromkeys(warn_of_mishaps(unexplained)))
+    # A baseline that never exits with 0 may have another reason than its failed tests.
+    if not all(launch.mishaps for launch in old):
+        old = list(map(_excuse_exit, old))
+    result = replace(result, warnings=warnings)
+    return weigh_mishaps(result, old, list(map(_excuse_exit, new)), for_red)
+
+
+def _with_bad_exit(launch: Launch) -> Launch:
+    """Return the launch with its exit status as its only mishap. A signal is weighed already."""
+    node = next((node for node, status in launch.exits.items() if 0 < status < 128), None)
+    if node is None:
+        return replace(launch, mishaps={})
+    message = f"exited with status {launch.exits[node]}, although no test failed"
+    return replace(launch, mishaps={"crash": Cause(CauseKind.CRASH, message, node)})
+
+
+def _excuse_exit(launch: Launch) -> Launch:
+    return replace(launch, mishaps={}) if _has_failed_test(launch) else launch
+
+
+def _has_failed_test(launch: Launch) -> bool:
+    return any(outcome.status == "failed" for outcome in launch.tests.values())
 
 
 def expectation_for(
@@ -214,9 +262,11 @@ def merge_reports(reports: Mapping[str, Mapping[str, CaseOutcome]]) -> dict[str,
 
 def _worst(cases: Iterable[tuple[str, CaseOutcome]]) -> dict[str, CaseOutcome]:
     tests: dict[str, CaseOutcome] = {}
+    skips: Counter[str] = Counter()
     for name, outcome in cases:
         tests[name] = max(tests.get(name, outcome), outcome, key=_severity)
-    return tests
+        skips[name] += outcome.skips + (outcome.status == "skipped")
+    return {t: replace(o, skips=skips[t]) if o.status == "passed" else o for t, o in tests.items()}
 
 
 def _cases(root: ElementTree.Element) -> Iterator[tuple[str, CaseOutcome]]:

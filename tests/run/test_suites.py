@@ -83,6 +83,36 @@ def test_vanished_tests_and_no_results_never_pass(suite, fault, status, kind):
     assert (done.status, done.json["cause"]["kind"]) == (status, kind)
 
 
+ON_TWO_NODES = r"""
+eval "$USUAL"
+((NODE_RANK)) && eval "$ODD"
+echo "<testsuite><testcase name='a'/><testcase name='b'>${B:+<$B/>}</testcase></testsuite>" \
+    >"$GATE_OUTPUT/$NODE_RANK.xml"
+exit "${STATUS:-0}"
+"""
+ONCE = "mkdir $STATE/once &&"
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "verdict", "words"),
+    [
+        ("", "B=skipped", "regression", "newly failing: b"),
+        ("", f"{ONCE} B=skipped", "pass", "1 flaky"),
+        ("((NODE_RANK)) && B=skipped", "true", "pass", "2 passing"),
+        ("", "STATUS=2", "regression", "status 2, although no test failed"),
+        ("", f"{ONCE} STATUS=1", "pass", "the candidate exited with status 1"),
+        ("STATUS=1", "true", "pass", "the baseline exited with status 1"),
+        ("STATUS=1; ((NODE_RANK)) && B=failure", "B=", "pass", "1 fixed"),
+    ],
+)
+def test_one_nodes_skips_and_unexplained_exits(space, usual, odd, verdict, words):
+    space.write("workloads/suite.sh", ON_TWO_NODES)
+    space.workload(command=["bash", "suite.sh"], log_format="junit", env={"USUAL": usual})
+    result = space.run(f"--candidate=env:ODD={odd}").json
+    assert result["verdict"] == verdict
+    assert words in " ".join((result["summary"], *result["warnings"]))
+
+
 @pytest.mark.slurm
 def test_the_shipped_example(space):
     pytest.importorskip("torch")
