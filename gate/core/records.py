@@ -143,6 +143,7 @@ class Launch:
     reports: tuple[str, ...] = ()  # a suite's XML files that hold tests which must run
     times_reported: dict[str, int] = field(default_factory=dict)  # by test: in how many files
     file_sizes: dict[str, int] = field(default_factory=dict)  # of its logs, evidence and XML
+    checksums: dict[str, int] = field(default_factory=dict)  # of those files, up to those sizes
 
     @property
     def build(self) -> int:

@@ -6,6 +6,7 @@ import dataclasses
 import json
 import math
 import re
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import EnumMeta
@@ -110,6 +111,15 @@ class RunFolder:
         suffix = f".{collector}.log"
         files = sorted(self.launch(launch).glob(f"*{suffix}"))
         return {file.name.removesuffix(suffix): file for file in files}
+
+    def checksums(self, launch: Launch) -> dict[str, int]:
+        """Compute the CRC-32 of each file that a launch was judged from, as far as it then went."""
+        sums = dict.fromkeys(launch.file_sizes, 0)
+        for name, size in launch.file_sizes.items():
+            with (self.launch(launch) / name).open("rb") as file:
+                while block := file.read(min(size - file.tell(), 1 << 20)):
+                    sums[name] = zlib.crc32(block, sums[name])
+        return sums
 
     def plan(self) -> Plan:
         from gate.core.plan import Plan  # slow to import, and `gate list` needs only the codec

@@ -246,6 +246,7 @@ class Attempt:
         judged = judge_launch(
             plan, self.folder, self.allocation, seen.launch, seen.readings, earlier
         )
+        judged = replace(judged, checksums=self.folder.checksums(judged))
         if seen.longest_pause > _STANDSTILL_SECONDS:
             return self._excuse_standstill(judged, seen.longest_pause)
         return judged

@@ -1,6 +1,7 @@
-"""`gate rescore`: judges a run's saved logs again, unless some of them are lost."""
+"""`gate rescore`: judges a run's saved logs again, unless some of them are lost or damaged."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from gate.config.site import Site
 from gate.core.errors import InputError, input_error, storage_errors
@@ -16,7 +17,7 @@ from gate.verdict.variants import RunState, load_run_state
 def rescore_run(folder: RunFolder, site: Site) -> Result:
     """Judge a run's saved logs again, with today's readers and the site's present waivers."""
     name = folder.path.name
-    if folder.result() is None:
+    if (stored := folder.result()) is None:
         raise input_error(
             "rescore", f"{name} has not ended", f"wait for it with `gate attach {name}`"
         )
@@ -27,6 +28,7 @@ def rescore_run(folder: RunFolder, site: Site) -> Result:
     waivers = cluster.waivers if cluster and cluster.configured else old.plan.rules.waivers
     plan = replace(old.plan, rules=replace(old.plan.rules, waivers=waivers))
     state = RunState(plan, old.allocations, [])
+    _require_all_attempts(folder, old, stored)
     _require_all_launches(folder, old)
     for launch in old.launches:
         _require_whole_files(folder, launch, old.launches)
@@ -44,11 +46,25 @@ def _refusal(cause: str) -> InputError:
     return input_error("rescore", cause, "restore it; until then the result stands as it is")
 
 
+def _require_all_attempts(folder: RunFolder, state: RunState, stored: Result) -> None:
+    """Refuse a run that has lost an attempt's whole folder, or its record."""
+    known = {allocation.attempt for allocation in state.allocations}
+    last = max([*known, *(launch.attempt for launch in state.launches)])
+    if lost := set(range(1, last + 1)) - known:
+        raise _refusal(f"{folder.allocation_file(min(lost))} is missing")
+    if stored.job_id and all(each.job_id != stored.job_id for each in state.allocations):
+        raise _refusal(f"the attempt of job {stored.job_id} is missing from {folder.path}")
+
+
 def _require_all_launches(folder: RunFolder, state: RunState) -> None:
     """Refuse a run that has lost a launch's whole folder, or its record."""
-    for attempt in (allocation.attempt for allocation in state.allocations):
+    for allocation in state.allocations:
+        attempt = allocation.attempt
         numbers = {launch.number for launch in state.launches if launch.attempt == attempt}
         progress = load_if_present(folder.progress_file(attempt), Progress)
+        # Only this file says how many there were. A job that ended before its loop began has none.
+        if progress is None and (numbers or not allocation.cause):
+            raise _refusal(f"{folder.progress_file(attempt)} is missing")
         last = max([*numbers, len(progress.finished) if progress else 0])
         if lost := set(range(1, last + 1)) - numbers:
             raise _refusal(f"launch {min(lost)} is missing from {folder.attempt(attempt)}")
@@ -72,22 +88,37 @@ def _require_whole_files(folder: RunFolder, launch: Launch, launches: list[Launc
             raise _refusal(f"{file} is cut short: it has {left} of its {size} bytes")
 
 
+def _changed_files(folder: RunFolder, launch: Launch) -> list[Path]:
+    sums = folder.checksums(launch) if launch.checksums else {}
+    return [folder.launch(launch) / n for n, was in launch.checksums.items() if sums.get(n) != was]
+
+
 def _require_same_content(folder: RunFolder, old: Launch, new: Launch) -> None:
-    """Refuse a launch with no recorded sizes, if its files say less than they once did."""
-    if old.file_sizes:
+    """Refuse a launch whose files say less than they once did, unless only the readers changed."""
+    changed = _changed_files(folder, old)
+    if old.checksums and not changed:
         return
+    for file in changed:
+        if b"\0" in file.read_bytes():
+            raise _refusal(f"{file} is damaged: it has changed, and holds NUL bytes")
     found = {proof.name for proof in old.proofs if proof.status != "not_found"}
     unproved = [str(p.node) for p in new.proofs if p.status == "not_found" and p.name in found]
     unsaid = old.failure and new.failure and old.failure.lines and not new.failure.lines
+    lost_mishaps = old.mishaps.keys() - new.mishaps.keys()
     if unproved:
         suspects = [folder.evidence(old, unproved[0], "rccl"), folder.log(old, unproved[0])]
     elif len(new.tests) < len(old.tests):
         suspects = sorted(folder.output(old).rglob("*.xml")) or [folder.output(old) / "*.xml"]
-    elif len(new.steps) < len(old.steps) or len(new.points) < len(old.points) or unsaid:
+    elif (
+        len(new.steps) < len(old.steps)
+        or len(new.points) < len(old.points)
+        or unsaid
+        or lost_mishaps
+    ):
         suspects = [folder.log(old, node) for node in sorted(old.exits)] or [folder.launch(old)]
     else:
         return
-    raise _refusal(f"{' or '.join(map(str, suspects))} is missing or cut short")
+    raise _refusal(f"{' or '.join(map(str, changed or suspects))} is missing, cut short or damaged")
 
 
 def _judge_again(folder: RunFolder, state: RunState, launch: Launch) -> Launch:
@@ -97,4 +128,5 @@ def _judge_again(folder: RunFolder, state: RunState, launch: Launch) -> Launch:
     allocation = next(a for a in state.allocations if a.attempt == launch.attempt)
     logs = {node: folder.log(launch, node) for node in allocation.nodes if log_format in FORMATS}
     readings = {node: read_logs([log], log_format) for node, log in logs.items() if log.exists()}
-    return judge_launch(state.plan, folder, allocation, launch, readings, state.launches)
+    judged = judge_launch(state.plan, folder, allocation, launch, readings, state.launches)
+    return replace(judged, checksums=folder.checksums(judged))

@@ -2,13 +2,17 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
+
+from gate.core.rundir import save
 
 DAMAGE = {
     "missing": lambda file: file.unlink(),
     "emptied": lambda file: file.write_text(""),
     "cut": lambda file: file.write_bytes(file.read_bytes()[: file.stat().st_size // 2]),
+    "zeroed": lambda file: file.write_bytes(bytes(file.stat().st_size)),
 }
 SUITE = """echo "<testsuite><testcase name='a'/></testsuite>" >"$GATE_OUTPUT/$NODE_RANK.xml" """
 
@@ -27,7 +31,9 @@ def run(space, sizes="recorded", **keys):
     result = space.run().json
     assert space.gate("rescore", "last", "--json").json == result
     for file in space.last.path.glob("attempt-*/*/launch.json") if sizes == "unknown" else ():
-        file.write_text(json.dumps(json.loads(file.read_text()) | {"file_sizes": {}}))
+        file.write_text(
+            json.dumps(json.loads(file.read_text()) | {"file_sizes": {}, "checksums": {}})
+        )
     return space.last
 
 
@@ -73,6 +79,35 @@ def test_a_lost_launch(space, index):
     folder = run(space)
     shutil.rmtree(folder.launch(folder.launches()[index]))
     assert refuses(space, "is missing from")
+
+
+def test_a_log_that_is_partly_overwritten(space):
+    folder = run(space)
+    log = folder.log(folder.launches()[1], "n2")
+    log.write_text(log.read_text().replace("iteration 12", "x" * 12))
+    assert refuses(space, str(log))
+
+
+def test_a_whole_log_may_be_read_otherwise_than_before(space):
+    folder = run(space)
+    launch = folder.launches()[1]
+    save(folder.launch_file(launch), replace(launch, steps=launch.steps * 2))
+    assert space.gate("rescore", "last").status == 0
+    assert folder.launches()[1] == launch
+
+
+@pytest.mark.parametrize("name", ["allocation.json", "progress.json"])
+def test_a_lost_record_of_an_attempt(space, name):
+    folder = run(space)
+    shutil.rmtree(folder.launch(folder.launches()[-1]))
+    (folder.attempt(1) / name).unlink()
+    assert refuses(space, f"{name} is missing")
+
+
+def test_a_lost_last_attempt(space):
+    folder = run(space)
+    save(folder.result_file, replace(folder.result(), job_id="4711", attempts=2))
+    assert refuses(space, "job 4711 is missing")
 
 
 def test_a_pruned_run(space):
