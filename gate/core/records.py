@@ -60,6 +60,7 @@ class Reading:
     spoiled: bool = False  # the failure is a wrong result, which stands even if the run completes
     restart: Optional[Failure] = None  # a crash after which the work started again, or went on
     last_crash: Optional[Failure] = None  # a crash that no work followed, even if all was done
+    survived: Optional[Failure] = None  # a traceback that work followed, with no sign of a death
 
 
 # Functional suites

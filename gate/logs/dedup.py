@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gate.logs.base import LineBuffer, plain_text, shorten
-from gate.logs.failures import EXIT_CUE, WARNING, any_of, excerpt, stated_failure
+from gate.logs.failures import EXIT_CUE, RESTART_CUE, WARNING, any_of, excerpt, stated_failure
 from gate.logs.formats import FORMATS
 
 NOTE = "[gate: "  # starts the lines that de-duplication adds
@@ -70,7 +70,7 @@ def role_of(text: str) -> Role:
         return Role.NOISE
     if EXIT_CUE.search(text) or any(each.cue.search(text) for each in FORMATS.values()):
         return Role.RECORD
-    return Role.SIGN if stated_failure(text) else Role.NOISE
+    return Role.SIGN if stated_failure(text) or RESTART_CUE.search(text) else Role.NOISE
 
 
 class Sieve:

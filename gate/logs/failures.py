@@ -73,6 +73,7 @@ _STATEMENTS = {
         r"exited on signal \d",
         r"srun: error: .{1,200}: (?:Killed|Aborted|Bus error|Illegal instruction)",
         r"line \d+: +\d+ (?:Killed|Aborted|Bus error)",
+        r"Killed(?<!.Killed)$|Aborted(?<!.Aborted)$",  # as dash says it
         r"\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT",
         r"Error: (?:Config file not found|Datatype )",
         r"Training log not found - configuration not supported",
@@ -105,6 +106,8 @@ EXIT_CUE = any_of(
     r"exits with return code = ",
     r"EXIT_CODE=",
 )
+# Only after a failure does this mean that the work died: torchrun's words, and a retry loop's.
+RESTART_CUE = any_of(r"will restart worker group", r"restarting\b", r"Restarting\b")
 _BAD_EXIT = re.compile(f"(?:{EXIT_CUE.pattern})-?[1-9]")
 
 

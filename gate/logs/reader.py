@@ -10,7 +10,7 @@ from gate.core.errors import input_error
 from gate.core.records import Reading, Step
 from gate.logs.base import LineBuffer, plain_text, read_chunks
 from gate.logs.dedup import NOTE, Role, Sieve, role_of
-from gate.logs.failures import root_cause, stated_failure
+from gate.logs.failures import RESTART_CUE, root_cause, stated_failure
 from gate.logs.formats import FORMATS
 from gate.logs.formats.base import Tally
 
@@ -76,6 +76,9 @@ class LogReader:
         if kind := stated_failure(line):
             for tally in self._tallies.values():
                 tally.add_sign(kind, line)
+        if RESTART_CUE.search(line):
+            for tally in self._tallies.values():
+                tally.note_restarting()
 
     def _read(self) -> Reading:
         name = max(self._tallies, key=self._rank_format)
@@ -95,6 +98,7 @@ class LogReader:
             complete=tally.complete,
             spoiled=tally.defect is not None,
             restart=tally.restart,
+            survived=tally.survived,
             last_crash=tally.last_crash(),
         )
 
@@ -127,6 +131,7 @@ def merge_readings(readings: Iterable[Reading]) -> Reading:
         complete=complete,
         spoiled=defect is not None,
         restart=root_cause(part.restart for part in alike if part.restart),
+        survived=root_cause(part.survived for part in alike if part.survived),
         last_crash=root_cause(part.last_crash for part in parts if part.last_crash),
     )
 

@@ -36,11 +36,15 @@ def check_loss(
     gaps = [min((_gap(each, curve) for each in old), key=lambda gap: gap[1]) for curve in new]
     step, size = max(gaps, key=lambda gap: gap[1])
     if size <= (tolerance or LOSS_WARNING):
-        return LossCheck(_warn_of_baseline(old, limit))
+        return LossCheck(_warn_of_missing_loss(old, new) or _warn_of_baseline(old, limit))
     message = f"the candidate's loss leaves the baseline's by {size:.1%} at step {step}"
     if step is None:
-        message = "the candidate prints no loss at the steps where the baseline does"
-    far = [at for at, gap in enumerate(gaps) if gap[1] > limit and _stands_out(new[at], old)]
+        message = "the candidate prints no loss at most of the steps where the baseline does"
+    far = [
+        at
+        for at, (where, gap) in enumerate(gaps)
+        if where is None or (gap > limit and _stands_out(new[at], old))
+    ]
     if len(far) > 1 and len(old) > 1:
         beyond = "" if step is None else f" beyond the `loss_tolerance` of {100 * limit:g}%"
         message += f",{beyond} in {len(far)} launches"
@@ -62,7 +66,10 @@ def loss_gap(baseline: Curve, candidate: Curve) -> tuple[int, float] | None:
 
 
 def _gap(baseline: Curve, candidate: Curve) -> tuple[int | None, float]:
-    return loss_gap(baseline, candidate) or (None, math.inf)
+    """Like `loss_gap`, but infinite at no step where the candidate lacks most of the curve."""
+    gap = loss_gap(baseline, candidate)
+    lacks_most = 2 * len(baseline.keys() - candidate.keys()) > len(baseline)
+    return (None, math.inf) if not gap or lacks_most else gap
 
 
 def _departure(baseline: float, candidate: float) -> float:
@@ -81,6 +88,14 @@ def _stands_out(curve: Curve, baseline: Sequence[Curve]) -> bool:
 
 def _distance(one: Curve, other: Curve) -> float:
     return fmean([abs(one[step] - other[step]) for step in one.keys() & other.keys()] or [math.inf])
+
+
+def _warn_of_missing_loss(baseline: Sequence[Curve], candidate: Sequence[Curve]) -> str | None:
+    """Name skipped iterations, or a loss that stops. A line or two may be spliced in any log."""
+    usual, fewest = (min(map(len, side)) for side in (baseline, candidate))
+    if usual - fewest <= max(2, usual // 20):
+        return None
+    return f"the candidate prints a loss at only {fewest} steps, and the baseline at {usual}"
 
 
 def _warn_of_baseline(baseline: Sequence[Curve], limit: float) -> str | None:

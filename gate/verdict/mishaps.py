@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from gate.core.enums import CauseKind, Fault, Verdict
+from gate.core.enums import CauseKind, Fault, Side, Verdict
 from gate.core.records import Cause, Launch, Reading, VariantResult
 from gate.verdict.metrics import plural, sentence
 
@@ -23,6 +23,7 @@ FAILURE_WORDS = {
 # this many pairs on under 0.4% of nights.
 FAILING_PAIRS = 4
 _NAMES = ("restart", "crash", "hang")
+_TRACEBACK = "traceback"  # caught, or a restart that leaves no other trace: only ever a warning
 
 
 def find_mishaps(launch: Launch, readings: Mapping[str, Reading]) -> dict[str, Cause]:
@@ -35,6 +36,9 @@ def find_mishaps(launch: Launch, readings: Mapping[str, Reading]) -> dict[str, C
                 rest = " and was restarted" if name == "restart" else f", {end}"
                 message = FAILURE_WORDS[stated.kind] + rest if stated.lines else "was restarted"
                 mishaps.setdefault(name, Cause(stated.kind, message, node or None, stated.lines))
+        if (caught := reading.survived) and not reading.restart:
+            message = f"printed a traceback and went on: {caught.lines[-1]}"
+            mishaps.setdefault(_TRACEBACK, Cause(caught.kind, message, node or None, caught.lines))
     for node, status in launch.exits.items():
         if status:
             message = f"exited with status {status}, {end}"
@@ -48,9 +52,13 @@ def find_mishaps(launch: Launch, readings: Mapping[str, Reading]) -> dict[str, C
 
 def warn_of_mishaps(launches: Sequence[Launch]) -> Iterator[str]:
     """Yield a warning for each mishap of a launch that counts."""
-    for launch in launches:
-        if launch.counts:
-            yield from (f"the {launch.side} {cause.message}" for cause in launch.mishaps.values())
+    valid = [launch for launch in launches if launch.counts]
+    # Many healthy programs print a traceback that they have caught, on both sides.
+    usual = any(_TRACEBACK in x.mishaps for x in valid if x.side == Side.BASELINE)
+    for launch in valid:
+        for name, cause in launch.mishaps.items():
+            if name != _TRACEBACK or not usual:
+                yield f"the {launch.side} {cause.message}"
 
 
 def weigh_mishaps(

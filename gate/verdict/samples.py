@@ -16,6 +16,7 @@ GRACE_STEPS, GRACE_SHARE = 3, 0.05
 # A stall is slower than the usual step by a margin within these, as the steps' own spread asks.
 STALL_MARGINS = (0.12, 0.7)
 WARM_MARGIN = 0.04
+_START_LEEWAY = 0.01  # of a launch's time, for the noise in what its slow start costs
 STEPS_PER_FACT = 2  # neighbouring steps correlate, by about 0.35, so two tell as much as one
 LEAST_EVIDENCE = 8  # differences between launches; a prior weighs as much
 FLOOR = 0.003
@@ -52,9 +53,21 @@ def from_steps(seconds: Iterable[float], warmup: int | None = None) -> Sample:
 
 
 def from_values(values: Iterable[float], higher_is_better: bool = True) -> Sample:
-    """Return the sample of a metric with no steps, which has one value for each pass."""
-    typical = median(require_positive(values, "value"))
-    return Sample(typical if higher_is_better else 1 / typical, typical)
+    """Return the sample of a metric with no steps, which has one value for each pass.
+
+    The median hides a pass at half the speed of the others, so that counts as a stall.
+    """
+    values = require_positive(values, "value")
+    typical = median(values)
+    times = [typical / value if higher_is_better else value / typical for value in values]
+    stalls = [time for time in times if math.log(time) > STALL_MARGINS[1]]
+    return Sample(
+        score=typical if higher_is_better else 1 / typical,
+        typical=typical,
+        steps=len(values),
+        stalls=len(stalls),
+        stall_cost=math.log1p(sum(time - 1 for time in stalls) / len(values)),
+    )
 
 
 def classify_steps(seconds: Iterable[float], warmup: int | None = None) -> list[str]:
@@ -97,8 +110,18 @@ def shared_warmup(
     # One cold launch of the baseline excuses no candidate.
     if median_low(lengths) <= WARMUP_STEPS:
         return None
-    # A long warm-up varies between launches, so it gets a tenth more.
-    return min(max(lengths) * 11 // 10, min(map(len, kinds)) - 1)
+    # A long warm-up varies between launches, so it may be a tenth longer and cost a tenth more.
+    warmup = min(max(lengths) * 11 // 10, min(map(len, kinds)) - 1)
+    old, new = ([_start_cost(each, warmup) for each in side] for side in (baseline, candidate))
+    return None if new and median_low(new) > 1.1 * max(old) + _START_LEEWAY else warmup
+
+
+def _start_cost(seconds: Sequence[float], warmup: int) -> float:
+    """Return the time lost in a long warm-up, as a share of the launch at its steady speed."""
+    steps = list(zip(seconds, classify_steps(seconds)))
+    steady = fmean(time for time, kind in steps if kind == "steady")
+    start = [time for time, kind in steps[WARMUP_STEPS:warmup] if kind in ("warmup", "slow")]
+    return sum(time / steady - 1 for time in start) / len(steps)
 
 
 def require_positive(values: Iterable[float], name: str) -> list[float]:

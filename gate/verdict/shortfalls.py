@@ -39,11 +39,18 @@ def missing_output(launch: Launch, others: Sequence[Launch]) -> Iterator[Cause]:
         count, least = len(launch.steps), min(len(other.steps) for other in others)
         if least - count > max(1, _LOST_LINES * least):
             yield Cause(CauseKind.STOPPED_EARLY, f"printed only {count} of {least} steps")
+        if (still := _count_standstills(launch)) > 1 + max(map(_count_standstills, others)):
+            yield Cause(CauseKind.STOPPED_EARLY, f"gave a throughput of 0 at {still} steps")
     own, *passes = (Counter(point.name for point in measured(x.points)) for x in (launch, *others))
     for name in passes[0]:
         if own[name] < (least := min(each[name] for each in passes)):
             given = f"only {own[name]} of {least} passes" if own[name] else "no figure"
             yield Cause(CauseKind.STOPPED_EARLY, f"gave {given} for {name}")
+
+
+def _count_standstills(launch: Launch) -> int:
+    """Count the steps whose only speed is a throughput of 0, which no score can include."""
+    return sum(step.tokens_per_s_per_gpu == 0 and not step.seconds for step in launch.steps)
 
 
 def _valid_baseline(launches: Sequence[Launch]) -> list[Launch]:

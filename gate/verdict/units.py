@@ -12,6 +12,7 @@ from gate.verdict.metrics import algbw, measured, step_costs
 from gate.verdict.samples import WARMUP_STEPS, shared_warmup
 
 _FIELDS = {"seconds": "time", "work": "work"}
+_OTHER_WORK = 0.05  # packed sequences vary a little
 
 
 def in_one_unit(launches: Sequence[Launch]) -> list[Launch]:
@@ -43,6 +44,21 @@ def warn_of_missing_fields(launches: Sequence[Launch]) -> Iterator[str]:
                     f"the {launch.side}'s log lacks the {_FIELDS[name]} of some or all steps; "
                     "the sides are compared by what both print"
                 )
+
+
+def warn_of_other_work(launches: Sequence[Launch]) -> Iterator[str]:
+    """Yield a warning if the sides' steps differ in their work, as with another batch size."""
+    old, new = (
+        {s.step: s.work for x in launches if x.counts and x.side == side for s in x.steps if s.work}
+        for side in Side
+    )
+    if steps := old.keys() & new.keys():
+        ratio = sum(new[step] for step in steps) / sum(old[step] for step in steps)
+        if abs(ratio - 1) > _OTHER_WORK:
+            yield (
+                f"the candidate's steps do {ratio:.0%} of the baseline's work; "
+                "the sides are compared by the time for a unit of work"
+            )
 
 
 def _count(launch: Launch, name: str) -> int:

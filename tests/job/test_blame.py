@@ -42,12 +42,12 @@ def test_two_hangs_are_enough_where_they_use_up_the_time(story, verdict):
 
 @pytest.mark.parametrize("candidate", ["stock", "env:NEW=1"])
 def test_a_lock_that_each_good_launch_leaves_is_never_red(space, candidate):
-    space.workload(required_nodes=1, env=LOCK)
-    for story in ("b c! c c! c b!", "c b! b c!"):
+    space.workload(required_nodes=1, env=LOCK, noise=None)  # so that one pair settles nothing
+    for story, words in (("b c! c c! c b!", "Both sides fail"), ("c b! b b!", "The baseline")):
         (space.state / "lock").unlink(missing_ok=True)
         result = space.run("--candidate", candidate).json
         assert (result["verdict"], space.story) == ("error", story)
-        assert "Both sides fail" in result["summary"]
+        assert words in result["summary"]
 
 
 @pytest.mark.parametrize(

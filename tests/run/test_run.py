@@ -188,7 +188,7 @@ def test_with_no_cluster_the_run_says_how_to_get_one(space):
 
 
 @pytest.mark.slurm
-def test_a_candidate_whose_mpi_step_is_killed_twice_is_a_regression(space):
+def test_a_candidate_whose_mpi_step_is_always_killed_is_a_regression(space):
     row = "1073741824 268435456 float sum -1 5592.4 192.00 360.00 0 5592.4 192.00 360.00 0"
     space.write(
         "workloads/table.sh",
@@ -200,4 +200,4 @@ def test_a_candidate_whose_mpi_step_is_killed_twice_is_a_regression(space):
     mpi = {"family": "rccl-tests", "gpus_per_node": 1, "log_format": "collectives"}
     space.workload(command=["bash", "table.sh"], steps=None, **mpi)
     done = space.run("--candidate", "env:ABORT=1")
-    assert (done.status, done.json["cause"]["kind"], sides(space)) == (1, "crash", "bcbc")
+    assert (done.status, done.json["cause"]["kind"], sides(space)) == (1, "crash", "bccbbc")

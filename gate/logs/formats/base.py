@@ -51,6 +51,7 @@ class Tally:
     complete: bool = False
     defect: Optional[Failure] = None  # wrong results: they fail a run even if it goes on
     restart: Optional[Failure] = None
+    survived: Optional[Failure] = None
     _latest_step: Optional[int] = None
     _prints_twice: bool = False  # several ranks print each step
     # Since the last progress: a process died; there was a traceback; Python ignored an exception.
@@ -90,8 +91,14 @@ class Tally:
         """Forget the signs of failure, except Slurm's, whose kill comes after a delay."""
         if self._died:
             self.restart = self.restart or root_cause(self.stated_failures())
+        elif self._raised and not self._ignored:
+            self.survived = self.survived or root_cause(self.stated_failures())
         self._died = self._raised = self._ignored = False
         self._signs = {kind: self._signs[kind] for kind in SLURM_KINDS if kind in self._signs}
+
+    def note_restarting(self) -> None:
+        """Take a launcher's word that the failure just stated has ended a process."""
+        self._died = self._died or bool(self._signs)
 
     def add_defect(self, kind: CauseKind, line: str) -> None:
         self.defect = self.defect or Failure(kind, (excerpt(line),))
