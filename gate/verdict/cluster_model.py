@@ -284,20 +284,24 @@ def estimate_gain(run: Run, model: ClusterModel, floor: float) -> GridEstimate:
     )
     jump = JUMP_CHANCE / (1 - JUMP_CHANCE) * width / (2 * JUMP_SIZE)
 
-    def likelihood(gain: int, error_at: list[float]) -> float:
+    def log_likelihood(gain: int, error_at: list[float]) -> float:
         """Sum over every course of the level, by the forward algorithm."""
-        weights, jumped = prior, 0.0
+        weights, jumped, total, result = prior, 0.0, 1.0, 0.0
         for launch, cell in zip(run, cells):
             start = far + lowest - cell + (gain if launch.is_candidate else 0)
             chances = error_at[start : start + len(prior)]
-            weights = [(weight + jumped) * chance for weight, chance in zip(weights, chances)]
-            jumped = jump * sum(weights)
-        return sum(weights)
+            # Scaled to a sum of 1 after each launch, or a long run would overflow.
+            weights = [(w / total + jumped) * chance for w, chance in zip(weights, chances)]
+            jumped, total = jump, sum(weights)
+            result += math.log(total)
+        return result
 
-    chances = (
-        likelihood(gain, usual_errors) + NOISY_RUN_CHANCE * likelihood(gain, noisy_errors)
+    fits = [
+        (log_likelihood(gain, usual_errors), log_likelihood(gain, noisy_errors))
         for gain in range(-half, half + 1)
-    )
+    ]
+    best = max(map(max, fits))
+    chances = (math.exp(a - best) + NOISY_RUN_CHANCE * math.exp(b - best) for a, b in fits)
     sums = list(accumulate(chances, initial=0.0))
     standard_error = noise * math.sqrt(4 / len(run))
     start = new - old - (half + 0.5) * width

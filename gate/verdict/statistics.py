@@ -40,7 +40,8 @@ LARGE, LARGE_WITH_MODEL = 1.4, 3
 LEAST_NOISE = 0.001
 MOST_PAIRS = 99
 _STALLS_UNSURE = "it also stalled, which may or may not be chance"
-_SLOW_UNSURE = "its slow launches may be the build's doing"
+_SLOW_UNSURE = "they may be the build's doing"
+_SLOW_BASELINE = "a slow baseline launch could be hiding a slowdown"
 
 Launches = Iterable[Iterable[float]]  # each as its step seconds, warm-up included
 Samples = tuple[Sample, ...]  # one side's
@@ -102,13 +103,15 @@ def judge(
     noise: float | None = None,
     order: tuple[Optional[Side], ...] = (),
     model: ClusterModel | None = None,
+    questions: int = 1,
 ) -> Comparison:
     """Judge launches, each given as a sample. The error rates allow for asking after each pair.
 
-    `order` has the side of each launch as they ran, with None for one that failed.
+    `order` has the side of each launch as they ran, with None for one that failed. `questions` is
+    how many figures these launches are judged by: they share one chance of a false red.
     """
     order = order or _alternate(Side.BASELINE, len(baseline), len(candidate))
-    seen = _Evidence(baseline, candidate, noise, order, model)
+    seen = _Evidence(baseline, candidate, noise, order, model, ALPHA / questions)
     verdict, reason, more_pairs = _decide(seen, tolerance)
     low = seen.low
     if reason == _STALLS_UNSURE:
@@ -116,7 +119,7 @@ def judge(
     elif reason == _SLOW_UNSURE:
         low += sum(seen.slow_launches(Side.CANDIDATE, tolerance).values()) / len(candidate)
     ratio, low, high = (round(math.exp(gain), 6) for gain in (seen.best, low, seen.high))
-    discounted = _name_outliers(seen)
+    discounted = _name_outliers(seen, tolerance)
     sentence = _sentence(ratio, low, high, reason, more_pairs)
     sentence += "".join(f" {line.capitalize()}." for line in discounted)
     return Comparison(verdict.value, ratio, (low, high), sentence, more_pairs, discounted)
@@ -152,11 +155,14 @@ def _doubt_about_passing(seen: _Evidence, tolerance: float) -> str | None:
     if seen.count(Side.BASELINE) < 2 and seen.best > math.log1p(tolerance):
         return "one baseline launch cannot show a gain"
     if seen.model:
-        return None
+        # A second launch tells slow nodes from a slow launch. If the sides differ too, a third.
+        launches = 3 if seen.best > math.log1p(tolerance) else 2
+        unsure = seen.baseline_shortfall(tolerance) and seen.count(Side.BASELINE) < launches
+        return _SLOW_BASELINE if unsure else None
     if seen.noise is None and seen.pairs < 2:
         return "the noise between launches is not known yet"
     if seen.count(Side.BASELINE) < 2 and seen.best > max(seen.gain.standard_error, tolerance / 3):
-        return "a slow baseline launch could be hiding a slowdown"
+        return _SLOW_BASELINE
     return None
 
 
@@ -170,7 +176,9 @@ class _Evidence:
         noise: float | None,
         order: Sequence[Optional[Side]],
         model: ClusterModel | None,
+        alpha: float,
     ) -> None:
+        self.alpha = alpha
         self.stalling = keeps_stalling(candidate, baseline)
         count_stalls = self.stalling or keeps_stalling(baseline, candidate)
         self.suspected_stall_cost = 0.0 if count_stalls else suspected_cost(baseline, candidate)
@@ -211,6 +219,14 @@ class _Evidence:
         own = [levels[launch] - usual for launch in _of_side(self.run, side)]
         return {n: off for n, off in enumerate(own, 1) if abs(off) > margin and len(self.run) > 2}
 
+    def baseline_shortfall(self, tolerance: float) -> float:
+        """Return how far the baseline's best launch is below its usual speed, or 0 if near."""
+        if not self.model:
+            return 0
+        off = max(x.speed for x in _of_side(self.run, Side.BASELINE)) - self.model.usual
+        margin = OUTLIER_BEYOND * math.hypot(self.model.levels.spread, self.gain.noise)
+        return -math.expm1(off) if off < min(-margin, math.log1p(-tolerance)) else 0
+
     def slow_launches(self, side: Side, tolerance: float) -> dict[int, float]:
         return {n: off for n, off in self.outliers(side).items() if off < math.log1p(-tolerance)}
 
@@ -230,8 +246,8 @@ class _Evidence:
     def _surely_differs(self) -> bool:
         if isinstance(self.gain, GridEstimate):
             # It may have a second peak at zero, half of which lies on each side.
-            return self.gain.odds_against_zero() > 1 / ALPHA
-        return not ALPHA <= self.gain.chance_below(0) <= 1 - ALPHA
+            return self.gain.odds_against_zero() > 1 / self.alpha
+        return not self.alpha <= self.gain.chance_below(0) <= 1 - self.alpha
 
     def _chance_slower_without(self, side: Side) -> float:
         """Return the chance that the candidate is slower, without this side's slowest launch."""
@@ -289,10 +305,10 @@ def _more_pairs(seen: _Evidence, limit: float) -> int:
 def _sentence(ratio: float, low: float, high: float, reason: str, more_pairs: int | None) -> str:
     size = f"{abs(ratio - 1):.1%}"
     change = f"{size} {'faster' if ratio > 1 else 'slower'} than"
-    start = (
-        f"The candidate is {'as fast as' if size == '0.0%' else change} the baseline "
-        f"(90% interval {low - 1:+.1%} to {high - 1:+.1%})"
-    )
+    start = f"The candidate is {'as fast as' if size == '0.0%' else change} the baseline"
+    if reason == _SLOW_UNSURE:
+        start = f"Without its slow launches the candidate's change is {ratio - 1:+.1%}"
+    start += f" (90% interval {low - 1:+.1%} to {high - 1:+.1%})"
     if more_pairs is None:
         return f"{start}, {reason}."
     if more_pairs == MOST_PAIRS:
@@ -301,9 +317,11 @@ def _sentence(ratio: float, low: float, high: float, reason: str, more_pairs: in
     return f"{start}, but {reason}; {pairs} should settle it."
 
 
-def _name_outliers(seen: _Evidence) -> tuple[str, ...]:
-    """Return a line for each side that has launches far from the others."""
+def _name_outliers(seen: _Evidence, tolerance: float) -> tuple[str, ...]:
+    """Return a line for each side with launches far from the others, or from earlier runs'."""
     lines = []
+    if shortfall := seen.baseline_shortfall(tolerance):
+        lines.append(f"the baseline is {shortfall:.0%} slower than it usually is")
     for side in Side:
         if outliers := seen.outliers(side):
             sizes = ", ".join(f"{math.expm1(off):+.0%}" for off in outliers.values())

@@ -31,9 +31,10 @@ from gate.verdict.metrics import each_point, plural, point_sample, score_side, s
 from gate.verdict.mishaps import warn_of_mishaps, weigh_mishaps
 from gate.verdict.samples import Sample
 from gate.verdict.shortfalls import hold_against_baseline
+from gate.verdict.small_messages import pool_small_messages
 from gate.verdict.statistics import judge, model_of
 from gate.verdict.suites import judge_suite
-from gate.verdict.units import in_one_unit, warn_of_missing_fields
+from gate.verdict.units import in_one_unit, warn_of_missing_fields, warn_of_other_work
 from gate.verdict.warnings import needs_warm_launch
 
 # A launch is recorded as stopped by this until its job step runs on every node.
@@ -196,17 +197,21 @@ def judge_recipe(
 
     The launches are in the order in which they ran, after `before` others on the same nodes.
     """
-    oddities = dict.fromkeys((*warn_of_mishaps(launches), *warn_of_missing_fields(launches)))
+    checks = (warn_of_mishaps, warn_of_missing_fields, warn_of_other_work)
+    oddities = dict.fromkeys(warning for check in checks for warning in check(launches))
     launches = in_one_unit(launches)
     baseline, candidate = (valid_launches(launches, side) for side in Side)
     sides = _Sides(baseline, candidate[: len(baseline)] if criteria.paired else candidate, ())
     scored = set(map(id, (*sides.baseline, *sides.candidate)))
     order = (launch.side if id(launch) in scored else None for launch in launches)
     sides = sides._replace(order=(None,) * before + tuple(order))
+    variants = _scored_variants(criteria, recipe, [*sides.baseline, *sides.candidate])
     results = [
-        replace(_judge_variant(criteria, recipe, variant, sides), first=sides.first)
-        for variant in _scored_variants(criteria, recipe, [*sides.baseline, *sides.candidate])
+        replace(_judge_variant(criteria, recipe, variant, sides, len(variants)), first=sides.first)
+        for variant in variants
     ]
+    if not recipe.variants[0].point:  # a size that a workload names is judged alone
+        results = pool_small_messages(results, sides.order, criteria.rules.default_noise)
     if blamed := blame(launches, criteria.rules, criteria.out_of_time):
         return [with_cause(result, *blamed) for result in results]
     for_red = criteria.rules.failing_pairs
@@ -252,7 +257,7 @@ def _scored_variants(criteria: Criteria, recipe: Recipe, valid: Sequence[Launch]
 
 
 def _judge_variant(
-    criteria: Criteria, recipe: Recipe, variant: Variant, sides: _Sides
+    criteria: Criteria, recipe: Recipe, variant: Variant, sides: _Sides, questions: int
 ) -> VariantResult:
     """Compare the sides' valid launches: their tests, or their speed and then their loss."""
     rules, (baseline, candidate, order) = criteria.rules, sides
@@ -279,7 +284,7 @@ def _judge_variant(
     noise = rules.noise.get(variant.name, rules.default_noise)
     model = model_of(rules.history.get(variant.name, ()))
     old, new = _samples(variant, baseline), _samples(variant, candidate)
-    comparison = judge(old, new, variant.tolerance, noise, order, model)
+    comparison = judge(old, new, variant.tolerance, noise, order, model, questions)
     result = replace(
         result,
         verdict=Verdict(comparison.verdict),

@@ -1,5 +1,6 @@
 """Broken builds that must never pass, and the healthy oddities that they resemble."""
 
+import random
 from itertools import permutations
 
 import pytest
@@ -25,6 +26,7 @@ from tests.logs.samples import (
 
 SEGFAULT = "Segmentation fault (core dumped)\n"
 TORCHRUN = "E0822 10:00:00.1 7 api.py:874] failed (exitcode: 1) local_rank: 0 (pid: 9)\n"
+ELASTIC = "[default] Worker group FAILED. 2/3 attempts left; will restart worker group\n"
 IGNORED = "Exception ignored in: <function Loader.__del__ at 0x7f>\n" + TRACEBACK
 # Each side prints its own file on the last node, and any file for the first node there.
 REPLAY = """
@@ -91,6 +93,10 @@ def skipping(skipped, total=12):
     return "".join(map(line, range(1, total + 1)))
 
 
+def titan(since=13, old="", new=""):
+    return "".join(torchtitan(n).replace(old, new if n >= since else old) for n in range(1, 13))
+
+
 BROKEN = {
     "masked segfault at exit": (WHOLE, WHOLE + SEGFAULT, "megatron", "crash"),
     "masked exception at exit": (WHOLE, WHOLE + TRACEBACK, "megatron", "crash"),
@@ -99,6 +105,9 @@ BROKEN = {
     "silent restart": (WHOLE, steps(1, 5) + WHOLE, "megatron", "crash"),
     "checkpoint": (WHOLE, steps(1, 5) + TRACEBACK + steps(5), "megatron", "crash"),
     "next step": (WHOLE, steps(1, 5) + TORCHRUN + steps(6), "megatron", "crash"),
+    "retry loop": (WHOLE, steps(1, 5) + TRACEBACK + "restarting\n" + steps(6), "megatron", "crash"),
+    "dash's word": (WHOLE, steps(1, 5) + "Killed\n" + steps(5), "megatron", "crash"),
+    "before step 1": (WHOLE, OOM + ELASTIC + WHOLE, "megatron", "out_of_memory"),
     "smaller total": (WHOLE, training(*range(1, 9), total=8), "megatron", "stopped_early"),
     "fewer steps": (untotalled(12), untotalled(11), "maxtext", "stopped_early"),
     "every other step": (untotalled(12), untotalled(12, 2), "maxtext", "stopped_early"),
@@ -112,12 +121,16 @@ BROKEN = {
     "all skipped": (WHOLE, skipping(range(13)), "megatron", "nan_loss"),
     "nearly all": (WHOLE, skipping(set(range(13)) - {4, 12}), "megatron", "nan_loss"),
     "the last skipped": (WHOLE, skipping(range(10, 13)), "megatron", "nan_loss"),
+    "most, early on": (skipping((), 40), skipping(range(26), 40), "megatron", "loss_diverged"),
+    "the loss stops": (titan(), titan(4, " 9.87654", "-5.0000"), "torchtitan", "loss_diverged"),
+    "tps: 0": (titan(), titan(6, "11,519", "0"), "torchtitan", "stopped_early"),
 }
 HEALTHY = {
     "both segfault at exit": (WHOLE + SEGFAULT, WHOLE + SEGFAULT, "megatron"),
     "only the baseline does": (WHOLE + SEGFAULT, WHOLE, "megatron"),
     "caught exception": (WHOLE, steps(1, 5) + TRACEBACK + steps(6), "megatron"),
     "ignored exception": (WHOLE, WHOLE + IGNORED, "megatron"),
+    "no failure before": (WHOLE, steps(1, 5) + "restarting the data\n" + steps(6), "megatron"),
     "lines twice": (WHOLE, training(*sorted([*range(1, 13)] * 2), total=12), "megatron"),
     "a lost line": (WHOLE, steps(1, 5) + steps(7), "megatron"),
     "fp16 finds its scale": (WHOLE, skipping({1, 2, 3, 4, 5, 12}), "megatron"),
@@ -138,6 +151,26 @@ def test_a_broken_candidate_is_a_regression_in_a_run_and_from_its_logs(run, comp
 @pytest.mark.parametrize("case", HEALTHY)
 def test_an_odd_but_healthy_candidate_passes(run, case):
     assert run(*HEALTHY[case])["verdict"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("odd", "warning"),
+    [
+        (HEALTHY["caught exception"][1], "the candidate printed a traceback and went on: "),
+        (skipping(range(1, 12, 2)), "the candidate prints a loss at only 6 steps"),
+        (WHOLE.replace("   128", "256"), "the candidate's steps do 200% of the baseline's work"),
+    ],
+    ids=["traceback", "skipped", "batch"],
+)
+def test_an_oddity_of_the_candidate_alone_is_said(compared, odd, warning):
+    assert compared([WHOLE], [odd]).json["warnings"][0].startswith(warning)
+    assert compared([odd], [odd]).json["warnings"] == []
+
+
+def test_one_very_slow_pass_in_each_launch_is_not_green(compared):
+    stalling = summary() * 2 + summary("110.00")
+    assert compared([summary() * 3] * 3, [stalling] * 3).status == 4
+    assert compared([stalling] * 3, [stalling] * 3).status == 0
 
 
 def test_a_bad_exit_after_the_last_step_is_a_regression_unless_the_baseline_has_it(run):
@@ -255,6 +288,13 @@ def test_a_shared_warmup_may_vary_and_dilutes_no_loss(compared):
     assert compared(old, slower).status == 1
 
 
+def test_a_shared_warmup_excuses_its_own_cost_and_no_more(compared):
+    mild, steep = ([factor] * 110 + [1.0] * 90 for factor in (1.05, 2))
+    assert compare([mild] * 3, [steep] * 3, noise=0.005).verdict == "regression"
+    assert compared([timed(mild)] * 3, [timed(steep)] * 3).status == 1
+    assert compare([slow_start(13, 200)] * 2, [slow_start(18, 200)] * 2).ratio == 1
+
+
 def test_one_cold_launch_of_the_baseline_excuses_no_slow_start(compared):
     cold, warm = timed(slow_start(110, 200)), timed(slow_start(0, 200))
     assert compared([cold, warm, warm, warm], [cold] * 4).status == 1
@@ -272,6 +312,29 @@ def test_small_messages_are_scored_by_their_time_in_gb_per_second(run):
     assert [v["ratio"] for v in (tiny, small)] == pytest.approx([30 / 45, 30 / 31.5], abs=1e-3)
     assert (small["baseline"]["unit"], large["baseline"]["value"]) == ("GB/s", 360)
     assert small["baseline"]["scores"][0] == pytest.approx(0.064, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("slower", "status"),
+    [({}, 0), (dict.fromkeys(range(16), 1.05), 1), ({3: 1.3}, 1)],
+    ids=["healthy", "all by 5%", "one by 30%"],
+)
+def test_noisy_small_messages_are_judged_together(compared, slower, status):
+    rng = random.Random(1)
+
+    def logs(slower):
+        def row(n):
+            return 8 + 8 * n, 30 * slower.get(n, 1) * rng.gauss(1, 0.025)
+
+        return [sweep(*map(row, range(16)), LARGE) for _ in range(5)]
+
+    assert compared(logs({}), logs(slower)).status == status
+
+
+def test_one_small_size_that_is_clearly_slower_is_not_pooled_away(compared):
+    old = sweep(*((8 << n, 30) for n in range(8)))
+    new = sweep((8, 31.8), *((8 << n, 30) for n in range(1, 8)))
+    assert [compared([old] * n, [new] * n).status for n in (1, 2, 3)] == [4, 4, 1]
 
 
 def test_a_small_bandwidth_that_falls_to_zero_is_a_regression(compared):

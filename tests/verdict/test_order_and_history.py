@@ -75,6 +75,21 @@ def test_the_baselines_usual_speed_exposes_a_slow_launch():
     assert compare(launches(1.06), launches(1.06), history=past).verdict == "inconclusive"
 
 
+@pytest.mark.parametrize("slow", [1.3, 2, 5])
+def test_a_baseline_far_below_its_usual_speed_is_said_and_launched_again(slow):
+    past = history()
+    for old, new in (([slow], [slow]), ([slow, slow], [1.05, 1.05])):
+        result = compare(launches(*old), launches(*new), history=past)
+        assert result.verdict == "inconclusive"
+        assert "slower than it usually is" in result.sentence
+    assert compare(launches(slow, slow), launches(slow, slow), history=past).verdict == "pass"
+
+
+def test_a_very_long_run_does_not_overflow():
+    result = compare(launches(*[1] * 150), launches(*[1.2] * 150), history=history())
+    assert (result.verdict, result.ratio) == ("regression", pytest.approx(1 / 1.2, abs=0.005))
+
+
 @pytest.mark.parametrize("pairs", [1, 2])
 def test_a_first_launch_that_is_always_slow_hides_no_slowdown(pairs):
     past = history(factor=lambda place, rng: 1 if place else 1.05, pairs=pairs)
