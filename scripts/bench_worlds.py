@@ -43,7 +43,7 @@ def measure(name: str, seed: int, count: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="only the worlds whose names have one of these")
-    parser.add_argument("--nights", type=int, default=2000, help="healthy ones in each world")
+    parser.add_argument("--nights", type=int, default=4000, help="healthy ones in each world")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     names = [name for name in WORLDS if any(word in name for word in options.words or [""])]

@@ -199,9 +199,11 @@ class _Evidence:
         return 2 if -self.best > size else 3
 
     def pairs_agree(self, limit: float) -> bool:
-        """Tell whether half the slowdown shows in the last pair, in two, and in half of all."""
+        """Tell whether the slowdown shows in the last pair, in half of all, and in enough."""
         shown = [gain < max(limit, self.best / 2) for gain in pair_gains(self.run)]
-        return shown[-1] and sum(shown) >= max(min(2, len(shown)), len(shown) / 2)
+        # The model can explain away a pair that disagrees, so it takes one more that agrees.
+        enough = min(3 if self.model else 2, len(shown))
+        return shown[-1] and sum(shown) >= max(enough, len(shown) / 2)
 
     def surely_slower(self) -> bool:
         # Where it keeps stalling, the count of stalls has already removed the doubt.

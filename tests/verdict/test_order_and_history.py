@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from statistics import median
 
 import pytest
 
@@ -85,6 +86,13 @@ def test_a_baseline_far_below_its_usual_speed_is_said_and_launched_again(slow):
     assert compare(launches(slow, slow), launches(slow, slow), history=past).verdict == "pass"
 
 
+def test_a_pair_that_disagrees_asks_for_one_more():
+    # The cluster recovers after three launches, and then one of the candidate's is slow by chance.
+    old, new = launches(1.1, 1, 1, 1), launches(1.1, 1.1, 1.07, 1.08)
+    assert compare(old[:3], new[:3], history=history()).verdict == "inconclusive"
+    assert compare(old, new, history=history()).verdict == "regression"
+
+
 def test_a_very_long_run_does_not_overflow():
     result = compare(launches(*[1] * 150), launches(*[1.2] * 150), history=history())
     assert (result.verdict, result.ratio) == ("regression", pytest.approx(1 / 1.2, abs=0.005))
@@ -131,10 +139,15 @@ def test_bad_input_is_named(options, message):
 def test_simulated_worlds(name):
     """A sample of `scripts/bench_worlds.py`, which holds the targets."""
     world = replace(World(known_noise=None, node_cv=0.01), **WORLDS[name])
-    seen = Counter(
-        (build, run(build).result.verdict)
-        for run in nights(random.Random(1), world, 20)
-        for build in (HEALTHY, Candidate(loss=0.05))
-    )
-    assert (seen[HEALTHY, "regression"], seen[Candidate(loss=0.05), "pass"]) == (0, 0)
-    assert min(seen[HEALTHY, "pass"], seen[Candidate(loss=0.05), "regression"]) >= 14
+    runs = list(nights(random.Random(1), world, 20))
+    healthy, slower = ([run(build) for run in runs] for build in (HEALTHY, Candidate(loss=0.05)))
+    reds = [night for night in healthy if night.result.verdict == "regression"]
+    # A neighbour that meets just the candidate's three launches is a slowdown to any method.
+    assert len(reds) <= ("neighbour" in name)
+    for night in reds:
+        old, new = ([median(x) for x in side] for side in (night.baseline, night.candidate))
+        assert len(new) >= 3
+        assert min(new) > 1.05 * max(old)
+    same, slow = (Counter(night.result.verdict for night in each) for each in (healthy, slower))
+    assert slow["pass"] == 0
+    assert min(same["pass"], slow["regression"]) >= 14
