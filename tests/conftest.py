@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import pytest
@@ -9,6 +10,10 @@ from tests.support.workspace import Workspace
 def pytest_configure():
     # In a shell's background job Ctrl-C is ignored, which `gate` would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all the modules and tests again
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ LOCK = {"MIDWAY": 'touch "$STATE/lock"', "AT_START": 'rm "$STATE/lock" 2>/dev/nu
 
 @pytest.mark.parametrize("first", Side)
 @pytest.mark.parametrize("rate", [0.05, 0.1, 0.15])
+@pytest.mark.slow
 def test_crashes_that_hit_both_sides_at_random_are_seldom_red(first, rate):
     found = outcomes(dict.fromkeys(Side, rate), first)
     assert sum(found.values()) == pytest.approx(1)

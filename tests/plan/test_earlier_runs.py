@@ -1,5 +1,7 @@
 """What a run takes from those before it: the side that goes first, and the history."""
 
+import pytest
+
 from gate import compare
 
 
@@ -30,6 +32,7 @@ def test_a_repeated_run_takes_its_turn_too(space):
     assert space.story[0] == "c"
 
 
+@pytest.mark.slow
 def test_a_run_learns_what_a_first_launch_is_like_as_compare_does(space):
     slow_at_first = "[[ $GATE_OUTPUT == */01-* ]] && ms=$((ms * 105 / 100))"
     space.workload(required_nodes=1, noise=None, env={"AT_START": slow_at_first})

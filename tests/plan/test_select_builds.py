@@ -37,7 +37,7 @@ def planned(space, *arguments):
 
 
 def image_warnings(space):
-    findings = space.gate("validate", "--json").json["findings"]
+    findings = space.gate("validate", "scripted", "--json").json["findings"]
     said = [finding["cause"] for finding in findings if NO_EFFECT in finding["cause"]]
     assert said == [warning for warning in planned(space)["warnings"] if NO_EFFECT in warning]
     return said

@@ -191,6 +191,7 @@ def test_it_never_overlaps_itself_and_outlives_a_kill(space):
 
 def test_the_lock_of_another_host_holds_until_it_expires(space, monkeypatch):
     (space.home.path / "schedules").mkdir(parents=True)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)  # the lock waits up to 2 s at random
     with monkeypatch.context() as patch:
         patch.setattr("socket.getfqdn", lambda: "login2")
         theirs = lock_for(space.home, "mine", "local")

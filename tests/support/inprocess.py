@@ -17,6 +17,7 @@ import tempfile
 import time
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -31,7 +32,8 @@ from gate.job.loop import Attempt, Observed, measure
 from gate.job.main import close_attempt
 from gate.logs.formats import FORMATS
 from gate.logs.reader import read_logs
-from gate.run import supervisor
+from gate.run import new_run, supervisor
+from gate.run.new_run import write_loop
 from gate.slurm.client import connect
 from gate.slurm.types import Job
 from gate.verdict.variants import load_run_state
@@ -144,11 +146,21 @@ def call_gate(arguments, cwd, env):
         patch.setattr(sys, "stdout", streams[0])
         patch.setattr(sys, "stderr", streams[1])
         patch.setattr(supervisor, "connect", connect_in_process)
+        patch.setattr(os, "fsync", lambda descriptor: None)  # no test cuts the power
+        patch.setattr(new_run, "write_loop", lambda file: file.write_bytes(_packed_loop()))
         with pytest.raises(SystemExit) as ending:
             main()
     for stream in streams:
         stream.flush()
     return ending.value.code, *(stream.buffer.getvalue().decode() for stream in streams)
+
+
+@cache
+def _packed_loop():
+    """Pack the nodes' code once: that takes longer than a whole scripted run."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_loop(Path(folder, "loop"))
+        return Path(folder, "loop").read_bytes()
 
 
 @contextmanager

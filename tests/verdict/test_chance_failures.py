@@ -34,6 +34,7 @@ def suite_night(rng, flaky, rate, most=5, broken=False):
 
 
 @pytest.mark.parametrize("rate", [0.05, 0.1, 0.2, 0.5])
+@pytest.mark.slow
 def test_ten_flaky_tests_are_seldom_red_and_hide_no_broken_one(rate):
     rng = random.Random(1)
     assert [suite_night(rng, 10, rate)[0] for _ in range(1000)].count("regression") <= 5

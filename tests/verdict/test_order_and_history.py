@@ -136,6 +136,7 @@ def test_bad_input_is_named(options, message):
 @pytest.mark.parametrize(
     "name", ["Everyday", "A neighbour costs 10%", "Each launch is 2% slower than the last"]
 )
+@pytest.mark.slow
 def test_simulated_worlds(name):
     """A sample of `scripts/bench_worlds.py`, which holds the targets."""
     world = replace(World(known_noise=None, node_cv=0.01), **WORLDS[name])

@@ -172,6 +172,7 @@ def test_the_verdict_agrees_with_the_interval(baseline, candidate, tolerance, no
         (Candidate(stall_chance=0.3), "regression", 0.85),
     ],
 )
+@pytest.mark.slow
 def test_simulated_nights(build, verdict, least):
     """A coarse check; scripts/bench_verdict.py has enough nights for the targets."""
     rng = random.Random(0)
