@@ -99,6 +99,8 @@ class Cluster:
     qos: str | None = None
     constraint: str | None = None
     exclude: tuple[str, ...] = ()
+    sbatch_options: tuple[str, ...] = ()
+    pass_env: tuple[str, ...] = ()
     gres: bool = True
     gpu: str = "unknown"
     architecture: str | None = None
@@ -123,6 +125,8 @@ class Cluster:
     min_free_disk: int = 1 << 30
     log_cap: int = 64 << 20
     checks: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    before_launch: tuple[str, ...] = ()
+    keep_images: float = 7 * 86400
     on_hang: tuple[str, ...] = ()
     waivers: dict[str, str] = field(default_factory=dict)
     startup_timeout: float = 3600

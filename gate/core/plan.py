@@ -98,6 +98,11 @@ class JobRequest:
     qos: Optional[str] = None
     constraint: Optional[str] = None
     exclude: tuple[str, ...] = ()
+    nodelist: tuple[str, ...] = ()  # the nodes to choose from; empty for any
+    reservation: Optional[str] = None
+    options: tuple[str, ...] = ()  # the site's and the user's own, each as `--name[=value]`
+    pass_env: tuple[str, ...] = ()  # more variables that the job inherits; names or patterns
+    held_job: Optional[str] = None  # the user's allocation, to run in instead of a new job
 
 
 @dataclass(frozen=True)
@@ -131,6 +136,7 @@ class Container:
     unconfined: bool = False  # no seccomp or AppArmor profile
     init: bool = False
     host_pids: bool = False  # for ranks in several containers of one node that share GPU memory
+    nvidia_gpus: bool = False  # the runtime adds them, with their driver's libraries
 
 
 @dataclass(frozen=True)
@@ -152,6 +158,8 @@ class NodeSite:
     interface: Optional[str] = None  # for sockets and rendezvous
     min_free_bytes: int = 0
     checks: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the site's own preflight
+    before_launch: tuple[str, ...] = ()  # a command, run on each node
+    keep_images_seconds: float = 7 * 86400  # after its last use, for one that the gate brought
     on_hang: tuple[str, ...] = ()
     on_hang_seconds: float = 120
     heartbeat_seconds: float = 30  # a container ends itself this long after its agent

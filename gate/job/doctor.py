@@ -32,8 +32,8 @@ from gate.core.plan import Container, Image, Mount, NodeSite
 from gate.core.processes import Child, require_success, run_command, wait_until
 from gate.core.rundir import load, save
 from gate.core.tracing import declare_secrets, start_tracing
+from gate.job.allocation import job_nodes, resolve_addresses
 from gate.job.command import scratch_root
-from gate.job.nodes import job_nodes, resolve_addresses
 from gate.job.preflight import Unfit, check_paths, port_states, preflight
 from gate.job.protocol import (
     FAILED,

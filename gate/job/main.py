@@ -15,10 +15,11 @@ from gate.core.records import Allocation, Submission
 from gate.core.rundir import RunFolder, load, save
 from gate.core.tracing import declare_secrets, start_tracing
 from gate.diagnosis.explain import explain_run
+from gate.job.allocation import granted_end, job_nodes
 from gate.job.command import remove_job_folder
 from gate.job.loop import Attempt, measure
 from gate.job.monitor import SrunLauncher
-from gate.job.nodes import NodeFault, granted_end, job_nodes
+from gate.job.nodes import NodeFault
 from gate.verdict.variants import load_run_state
 
 

@@ -1,21 +1,18 @@
-"""The job's nodes as a group: asks Slurm about them, checks them, and prepares builds on them."""
+"""The job's nodes as a group: checks them, and prepares builds on them."""
 
 from __future__ import annotations
 
 import math
-import os
-import socket
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
 from gate.containers.library_swap import StagedBuild
-from gate.core.durations import parse_duration
 from gate.core.enums import CauseKind, Fault
 from gate.core.errors import GateError
-from gate.core.plan import Build, JobRequest, Plan
-from gate.core.processes import NoAnswer, run_command
+from gate.core.plan import Build, Plan
+from gate.job.allocation import job_has_ended, live_jobs, resolve_addresses
 from gate.job.protocol import JobStep, Order, Preflight, Reply, Staging
 
 _PREFLIGHT_SECONDS = 180
@@ -184,65 +181,3 @@ class Nodes:
         """Remove the job's folders from the nodes' disks, if there is time."""
         with suppress(GateError):
             self.ask(self.order, self.names, _ALONE_SECONDS, _ALONE_SECONDS)
-
-
-# What Slurm tells a job about itself.
-
-
-def _ask_slurm(*command: str) -> str | None:
-    """Return a Slurm command's output, or None where it gives none."""
-    try:
-        done = run_command(command)
-    except NoAnswer:
-        return None
-    return None if done.returncode else done.stdout.strip() or None
-
-
-def job_nodes() -> tuple[str, ...]:
-    """Return the names of this job's nodes."""
-    names = _ask_slurm("scontrol", "show", "hostnames", os.environ["SLURM_JOB_NODELIST"])
-    if names is None:
-        raise GateError(CauseKind.CLUSTER, "scontrol does not work on the job's first node")
-    return tuple(names.split())
-
-
-def granted_end(request: JobRequest) -> float:
-    """Return when Slurm ends this job. With `--time-min` that may be early: unasked, assume so."""
-    left = _ask_slurm("squeue", "--noheader", "--format=%L", f"--jobs={os.environ['SLURM_JOB_ID']}")
-    try:
-        return time.time() + parse_duration(left or "")
-    except ValueError:
-        return time.time() + parse_duration(request.time_min or request.time_limit)
-
-
-def job_has_ended() -> bool:
-    """Ask Slurm whether it has ended this job: on a node that it gave up, nobody is told."""
-    job = f"--jobs={os.environ['SLURM_JOB_ID']}"
-    state = _ask_slurm("squeue", "--noheader", "--states=all", "--format=%T", job)
-    return state in ("COMPLETING", "CANCELLED", "NODE_FAIL", "PREEMPTED", "TIMEOUT", "FAILED")
-
-
-def live_jobs() -> tuple[str, ...] | None:
-    """Return the names of this user's jobs. This job is one, so an empty answer is no answer."""
-    names = _ask_slurm("squeue", "--noheader", "--all", "--format=%j", f"--user={os.getuid()}")
-    return None if names is None else tuple(names.splitlines())
-
-
-def resolve_addresses(nodes: Sequence[str]) -> dict[str, str] | None:
-    """Return each node's address, by its NodeAddr: its name need not be in DNS.
-
-    It is None where that is needed and Slurm does not answer, which is no fault of the node's.
-    """
-    rows = _ask_slurm(
-        "sinfo", "--noheader", "--Node", "--format=%N %o", f"--nodes={','.join(nodes)}"
-    )
-    hosts = dict(row.partition(" ")[::2] for row in (rows or "").splitlines())
-    addresses = {node: _resolve_host(hosts.get(node, node)) for node in nodes}
-    return addresses if rows or all(addresses.values()) else None
-
-
-def _resolve_host(host: str) -> str:
-    try:
-        return socket.gethostbyname(host)
-    except OSError:
-        return ""

@@ -195,6 +195,7 @@ def container_for(workload: Workload, cluster: Cluster) -> Container:
             limits={"memlock": "-1", "nofile": "1048576"},
             shm_size="64G",
             unconfined=True,
+            nvidia_gpus=cluster.gpu_vendor == "nvidia",
         )
     if amd and workload.family:
         # What MAD's own launcher gives its multi-node scripts.

@@ -195,7 +195,7 @@ def explain_ending(
 
 def _cause_of_lost_job(allocation: Allocation, job: Job | None, log: str) -> Cause:
     lines = tuple(log.splitlines()[-5:])
-    if "No sintervals left on device" in log or "Disk quota exceeded" in log:
+    if "No space left on device" in log or "Disk quota exceeded" in log:
         return Cause(CauseKind.DISK_FULL, "the disk is full", lines=lines)
     if allocation.job_id is None and not log:
         return Cause(CauseKind.JOB_LOST, "the job never reached Slurm")

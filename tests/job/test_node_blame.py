@@ -4,8 +4,8 @@ import pytest
 
 from gate.core.enums import CauseKind, Side
 from gate.core.records import Allocation, Cause, Launch, Step
-from gate.job import nodes
-from gate.job.nodes import resolve_addresses
+from gate.job import allocation
+from gate.job.allocation import resolve_addresses
 from gate.verdict.result import conclude
 from gate.verdict.variants import UNSTARTED, RunState
 from tests.support.faults.plans import plan_with
@@ -21,7 +21,7 @@ from tests.support.faults.plans import plan_with
     ],
 )
 def test_a_name_fails_to_resolve_only_if_slurm_answered(monkeypatch, sinfo, known, addresses):
-    monkeypatch.setattr(nodes, "_ask_slurm", lambda *command: sinfo)
+    monkeypatch.setattr(allocation, "_ask_slurm", lambda *command: sinfo)
     monkeypatch.setattr(nodes, "_resolve_host", lambda host: known.get(host, ""))
     assert resolve_addresses(["n1"]) == addresses
 
