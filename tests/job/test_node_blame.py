@@ -22,7 +22,7 @@ from tests.support.faults.plans import plan_with
 )
 def test_a_name_fails_to_resolve_only_if_slurm_answered(monkeypatch, sinfo, known, addresses):
     monkeypatch.setattr(allocation, "_ask_slurm", lambda *command: sinfo)
-    monkeypatch.setattr(nodes, "_resolve_host", lambda host: known.get(host, ""))
+    monkeypatch.setattr(allocation, "_resolve_host", lambda host: known.get(host, ""))
     assert resolve_addresses(["n1"]) == addresses
 
 
