@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gate.config.fabric import FABRICS as FABRICS
+from gate.config.fabric import Fabric
 from gate.config.loader import Document, conform, convert, overlay, read_yaml, suggest
 from gate.config.workload import shipped_path
 from gate.core.errors import InputError, input_error
@@ -28,61 +30,6 @@ GPUS = {
     "MI300X": Gpu("gfx942", {"BF16": 1307.4, "FP8": 2614.9}),
     "H100": Gpu("sm90", {"BF16": 989.4, "FP8": 1978.9}),
 }
-
-
-@dataclass(frozen=True)
-class FabricPreset:
-    """What RCCL and a container need for one vendor's NICs."""
-
-    device_prefixes: tuple[str, ...]  # of the names under /sys/class/infiniband
-    driver: str
-    gid_index: int
-    env: dict[str, str] = field(default_factory=dict)
-    # The verbs provider must match the host's kernel driver.
-    host_mounts: tuple[str, ...] = ()
-
-
-FABRICS = {
-    "mellanox": FabricPreset(("mlx5_",), "mlx5", 3),
-    "amd": FabricPreset(
-        ("ionic_", "rdma"),
-        "ionic",
-        1,
-        {"RCCL_AINIC_ROCE": "1"},
-        (
-            "/etc/libibverbs.d",
-            "/usr/lib/x86_64-linux-gnu/libibverbs",
-            "/usr/lib/x86_64-linux-gnu/libionic.so.1",
-        ),
-    ),
-    "broadcom": FabricPreset(
-        ("bnxt_re",),
-        "bnxt_re",
-        3,
-        {
-            "NCCL_GDR_FLUSH_DISABLE": "1",
-            "NCCL_IB_ROCE_VERSION_NUM": "2",
-            "NCCL_IB_QPS_PER_CONNECTION": "1",
-            "NCCL_DMABUF_ENABLE": "0",
-            "NCCL_IB_USE_INLINE": "0",
-            "NCCL_IB_MERGE_NICS": "0",
-            "NCCL_IB_SPLIT_DATA_ON_QPS": "0",
-            "NCCL_IB_ADAPTIVE_ROUTING": "0",
-        },
-        ("/etc/libibverbs.d",),
-    ),
-}
-
-
-@dataclass(frozen=True)
-class Fabric:
-    """A cluster's RDMA network: a vendor's preset, and what the site changes in it."""
-
-    preset: str = "auto"  # there is one, and RCCL finds its ports
-    ports: tuple[str, ...] = ()
-    interface: str | None = None
-    gid_index: int | None = None
-    host_mounts: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -114,7 +61,7 @@ class Cluster:
     insecure_registries: tuple[str, ...] = ()
     devices: tuple[str, ...] | None = None
     mpi: str = "pmix"
-    fabric: Fabric = Fabric("none")
+    fabric: Fabric = field(default_factory=lambda: Fabric("none"))
     mounts: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     secrets: tuple[str, ...] = ("HF_TOKEN",)
@@ -164,29 +111,9 @@ class Cluster:
         return self.fabric.preset != "none"
 
     @property
-    def fabric_mounts(self) -> tuple[str, ...]:
-        preset = FABRICS.get(self.fabric.preset)
-        if self.fabric.host_mounts is None:
-            return preset.host_mounts if preset else ()
-        return self.fabric.host_mounts
-
-    @property
     def fabric_env(self) -> dict[str, str]:
-        """Return the variables that point RCCL and Gloo at the cluster's network."""
-        fabric, preset = self.fabric, FABRICS.get(self.fabric.preset)
-        env: dict[str, str] = {}
-        if fabric.interface:
-            env |= {"NCCL_SOCKET_IFNAME": fabric.interface, "GLOO_SOCKET_IFNAME": fabric.interface}
-        if self.has_fabric:
-            env |= {"NCCL_IB_DISABLE": "0", "NCCL_NET": "IB"}
-        if preset:
-            env |= {"RDMAV_DRIVERS": preset.driver, "IBV_DRIVERS": preset.driver, **preset.env}
-            env["NCCL_IB_GID_INDEX"] = str(preset.gid_index)
-        if fabric.gid_index is not None:
-            env["NCCL_IB_GID_INDEX"] = str(fabric.gid_index)
-        if fabric.ports:
-            env["NCCL_IB_HCA"] = ",".join(fabric.ports)
-        return env
+        """Return the fabric's variables for a workload of no particular framework."""
+        return self.fabric.env_for(None)
 
 
 @dataclass(frozen=True)

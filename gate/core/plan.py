@@ -101,7 +101,6 @@ class JobRequest:
     nodelist: tuple[str, ...] = ()  # the nodes to choose from; empty for any
     reservation: Optional[str] = None
     options: tuple[str, ...] = ()  # the site's and the user's own, each as `--name[=value]`
-    pass_env: tuple[str, ...] = ()  # more variables that the job inherits; names or patterns
     held_job: Optional[str] = None  # the user's allocation, to run in instead of a new job
 
 
@@ -140,6 +139,14 @@ class Container:
 
 
 @dataclass(frozen=True)
+class HostVerbs:
+    """The RDMA libraries that each node finds on its own disk, and mounts into containers."""
+
+    driver: str  # "bnxt_re", whose provider is needed
+    libraries: tuple[str, ...] = ()  # more file names, beside the verbs library
+
+
+@dataclass(frozen=True)
 class NodeSite:
     """What a compute node needs to know of its site."""
 
@@ -156,6 +163,8 @@ class NodeSite:
     gpu_vendor: Optional[str] = None  # "amd", "nvidia"; None where there are no GPUs to check
     fabric_ports: tuple[str, ...] = ()  # "bnxt_re0:1"; empty where there is no fabric
     interface: Optional[str] = None  # for sockets and rendezvous
+    verbs: Optional[HostVerbs] = None  # None where the image's own serve, or the site's mounts
+    default_route_via: Optional[str] = None  # an interface that must have that route's address
     min_free_bytes: int = 0
     checks: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the site's own preflight
     before_launch: tuple[str, ...] = ()  # a command, run on each node
@@ -164,6 +173,7 @@ class NodeSite:
     on_hang_seconds: float = 120
     heartbeat_seconds: float = 30  # a container ends itself this long after its agent
     secrets: tuple[str, ...] = ()  # names only
+    pass_env: tuple[str, ...] = ()  # the submitting shell's that launches get; names or patterns
     mpi: str = "pmix"  # for `srun --mpi`
 
 

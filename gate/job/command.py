@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -19,10 +20,13 @@ from gate.core.records import Launch
 from gate.core.rundir import RunFolder
 from gate.diagnosis import COLLECTORS
 from gate.job.protocol import LaunchOrder, Order
+from gate.job.verbs import add_host_verbs
 
 WORKSPACE = "/myworkspace"
 RUN_DIRECTORY = "run_directory"
 _CACHE = "/gate-cache"
+# The host's would break the image's programs, or load another library than the build's.
+_HOST_PATHS = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "PYTHONHOME")
 _DAY = 86400
 _CACHE_DAYS = 14
 _CACHE_VARIABLES = {
@@ -102,7 +106,7 @@ def container_run(
     mounts = [
         Mount(str(folder / "work"), WORKSPACE),
         Mount(str(_cache_folder(order.site, staged.image_id)), _CACHE),
-        *launch.launcher.container.mounts,
+        *add_host_verbs(launch.launcher.container.mounts, order.site.verbs),
         *staged.mounts,
     ]
     writable = [WORKSPACE, _CACHE]
@@ -110,6 +114,8 @@ def container_run(
         mounts.append(Mount(launch.shared, launch.launcher.shared_folder))
         writable.append(launch.launcher.shared_folder)
     passed = [name for name in (*order.site.secrets, "SLURM_JOB_ID") if name in environ]
+    wanted = (name for pattern in order.site.pass_env for name in fnmatch.filter(environ, pattern))
+    passed += [name for name in wanted if name not in _HOST_PATHS and name not in launch.env]
     if launch.launcher.task_per_gpu:
         passed += [name for name in environ if name.startswith(("PMIX_", "SLURM_"))]
         if sockets := environ.get("PMIX_SERVER_TMPDIR"):

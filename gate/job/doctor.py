@@ -48,6 +48,7 @@ from gate.job.protocol import (
     run_check,
     srun_options,
 )
+from gate.job.verbs import add_host_verbs, require_active_ports
 
 ORDER_FILE, REPORT_FILE = "order.json", "report.json"
 _WORK, _SHARED = "/myworkspace", "/run_logs"
@@ -230,6 +231,8 @@ class _Trials:
             yield _skip_containers("container")
             return
         yield self._check_options()
+        if self.exam.has_fabric:
+            yield self._check_verbs()
         yield run_check("shared", self._check_shared)
         yield run_check("copy", self._check_copy)
         yield run_check("kill", self._check_kill)
@@ -279,6 +282,24 @@ class _Trials:
         refused = ", ".join(f'"{name}"' for name in alone if try_with(alone[name]).status == FAILED)
         fix = f"have the site allow these, or add them to `refused_options`: {refused}"
         return replace(whole, fix=fix if refused else "")
+
+    def _check_verbs(self) -> Check:
+        """Run `ibv_devinfo` in the image, with the devices and the host's files of a launch."""
+        script = "if command -v ibv_devinfo; then ibv_devinfo >devinfo 2>&1; fi; true"
+        if self.site.verbs:
+            script = f"export RDMAV_DRIVERS={self.site.verbs.driver}; {script}"
+        if "ACTIVE" not in port_states().values():
+            return Check("verbs", SKIPPED, "the node has no active RDMA port")
+        try:
+            mounts = add_host_verbs(self.exam.container.mounts, self.site.verbs)
+            said = self._run_script(script, replace(self.exam.container, mounts=mounts)) / "devinfo"
+            if not said.exists():
+                return Check("verbs", SKIPPED, "the image has no ibv_devinfo")
+            ports = require_active_ports(said.read_text(errors="replace"), self.site.fabric_ports)
+        except (GateError, OSError) as error:
+            fix = "name the NICs' `preset` under `fabric`, or the host's files in `host_mounts`"
+            return Check("verbs", FAILED, str(error), fix=fix)
+        return Check("verbs", OK, f"in the image, ibv_devinfo finds {', '.join(ports)}")
 
     def _check_shared(self) -> str:
         shared = Path(self.exam.shared)

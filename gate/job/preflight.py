@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
 import shutil
 import socket
 import struct
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -20,12 +22,14 @@ from gate.core.plan import NodeSite
 from gate.core.processes import require_success, run_command
 from gate.job.command import claim_scratch, remove_stale_folders, scratch_root
 from gate.job.protocol import FAILED, Check, Preflight, Reply
+from gate.job.verbs import find_verbs_mounts
 
 _GET_INTERFACE_ADDRESS = 0x8915  # SIOCGIFADDR
 _SITE_CHECK_SECONDS = 60
 SYSFS = Path("/sys/class")
 _IDLE_BYTES = 2 << 30  # the driver keeps a few hundred MiB
 _RELEASE_SECONDS = 30.0  # the memory of a killed launch comes back slowly
+_PARTITION_MODES = {"compute": r"[DTQC]PX", "memory": r"NPS[2-9]"}  # whole is SPX, with NPS1
 
 
 class Unfit(GateError):
@@ -58,10 +62,12 @@ def _checks(
     if order.containers:
         # Before the GPUs, which a dead job's container may hold.
         yield "runtime", partial(_check_runtime, site, order, node)
-        yield "mounts", partial(check_paths, order.paths)
+        yield "mounts", partial(_check_mounts, site, order)
     if site.gpu_vendor:
         yield "gpus", partial(check_gpus, site.gpu_vendor, order.gpus)
     yield "fabric", partial(_check_fabric, site)
+    if site.default_route_via:
+        yield "route", partial(check_default_route, site.default_route_via)
     yield "name", partial(_check_name, order.addresses[node], node)
     for name, command in site.checks.items():
         yield name, partial(_run_site_check, command)
@@ -89,6 +95,11 @@ def _check_runtime(site: NodeSite, order: Preflight, node: str) -> list[str]:
     return [f"removed the container {name} of a dead job from {node}" for name in removed]
 
 
+def _check_mounts(site: NodeSite, order: Preflight) -> None:
+    check_paths(order.paths)
+    find_verbs_mounts(site.verbs)
+
+
 def check_paths(paths: Sequence[str]) -> None:
     missing = [path for path in paths if not Path(path).exists()]
     if missing:
@@ -99,6 +110,24 @@ def _check_fabric(site: NodeSite) -> None:
     check_ports(site.fabric_ports)
     if site.interface and not _interface_address(site.interface):
         raise Unfit(f"the interface {site.interface} has no IPv4 address")
+
+
+def check_default_route(interface: str, routes: Path = Path("/proc/net/route")) -> None:
+    """Check that the default route has the interface's address.
+
+    SGLang's servers listen on the first, and their peers call the second.
+    """
+    rows = [line.split() for line in routes.read_text().splitlines()[1:]]
+    defaults = [(int(row[6]), row[0]) for row in rows if row[1] == row[7] == "00000000"]
+    if not defaults:
+        raise Unfit("it has no default route, whose address the servers would listen on")
+    routed = min(defaults)[1]
+    bound, called = _interface_address(routed), _interface_address(interface)
+    if bound != called:
+        raise Unfit(
+            f"the servers would listen on {bound} ({routed}, the default route), and be called at "
+            f"{called} ({interface}): set the fabric's `interface` to {routed}"
+        )
 
 
 def _check_name(address: str, node: str) -> None:
@@ -144,7 +173,9 @@ def _rendezvous_address(site: NodeSite, order: Preflight, node: str) -> str:
 def check_gpus(
     vendor: str, wanted: int, sysfs: Path = SYSFS, timeout: float = _RELEASE_SECONDS
 ) -> None:
-    """Check that the node has enough GPUs, and wait a little for all of them to be idle."""
+    """Check that the node has enough whole GPUs, and wait a little for all to be idle."""
+    if vendor == "amd":
+        _require_whole_gpus(sysfs)
     deadline = time.monotonic() + timeout
     while True:
         used = _amd_memory_used(sysfs) if vendor == "amd" else _nvidia_memory_used()
@@ -156,6 +187,18 @@ def check_gpus(
         if time.monotonic() >= deadline:
             raise Unfit(f"{len(busy)} GPUs are in use ({max(busy) >> 30} GiB on one)")
         time.sleep(1)
+
+
+def _require_whole_gpus(sysfs: Path) -> None:
+    """Refuse a partitioned GPU. It is still counted once, but a rank would get only a part."""
+    for kind, split in _PARTITION_MODES.items():
+        modes = []
+        for file in sysfs.glob(f"drm/renderD*/device/current_{kind}_partition"):
+            with suppress(OSError):  # a GPU that cannot be partitioned may refuse the read
+                modes += re.findall(split, file.read_text())
+        if modes:
+            found = "/".join(sorted(set(modes)))
+            raise Unfit(f"{len(modes)} GPUs are split by the {kind} partition mode {found}")
 
 
 def _amd_memory_used(sysfs: Path) -> list[int]:

@@ -1,14 +1,19 @@
 """What a user or a schedule asks for, and a cluster's settings in the form that a plan holds."""
 
+import math
+import re
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gate.config.site import Cluster
-from gate.core.durations import slurm_time
-from gate.core.plan import Image, JobRequest, NodeSite, SlurmAccess
+from gate.config.site import Cluster, Site
+from gate.core.durations import parse_duration, slurm_time
+from gate.core.errors import Finding, InputError, input_error
+from gate.core.plan import Image, JobRequest, NodeSite, Plan, SlurmAccess
 from gate.core.tracing import declare_secrets
+from gate.slurm.commands import steers_slurm
+from gate.slurm.options import apply_options, parse_options
 from gate.store.home import Accepted, Home
 
 
@@ -21,6 +26,16 @@ class PinnedCandidate:
     image: Image | None = None
     made: float | None = None
     judged_on: dict[str, str] = field(default_factory=dict)  # as in Build
+
+
+@dataclass(frozen=True)
+class SlurmChoices:
+    """How the user drives Slurm for one run."""
+
+    nodelist: str | None = None
+    reservation: str | None = None
+    sbatch_options: tuple[str, ...] = ()
+    jobid: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +54,7 @@ class Request:
     held: PinnedCandidate | None = None  # a schedule's candidate
     # By workload, what was accepted when the schedule started; None if nothing was.
     held_baselines: dict[str, Accepted | None] = field(default_factory=dict)
+    slurm: SlurmChoices = SlurmChoices()
 
 
 def slurm_access(cluster: Cluster, root: Path) -> SlurmAccess:
@@ -51,7 +67,7 @@ def job_request(
     cluster: Cluster, nodes: int, gpus_per_node: int, limit: float, least: float | None = None
 ) -> JobRequest:
     """Return what to ask of Slurm: `limit` seconds, or as few as `least` if that starts sooner."""
-    return JobRequest(
+    request = JobRequest(
         nodes=nodes,
         time_limit=slurm_time(limit),
         time_min=slurm_time(min(least, limit)) if least else None,
@@ -62,6 +78,42 @@ def job_request(
         constraint=cluster.constraint,
         exclude=cluster.exclude,
     )
+    return apply_options(request, parse_options(cluster.sbatch_options))
+
+
+def check_slurm_keys(site: Site, cluster: Cluster) -> Iterator[Finding]:
+    """Yield what is wrong with a cluster's `sbatch_options` and `pass_env`."""
+    finding = site.document.finding
+    try:
+        job_request(cluster, 1, 1, limit=60)
+    except InputError as error:
+        for found in error.findings:
+            key = ("clusters", cluster.name, "sbatch_options")
+            yield finding(key, found.rule, found.cause, found.fix)
+    for name in filter(steers_slurm, cluster.pass_env):
+        cause = f"{name} cannot be passed on: it would override the job's script"
+        fix = "use `sbatch_options`, or `env` for a launch's variable"
+        yield finding(("clusters", cluster.name, "pass_env"), "pass-env", cause, fix)
+
+
+def apply_choices(plan: Plan, choices: SlurmChoices) -> Plan:
+    """Return the plan with the user's choices over its job. It raises InputError for wrong ones."""
+    named = {"nodelist": choices.nodelist, "reservation": choices.reservation}
+    options = parse_options(choices.sbatch_options)
+    options |= {name: value for name, value in named.items() if value is not None}
+    job = replace(plan.job, held_job=None)
+    if choices.jobid is not None:
+        if not re.fullmatch(r"[1-9][0-9]{0,9}", choices.jobid):
+            fix = "give the number that `squeue --me --format=%A` shows"
+            raise input_error("option", f"--jobid {choices.jobid!r} is no job's id", fix)
+        if idle := sorted(options.keys() - {"nodelist", "exclude", "time"}):
+            cause = f"--{idle[0]} asks for a new job, and --jobid runs in one that exists"
+            raise input_error("option", cause, "leave one of them out")
+        job = replace(job, held_job=choices.jobid, nodelist=())
+    job = apply_options(job, options)
+    limit = parse_duration(job.time_limit)
+    budget = replace(plan.budget, time_limit=limit if math.isfinite(limit) else None)
+    return replace(plan, job=job, budget=budget)
 
 
 def node_site(cluster: Cluster, home: Home, secrets: Sequence[str] = ()) -> NodeSite:
@@ -84,6 +136,7 @@ def node_site(cluster: Cluster, home: Home, secrets: Sequence[str] = ()) -> Node
         gpu_vendor=cluster.gpu_vendor,
         fabric_ports=cluster.fabric.ports,
         interface=cluster.fabric.interface,
+        verbs=cluster.fabric.host_verbs,
         min_free_bytes=cluster.min_free_disk,
         checks=cluster.checks,
         before_launch=cluster.before_launch,
@@ -91,5 +144,6 @@ def node_site(cluster: Cluster, home: Home, secrets: Sequence[str] = ()) -> Node
         on_hang=cluster.on_hang,
         heartbeat_seconds=cluster.heartbeat_timeout,
         secrets=names,
+        pass_env=cluster.pass_env,
         mpi=cluster.mpi,
     )

@@ -73,7 +73,7 @@ class Scenario:
     def env(self, name: str) -> dict[str, str]:
         """Return a variant's variables: the cluster's, then the workload's, then the knobs."""
         workload, variant = self.workload, self.all_variants[name]
-        env = self.cluster.fabric_env | self._gpu_env() | self.cluster.env
+        env = self.cluster.fabric.env_for(workload.family) | self._gpu_env() | self.cluster.env
         for collector in self.collectors:
             if collector.runs_with(self.proofs):
                 env |= collector.env
@@ -180,7 +180,8 @@ def scenario_for(
 def container_for(workload: Workload, cluster: Cluster) -> Container:
     """Return the devices, mounts and limits of a workload's containers on a cluster."""
     mounts = [*map(_parse_mount, (*cluster.mounts, *workload.mounts))]
-    mounts += [replace(_parse_mount(text), read_only=True) for text in cluster.fabric_mounts]
+    host_mounts = cluster.fabric.host_mounts or ()
+    mounts += [replace(_parse_mount(text), read_only=True) for text in host_mounts]
     if workload.weights:
         mounts.append(Mount(cluster.models or "<models>", MODELS, read_only=True))
     amd = cluster.gpu_vendor == "amd"
