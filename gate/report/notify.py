@@ -1,19 +1,31 @@
 """Write summaries and send notifications. Nothing that fails here changes a verdict."""
 
+from __future__ import annotations
+
+import json
+import math
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gate.config.site import Notification
 from gate.core.enums import Verdict
 from gate.core.errors import InputError
 from gate.core.rundir import RunFolder
 from gate.plan.validate import notification_url
-from gate.report.summary import Summary, chat_markdown, chat_text, junit, mail, markdown
+from gate.report.summary import Summary, chat_markdown, chat_text, junit, mail, markdown, shorten
+
+if TYPE_CHECKING:
+    from apprise import NotifyBase, NotifyFormat
 
 _QUIET = "told-nobody"
 _KINDS = {Verdict.REGRESSION: "failure", Verdict.ERROR: "failure", Verdict.INCONCLUSIVE: "warning"}
+_LONGEST_STEP_SUMMARY = 1 << 20  # bytes; GitHub drops a longer one
+_LONGEST_CHAT = 12_000  # Teams refuses a card of more than 28 KB
+_TITLE_MARKUP = 16  # characters that Apprise may put around a title that it joins to the text
 
 
 def publish(
@@ -25,7 +37,8 @@ def publish(
 ) -> Iterator[str]:
     """Deliver a summary to every destination, and yield warnings. `folders` are its runs'."""
     if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        yield from _write_file(Path(step_summary), markdown(summary).encode(), "ab")
+        shown = shorten(summary, lambda part: len(markdown(part).encode()) <= _LONGEST_STEP_SUMMARY)
+        yield from _write_file(Path(step_summary), markdown(shown).encode(), "ab")
     if markdown_file and str(markdown_file) != step_summary:
         yield from _write_file(markdown_file, markdown(summary).encode(), "wb")
     if junit_file:
@@ -106,7 +119,63 @@ def _send(summary: Summary, url: str) -> str | None:
     form = next(form for form in writers if service.resolve_format(form) == form)
     # Mattermost takes what Apprise calls text, and shows it as Markdown.
     write = chat_markdown if service.service_name == "Mattermost" else writers[form]
-    kind = _KINDS.get(summary.verdict, "success")
-    if sender.notify(write(summary), summary.title, kind, body_format=form):
+    title, body = _fit_message(summary, write, service, form, _set_limit(service, form, url))
+    if sender.notify(body, title, _KINDS.get(summary.verdict, "success"), body_format=form):
         return None
     return f"the {service.service_name} server cannot be reached, or refuses it"
+
+
+# The services' limits
+
+
+def _set_limit(service: NotifyBase, form: NotifyFormat, url: str) -> float:
+    """Return how long a message may be, and have Apprise enforce it unless the URL says not to."""
+    from apprise import NotifyBase, NotifyFormat, OverflowMode
+    from apprise.plugins.workflows import NotifyWorkflows
+
+    own_limit = math.inf if form == NotifyFormat.HTML else _LONGEST_CHAT
+    # `upstream` is also Apprise's default, so only the URL shows that the user chose it.
+    chose_upstream = re.search(r"[?&;]overflow=upstream", url, re.IGNORECASE)
+    if chose_upstream or service.overflow_mode == OverflowMode.SPLIT:
+        return own_limit
+    # Apprise's figure is a mere default for mail and plain webhooks, and far too low for Teams.
+    is_nominal = service.body_maxlen == NotifyBase.body_maxlen or isinstance(
+        service, NotifyWorkflows
+    )
+    if is_nominal and service.overflow_mode == OverflowMode.UPSTREAM:
+        return own_limit
+    service.overflow_mode = OverflowMode.TRUNCATE  # which also cuts a long title
+    return min(own_limit, service.body_maxlen)
+
+
+def _fit_message(
+    summary: Summary,
+    write: Callable[[Summary], str],
+    service: NotifyBase,
+    form: NotifyFormat,
+    limit: float,
+) -> tuple[str, str]:
+    """Return a title and a text within `limit`. The verdict and the run's name are the last to go.
+
+    Apprise's own cut would drop the end, which names the run.
+    """
+    title_counts = service.title_maxlen <= 0 or service.overflow_amalgamate_title
+
+    def fits(title: str, body: str) -> bool:
+        text, room = (f"{title}\n{body}", limit - _TITLE_MARKUP) if title_counts else (body, limit)
+        # Apprise rewrites the text in the service's own markup, which may be longer.
+        return _size(text) <= room and _size(service.dialect_convert(text, form)) <= room
+
+    def fill(title: str) -> str:
+        return write(shorten(summary, lambda part: fits(title, write(part))))
+
+    for title in (summary.title, summary.verdict.upper()):
+        if fits(title, body := fill(title)):
+            return title, body
+    # A pager has room for no more than a name.
+    return title, summary.results[0].run if len(summary.results) == 1 else summary.subject
+
+
+def _size(text: str) -> int:
+    """Measure a text as JSON, which is never less than its characters or bytes: services differ."""
+    return len(json.dumps(text))

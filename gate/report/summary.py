@@ -2,8 +2,9 @@
 
 import html
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from gate.core.enums import Verdict, overall
@@ -13,8 +14,6 @@ from gate.verdict.metrics import Detail, format_change, shown_figures
 _MOST_TESTS = 20
 _LONGEST_LOG_LINE = 400
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_LONGEST_CHAT = 12_000  # Teams refuses a card of more than 28 KB
-_CUT = "The rest is left out; gate report has it all."
 # An underscore within a word means nothing, and names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
 _TAGS = {  # by a variant's verdict or a test's change
@@ -37,6 +36,14 @@ class Summary:
     skipped: tuple[str, ...] = ()  # workloads that were not run
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    cut_after: int | None = None  # characters, not counting markup; see `shorten`
+
+    @property
+    def report_command(self) -> str | None:
+        """The command that shows all of it, unless nothing has run."""
+        if not self.results:
+            return None
+        return "gate report" if self.is_schedule else f"gate report {self.results[0].run}"
 
     @property
     def title(self) -> str:
@@ -64,8 +71,49 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else "\ufffd" for c in spaced)
 
 
+def shorten(summary: Summary, fits: Callable[[Summary], bool]) -> Summary:
+    """Return as much of a summary as `fits` accepts, or else only its last line.
+
+    The text is cut before it is formatted, so no tag or escape is ever cut in two.
+    """
+    if fits(summary):
+        return summary
+    length = sum(len(cell) for block in _all_blocks(summary) for row in block.rows for cell in row)
+    too_long = bisect_left(
+        range(length), True, key=lambda n: not fits(replace(summary, cut_after=n))
+    )
+    return replace(summary, cut_after=max(too_long - 1, 0))
+
+
 def _blocks(summary: Summary) -> Iterator[Block]:
-    """Yield a summary's parts, the most important first, since a chat message may be cut short."""
+    """Yield the parts that are shown. A summary that is cut ends with where to find the rest."""
+    if summary.cut_after is None:
+        yield from _all_blocks(summary)
+        return
+    yield from _cut_blocks(_all_blocks(summary), summary.cut_after)
+    where = summary.report_command or "the gate's output"
+    yield from _lines("paragraph", [f"The rest is left out; see {where}"])
+
+
+def _cut_blocks(blocks: Iterable[Block], room: int) -> Iterator[Block]:
+    """Yield the first `room` characters. A table keeps whole rows, so that no number is cut."""
+    for block in blocks:
+        for at, row in enumerate(block.rows):
+            length = sum(map(len, row))
+            if length <= room:
+                room -= length
+                continue
+            rows = block.rows[:at]
+            if block.kind != "table" and (words := row[0][:room].rpartition(" ")[0]):
+                rows += ((f"{words} ...",),)
+            if len(rows) > (block.kind == "table"):  # a head alone says nothing
+                yield Block(block.kind, rows)
+            return
+        yield block
+
+
+def _all_blocks(summary: Summary) -> Iterator[Block]:
+    """Yield a summary's parts, the most important first, since a message may be cut short."""
     yield from _lines("paragraph", [summary.sentence])
     yield from _lines("list", [*_warning_lines(summary.warnings), *summary.notes])
     if not summary.is_schedule:
@@ -190,7 +238,7 @@ def _html_block(block: Block) -> str:
 
 
 def chat_text(summary: Summary) -> str:
-    """Return a summary as plain text, cut to a chat message's length."""
+    """Return a summary as plain text."""
     return _join_chat([_chat_block(block, as_markdown=False) for block in _blocks(summary)])
 
 
@@ -222,8 +270,7 @@ def _row_as_text(head: tuple[str, ...], row: tuple[str, ...]) -> str:
 
 def _join_chat(parts: list[str]) -> str:
     # A space of no width keeps `@channel` in a log from calling everyone.
-    text = re.sub(r"(?<!\w)@", "@\u200b", "\n\n".join(parts))
-    return text if len(text) <= _LONGEST_CHAT else f"{text[:_LONGEST_CHAT]}\n\n{_CUT}"
+    return re.sub(r"(?<!\w)@", "@\u200b", "\n\n".join(parts))
 
 
 # JUnit XML

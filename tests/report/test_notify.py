@@ -1,13 +1,18 @@
-"""Summaries, JUnit XML and messages. Every server is one of the test's own, on loopback."""
+"""Summaries, JUnit XML and messages. Every server is the test's own, on loopback, or a mock."""
 
+import json
 import socket
 import ssl
 import subprocess
 import sys
 from dataclasses import replace
+from functools import reduce
+from operator import getitem
 from xml.etree import ElementTree
 
 import pytest
+import requests
+from apprise import NotifyBase
 from apprise.plugins.slack import NotifySlack
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -18,7 +23,7 @@ from gate.core.enums import CauseKind, Verdict
 from gate.core.records import Cause, ComparedTest, Result, VariantResult
 from gate.core.rundir import RunFolder
 from gate.report.notify import publish
-from gate.report.summary import Summary, chat_text, junit, markdown, printable, summarise_run
+from gate.report.summary import Summary, junit, markdown, printable, summarise_run
 from tests.support.inboxes import Mailbox, inbox
 from tests.support.past import score
 
@@ -174,11 +179,111 @@ def test_mail_has_a_table_and_escaped_log_lines(send):
     assert "&lt;b&gt;g" in page
 
 
-def test_a_long_chat_message_is_cut_and_says_so():
-    text = chat_text(summarise_run(replace(RESULT, warnings=("x" * 100,) * 1000)))
+DISCORD = f"discord://{'1' * 18}/{'t' * 64}"
+TELEGRAM = "tgram://123456789:abcdefg_hijklmnop/100"
+SLACK = "slack://T0000/B0000/abcdef"
+TEAMS = "workflows://127.0.0.1/workflow/signature"
+# With the path to the text in what is posted, and the service's limit for it.
+SERVICES = [
+    (DISCORD, ["content"], 2000),
+    (f"{DISCORD}?overflow=truncate", ["content"], 2000),
+    (f"{DISCORD}?format=markdown", ["embeds", 0, "description"], 4096),
+    ("gchat://space/key/token", ["text"], 4096),
+    (TELEGRAM, ["text"], 4096),
+    (f"{TELEGRAM}?format=markdown&mdv=2", ["text"], 4096),
+    (f"{SLACK}?blocks=yes", ["attachments", 0, "blocks", 1, "text", "text"], 3000),
+    ("mmost://127.0.0.1/token", ["text"], 4000),
+    (f"pover://{'u' * 30}@{'t' * 30}", ["message"], 1024),
+    (TEAMS, ["attachments", 0, "content", "body", 1, "text"], 28_000),
+]
+# Each of these grows when it is escaped or encoded.
+LONG = replace(RESULT, warnings=("a <b> & *c* :x: \\ 1.5 \U0001f525\U0001f525 \u4e2d " * 9,) * 60)
+
+
+@pytest.fixture
+def posted(monkeypatch):
+    """What Apprise's plugins post, caught before it reaches any socket."""
+    payloads = []
+
+    def request(session, method, url, data, **options):
+        payloads.append(data if isinstance(data, dict) else json.loads(data))
+        response = requests.Response()
+        response.status_code, response._content = 200, b"ok"
+        return response
+
+    monkeypatch.setattr(requests.Session, "request", request)
+    monkeypatch.setattr(NotifyBase, "throttle", lambda *arguments, **options: None)
+    return payloads
+
+
+@pytest.mark.parametrize(("url", "path", "limit"), SERVICES)
+def test_a_long_message_fits_and_keeps_its_verdict_and_its_run(send, posted, url, path, limit):
+    assert send(url, result=LONG) == []
+    (payload,) = posted
+    text = reduce(getitem, path, payload)
+    assert limit / 4 < len(text.encode()) <= limit
+    assert len(json.dumps(payload)) < 28_000
+    assert "REGRESSION" in json.dumps(payload)
+    assert RESULT.summary in text.replace("\\", "")
+    assert text.replace("\\", "").strip().endswith("left out; see gate report run-1")
+
+
+@pytest.mark.parametrize("url", [DISCORD, TELEGRAM, TEAMS])
+def test_a_message_that_fits_is_whole(send, posted, url):
+    send(url)
+    text = json.dumps(posted).replace("\\", "")
+    assert all(fact in text for fact in FACTS)
+    assert "left out" not in text
+
+
+def test_a_long_chat_message_is_cut_and_says_so(send, posted):
+    send(SLACK, result=replace(RESULT, warnings=("x" * 100,) * 1000))
+    text = posted[0]["attachments"][0]["text"]
     assert len(text) < 13_000
     assert text.startswith(RESULT.summary)
     assert "left out" in text
+
+
+def test_a_schedule_is_cut_between_the_rows_of_its_table(posted):
+    legs = tuple(replace(RESULT, workload=f"leg-{number}") for number in range(200))
+    summary = Summary("weekly", Verdict.REGRESSION, "All are slower.", legs, is_schedule=True)
+    assert list(publish(summary, [], notifications=[Notification(DISCORD)])) == []
+    *_, last_row, _, end = posted[0]["content"].splitlines()
+    assert last_row.endswith(f"regression; {RESULT.summary}")
+    assert end == "The rest is left out; see gate report"
+
+
+def test_a_text_message_gives_up_a_long_title_for_the_run(send, posted):
+    sms = f"twilio://AC{'a' * 32}:{'b' * 32}@15550000001/15550000002"
+    send(sms, result=replace(LONG, workload="w" * 150))
+    (payload,) = posted
+    assert len(payload["Body"]) <= 160
+    assert payload["Body"].startswith("REGRESSION")
+    assert payload["Body"].endswith("gate report run-1")
+
+
+@pytest.mark.parametrize("mode", ["split", "upstream"])
+def test_the_overflow_in_a_url_is_respected(send, posted, mode):
+    send(f"{DISCORD}?overflow={mode}", result=replace(RESULT, warnings=("a few words",) * 200))
+    texts = [payload["content"] for payload in posted]
+    assert "".join(texts).count("words") == 200
+    assert (max(map(len, texts)) <= 2000) == (len(texts) > 1) == (mode == "split")
+
+
+def test_mail_is_never_cut(send):
+    with inbox(Mailbox) as mailbox:
+        url = f"mailto://{mailbox.address}?from=gate@site.test&to=team@site.test"
+        send(url, result=replace(RESULT, warnings=("x" * 100,) * 1000))
+    assert mailbox.received[0].get_body(("html",)).get_content().count("x" * 100) == 1000
+
+
+def test_the_step_summary_stays_within_its_limit_and_the_file_is_whole(tmp_path, monkeypatch):
+    step, file = tmp_path / "step.md", tmp_path / "summary.md"
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(step))
+    monkeypatch.setattr("gate.report.notify._LONGEST_STEP_SUMMARY", 5000)
+    assert list(publish(summarise_run(LONG), [], file)) == []
+    assert 4900 < step.stat().st_size <= 5000 < file.stat().st_size
+    assert step.read_text().endswith("gate report run-1\n\n")
 
 
 def test_only_the_message_that_failed_is_sent_again(send, tmp_path):
