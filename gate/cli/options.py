@@ -42,6 +42,21 @@ VariantOption = Annotated[
 NodesOption = Annotated[
     int | None, Option("--nodes", metavar="N", help="One of the workload's scales.")
 ]
+NodelistOption = Annotated[
+    str | None,
+    Option("--nodelist", metavar="NODES", help="Run on these nodes, or on enough of them."),
+]
+ReservationOption = Annotated[
+    str | None, Option("--reservation", metavar="NAME", help="Run in this Slurm reservation.")
+]
+SbatchOption = Annotated[
+    list[str] | None,
+    Option("--sbatch-option", metavar="OPTION", help="For sbatch, such as --qos=high; repeatable."),
+]
+JobidOption = Annotated[
+    str | None,
+    Option("--jobid", metavar="ID", help="Run in this allocation of yours, and leave it standing."),
+]
 OfflineOption = Annotated[bool, Option("--offline", help="Fetch nothing.")]
 DetachOption = Annotated[bool, Option("--detach", help="Submit, print the run's id and leave.")]
 ReportOnlyOption = Annotated[bool, Option("--report-only", help="Report a regression, and exit 0.")]

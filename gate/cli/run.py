@@ -16,12 +16,16 @@ from gate.cli.options import (
     ClusterOption,
     ConfigOption,
     DetachOption,
+    JobidOption,
     JsonOption,
     JunitOption,
+    NodelistOption,
     NodesOption,
     NoNotifyOption,
     ReportOnlyOption,
+    ReservationOption,
     RunArgument,
+    SbatchOption,
     SummaryOption,
     VariantOption,
     WorkloadArgument,
@@ -36,7 +40,7 @@ from gate.core.errors import InputError, input_error
 from gate.core.plan import Plan
 from gate.core.records import Result
 from gate.core.rundir import RunFolder
-from gate.plan.request import Request
+from gate.plan.request import Request, SlurmChoices
 from gate.report.notify import mute_run
 from gate.report.summary import summarise_run
 from gate.run import api
@@ -60,6 +64,10 @@ def run(
     candidate: CandidateOption = None,
     variant: VariantOption = None,
     nodes: NodesOption = None,
+    nodelist: NodelistOption = None,
+    reservation: ReservationOption = None,
+    sbatch_option: SbatchOption = None,
+    jobid: JobidOption = None,
     repeat: Annotated[
         str | None, Option("--from", metavar="RUN", help="Repeat that run, with the same builds.")
     ] = None,
@@ -73,17 +81,19 @@ def run(
 ) -> None:
     """Judge a candidate against a baseline, on the same nodes."""
     site, home = load_site_option(config, valid=repeat is not None), gate_home()
-    request: Request | RunFolder
+    slurm = SlurmChoices(nodelist, reservation, tuple(sbatch_option or ()), jobid)
+    request: Request | api.Repeat
     if repeat and any((workload, cluster, baseline, candidate, variant, nodes)):
-        raise input_error("option", "--from repeats a run as it was", "leave the other choices out")
+        fix = "give only the choices of Slurm, such as --nodelist"
+        raise input_error("option", "--from repeats a run as it was", fix)
     if detach and (summary or junit):
         fix = "give --summary and --junit to `gate attach`"
         raise input_error("option", "--detach leaves before there is anything to write", fix)
     if repeat:
-        request = home.find(repeat)
+        request = api.Repeat(home.find(repeat), slurm)
     elif workload:
         builds = tuple(baseline or ()), tuple(candidate or ())
-        request = Request(workload, cluster, *builds, tuple(variant or ()), nodes)
+        request = Request(workload, cluster, *builds, tuple(variant or ()), nodes, slurm=slurm)
     else:
         raise input_error("option", "no workload is named", "`gate list` shows them")
     result = _run_or_detach(site, request, detach, as_json, mute=no_notify)
@@ -105,19 +115,25 @@ def bisect(
     ] = None,
     variant: VariantOption = None,
     nodes: NodesOption = None,
+    nodelist: NodelistOption = None,
+    reservation: ReservationOption = None,
+    sbatch_option: SbatchOption = None,
+    jobid: JobidOption = None,
     detach: DetachOption = False,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
     """Find the first bad build. The same command takes up a search that was cut short."""
-    request = Request(workload, cluster, tuple(baseline or ()), (), tuple(variant or ()), nodes)
+    slurm = SlurmChoices(nodelist, reservation, tuple(sbatch_option or ()), jobid)
+    good = tuple(baseline or ())
+    request = Request(workload, cluster, good, (), tuple(variant or ()), nodes, slurm=slurm)
     site = load_site_option(config, valid=False)
     result = _run_or_detach(site, bisect_request(request, builds), detach, as_json)
     raise conclude_with(result, as_json)
 
 
 def _run_or_detach(
-    site: Site, request: Request | RunFolder, detach: bool, as_json: bool, mute: bool = False
+    site: Site, request: Request | api.Repeat, detach: bool, as_json: bool, mute: bool = False
 ) -> Result:
     """Run with live progress and return the result. A detached run ends the command instead."""
     home = gate_home()

@@ -116,19 +116,26 @@ def plan(
     candidate: options.CandidateOption = None,
     variant: options.VariantOption = None,
     nodes: options.NodesOption = None,
+    nodelist: options.NodelistOption = None,
+    reservation: options.ReservationOption = None,
+    sbatch_option: options.SbatchOption = None,
+    jobid: options.JobidOption = None,
     offline: options.OfflineOption = False,
     as_json: options.JsonOption = False,
     config: options.ConfigOption = None,
 ) -> None:
     """Show what a run would submit, and its node-hours."""
     from gate.cli.display import print_preview
-    from gate.plan.request import Request
+    from gate.plan.request import Request, SlurmChoices
     from gate.run.preview import preview
+    from gate.run.supervisor import notices_of_shell
     from gate.store.home import gate_home
 
     builds = tuple(baseline or ()), tuple(candidate or ())
-    request = Request(workload, cluster, *builds, tuple(variant or ()), nodes)
+    slurm = SlurmChoices(nodelist, reservation, tuple(sbatch_option or ()), jobid)
+    request = Request(workload, cluster, *builds, tuple(variant or ()), nodes, slurm=slurm)
     shown = preview(options.load_site_option(config, valid=False), gate_home(), request, offline)
+    print_warnings(notices_of_shell(shown.plan))
     if as_json:
         print_json(shown)
     else:

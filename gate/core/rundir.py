@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import errno
 import json
 import math
 import re
+import time
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -248,13 +250,25 @@ def save(path: Path, record: Any) -> None:
 def load(path: Path, kind: type[T], strict: bool = False) -> T:
     """Read a record. Raise GateError if the file is damaged or of a later format."""
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(_read_bytes(path))
         if data["format"] > FORMAT:
             message = f"{path} has format {data['format']}: upgrade the gate"
             raise GateError(CauseKind.STORAGE, message)
         return decode(kind, data, strict)
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise GateError(CauseKind.STORAGE, f"{path} is damaged: {error}") from error
+
+
+def _read_bytes(path: Path) -> bytes:
+    """Read a file, again where NFS says that another machine has just replaced it."""
+    for pause in (0.1, 0.5, 2):
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        time.sleep(pause)
+    return path.read_bytes()
 
 
 def load_if_present(path: Path, kind: type[T], strict: bool = False) -> T | None:

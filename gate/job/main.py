@@ -15,7 +15,7 @@ from gate.core.records import Allocation, Submission
 from gate.core.rundir import RunFolder, load, save
 from gate.core.tracing import declare_secrets, start_tracing
 from gate.diagnosis.explain import explain_run
-from gate.job.allocation import granted_end, job_nodes
+from gate.job.allocation import forget_step_options, granted_end, job_nodes, warn_of_partial_nodes
 from gate.job.command import remove_job_folder
 from gate.job.loop import Attempt, measure
 from gate.job.monitor import SrunLauncher
@@ -32,11 +32,13 @@ def main(run_folder: str, attempt_number: str) -> None:
     plan = state.plan
     declare_secrets(plan.site.secrets)
     start_tracing("loop")
-    nodes = job_nodes()
+    forget_step_options()
+    nodes = job_nodes()[: plan.job.nodes]  # a site may grant more
     budget_end = load(folder.submission_file(number), Submission).deadline or math.inf
     stop_by = min(granted_end(plan.job), budget_end) - plan.deadlines.closing
     launcher = SrunLauncher(plan, os.environ["SLURM_JOB_NAME"], nodes, stop_by)
-    state.allocations.append(Allocation(number, os.environ["SLURM_JOB_ID"], nodes, started))
+    job_id, warnings = os.environ["SLURM_JOB_ID"], warn_of_partial_nodes(plan.job, nodes[0])
+    state.allocations.append(Allocation(number, job_id, nodes, started, warnings=warnings))
     attempt = Attempt(folder, state, launcher)
     error = _measure_until_signal(attempt)
     try:

@@ -31,7 +31,14 @@ from gate.core.plan import (
 from gate.plan.checks import check_readiness, script_folder
 from gate.plan.earlier_runs import learn_from_earlier_runs
 from gate.plan.fingerprint import take_fingerprint
-from gate.plan.request import Request, job_request, node_site, slurm_access
+from gate.plan.request import (
+    Request,
+    apply_choices,
+    check_slurm_keys,
+    job_request,
+    node_site,
+    slurm_access,
+)
 from gate.plan.scenario import PAIRS_TO_FIT, Scenario, container_for, scenario_for
 from gate.plan.select_builds import BuildResolver
 from gate.plan.snapshot import Snapshot, snapshot_of
@@ -79,7 +86,7 @@ def make_plan(
     workload, cluster = scenario.workload, scenario.cluster
     on_nodes = node_site(cluster, home, workload.secrets)
     resolver = BuildResolver(site, home, scenario, on_nodes, offline=offline, store=not preview)
-    findings = list(site.document.findings)
+    findings = [*site.document.findings, *check_slurm_keys(site, cluster)]
     if not preview:
         findings += check_readiness(scenario)
     folder, builds, fetch_error = _fetch_inputs(resolver, request, findings, preview)
@@ -115,7 +122,7 @@ def make_plan(
             None if request.bisect else scenario.seconds_for(PAIRS_TO_FIT),
         ),
         slurm=slurm_access(cluster, site.root),
-        site=on_nodes,
+        site=scenario.node_site(on_nodes),
         bisect=bool(request.bisect),
         scaled_down=workload.scaled_down,
         schedule=request.schedule,
@@ -123,7 +130,7 @@ def make_plan(
         warnings=(*(finding.cause for finding in findings), *resolver.warnings),
         scripts_hash=scripts_hash,
     )
-    plan = learn_from_earlier_runs(plan, home)
+    plan = learn_from_earlier_runs(apply_choices(plan, request.slurm), home)
     return PlannedRun(plan, snapshot, tuple(dict.fromkeys(resolver.unresolved)))
 
 

@@ -21,10 +21,10 @@ from gate.core.plan import Plan
 from gate.core.records import Progress, Result
 from gate.core.rundir import RunFolder
 from gate.plan.planner import load_scenario, make_plan
-from gate.plan.request import Request
-from gate.run.bisect import find_unfinished
-from gate.run.new_run import copy_run, create_run, record_error
-from gate.run.supervisor import attach_run, script_for, start_run
+from gate.plan.request import Request, SlurmChoices, apply_choices
+from gate.run.bisect import resume_search
+from gate.run.new_run import create_run, plan_again, record_error
+from gate.run.supervisor import attach_run, check_submission, start_run
 from gate.store.home import Home
 
 
@@ -36,11 +36,19 @@ class Callbacks:
     progress: Callable[[Progress], None] = lambda progress: None
 
 
-def run(site: Site, home: Home, request: Request | RunFolder, callbacks: Callbacks) -> Result:
+@dataclass(frozen=True)
+class Repeat:
+    """An earlier run, to be run again with the same builds."""
+
+    folder: RunFolder
+    slurm: SlurmChoices
+
+
+def run(site: Site, home: Home, request: Request | Repeat, callbacks: Callbacks) -> Result:
     """Plan a run, submit it, wait for its end, and return its result. This can take hours.
 
-    A run's folder as the request repeats that run. It raises InputError where the request is
-    wrong, and nothing is submitted then. A fault of the cluster gives a result, with `error`.
+    It raises InputError where the request is wrong, and nothing is submitted then. A fault of the
+    cluster gives a result, with `error`.
     """
     started = start(site, home, request, callbacks, wait=True)
     if isinstance(started, Result):
@@ -49,7 +57,7 @@ def run(site: Site, home: Home, request: Request | RunFolder, callbacks: Callbac
 
 
 def start(
-    site: Site, home: Home, request: Request | RunFolder, callbacks: Callbacks, wait: bool = False
+    site: Site, home: Home, request: Request | Repeat, callbacks: Callbacks, wait: bool = False
 ) -> Result | RunFolder:
     """Plan a run and submit it. Return its folder, or its result if it has already ended."""
     prepared = prepare_run(site, home, request)
@@ -59,17 +67,19 @@ def start(
     return start_run(prepared, home, callbacks.progress, wait) or prepared
 
 
-def prepare_run(site: Site, home: Home, request: Request | RunFolder) -> Result | RunFolder:
+def prepare_run(site: Site, home: Home, request: Request | Repeat) -> Result | RunFolder:
     """Return a folder that is ready to submit, or the recorded error that stands in its way."""
-    if isinstance(request, RunFolder):
-        return copy_run(request, home)
+    if isinstance(request, Repeat):
+        plan, snapshot = plan_again(request.folder, home)
+        plan = apply_choices(plan, request.slurm)
+        check_submission(plan, home)
+        return create_run(home, plan, snapshot)
     scenario = load_scenario(site, request)
     try:
         planned = make_plan(site, home, request, scenario)
-        if planned.plan.bisect and (unfinished := find_unfinished(home, planned.plan)):
+        check_submission(planned.plan, home)
+        if planned.plan.bisect and (unfinished := resume_search(home, planned.plan)):
             return unfinished
-        # This raises for a value that Slurm cannot be told, before the run has a folder.
-        script_for(planned.plan, home.folder(planned.plan.run), attempt=1)
         return create_run(home, planned.plan, planned.snapshot)
     except GateError as error:
         return record_error(home, scenario.workload.name, scenario.cluster, error, request.schedule)

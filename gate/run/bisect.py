@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gate.builds.spec import split_specs
-from gate.core.errors import input_error
+from gate.core.errors import input_error, storage_errors
 from gate.core.plan import Plan
-from gate.core.rundir import RunFolder
+from gate.core.rundir import RunFolder, save
 from gate.plan.request import Request
 from gate.store.home import Home, newest_results
 
@@ -21,16 +21,18 @@ def bisect_request(request: Request, builds: Sequence[str]) -> Request:
     return replace(request, baseline=specs[0], bisect=tuple(specs[1:]))
 
 
-def find_unfinished(home: Home, plan: Plan) -> RunFolder | None:
-    """Return the folder of an earlier run of the same search that can be resumed."""
+def resume_search(home: Home, plan: Plan) -> RunFolder | None:
+    """Return the folder of the same search if it was cut short, set to ask for this plan's job."""
     for result in newest_results(home, plan.workload):
         folder = home.folder(result.run)
         resumable = result.bisection and not result.bisection.complete and folder.loop.exists()
         if resumable and _search_key(folder.plan()) == _search_key(plan):
+            with storage_errors():
+                save(folder.plan_file, replace(folder.plan(), job=plan.job, budget=plan.budget))
             return folder
     return None
 
 
 def _search_key(plan: Plan) -> object:
     variants = [recipe.variants for recipe in plan.recipes]
-    return plan.fingerprint, plan.job, variants, [build.identity for build in plan.builds]
+    return plan.fingerprint, plan.job.nodes, variants, [build.identity for build in plan.builds]

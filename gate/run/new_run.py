@@ -46,8 +46,8 @@ def create_run(home: Home, plan: Plan, snapshot: Snapshot) -> RunFolder:
     return folder
 
 
-def copy_run(source: RunFolder, home: Home) -> RunFolder:
-    """Create a new run with the same plan, scripts and builds as an earlier one."""
+def plan_again(source: RunFolder, home: Home) -> tuple[Plan, Snapshot]:
+    """Return a new run's plan and scripts: an earlier run's, with the same builds."""
     if not source.plan_file.exists() or not source.files.is_dir():
         cause = f"{source.path.name} never had a plan, so there is nothing to repeat"
         raise input_error("run", cause, "start a new run")
@@ -69,7 +69,7 @@ def copy_run(source: RunFolder, home: Home) -> RunFolder:
     plan = alternate_first_side(plan, home)
     entries = list(source.files.iterdir())
     links = tuple(path for path in entries if path.is_symlink())
-    return create_run(home, plan, Snapshot(tuple(p for p in entries if p not in links), links))
+    return plan, Snapshot(tuple(p for p in entries if p not in links), links)
 
 
 def _pin_again(build: Build, digest: str | None, source: RunFolder, home: Home) -> Build:

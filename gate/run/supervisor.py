@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from gate.core.enums import CauseKind
-from gate.core.errors import GateError, as_gate_error, storage_errors
+from gate.core.errors import GateError, as_gate_error, input_error, storage_errors
 from gate.core.files import write_by_rename, write_bytes
 from gate.core.plan import Plan
 from gate.core.records import Allocation, Cause, Finished, Progress, Result, Submission
@@ -27,6 +27,8 @@ from gate.run.new_run import reserve_room
 from gate.run.waiting import LOCAL, REMOTE, OnProgress, Waiter, explain_ending
 from gate.slurm.client import Slurm, connect
 from gate.slurm.commands import job_environment
+from gate.slurm.held import slurm_for
+from gate.slurm.options import find_dropped_variables
 from gate.slurm.script import job_script
 from gate.slurm.types import CouldNotAsk
 from gate.store.home import Home
@@ -43,11 +45,9 @@ def start_run(
     attempt = len(folder.submissions()) + 1
     try:
         with _connect(folder, home) as slurm:
-            for notice in slurm.notices:
+            for notice in (*slurm.notices, *notices_of_shell(folder.plan())):
                 on_progress(Progress("submitting", finished=(notice,)))
-            _submit(folder, slurm, attempt)
-            refused = folder.allocation_file(attempt).exists()
-            if wait or refused:
+            if not _submit(folder, slurm, attempt) or wait:
                 return supervise(folder, slurm, on_progress)
     except (GateError, KeyboardInterrupt) as error:
         if folder.attempt(attempt).exists():
@@ -80,11 +80,11 @@ def supervise(
         faulty = [node for allocation in state.allocations for node in allocation.faulty_nodes]
         without = f" without {', '.join(faulty)}" if faulty else ""
         line = f"{last.cause.message if last.cause else ''}; submitting again{without}"
-        on_progress(Progress("submitting again", finished=(line,)))
         try:
             _submit(folder, slurm, last.attempt + 1, faulty)
         except GateError as error:
             return _finish(folder, _add_warning(result, f"could not submit again: {error}"))
+        on_progress(Progress("submitting again", finished=(line,)))
 
 
 def _wait_for_attempt(folder: RunFolder, slurm: Slurm, on_progress: OnProgress) -> RunState:
@@ -148,7 +148,8 @@ def _connect(folder: RunFolder, home: Home) -> Iterator[Slurm]:
     """Open the run's Slurm. Ctrl-C or SIGTERM in the block cancels the run, and ends the block."""
     plan = folder.plan()
     declare_secrets(plan.site.secrets)
-    with connect(plan.slurm, home.path) as slurm:
+    with connect(plan.slurm, home.path) as cluster:
+        slurm = slurm_for(cluster, plan.job)
         try:
             yield slurm
         except KeyboardInterrupt:
@@ -175,20 +176,48 @@ def job_name(plan: Plan, attempt: int) -> str:
     return f"gate-{plan.run}-{attempt}"
 
 
-def script_for(plan: Plan, folder: RunFolder, attempt: int, excluded: Sequence[str] = ()) -> str:
-    """Return an attempt's batch script. It starts the run's own copy of the loop, loop.pyz."""
-    request = replace(plan.job, exclude=(*plan.job.exclude, *excluded))
+def notices_of_shell(plan: Plan) -> list[str]:
+    """Say where this shell suggests another job than the one that the gate submits."""
+    if plan.job.held_job:
+        return []
+    notices = list(find_dropped_variables(plan.job, os.environ))
+    if (inside := os.environ.get("SLURM_JOB_ID")) and not plan.schedule:
+        notices.append(
+            f"This shell is inside the allocation {inside}, and a new job is submitted. "
+            f"To run in the allocation, add --jobid {inside}"
+        )
+    return notices
+
+
+def script_for(plan: Plan, folder: RunFolder, attempt: int) -> str:
+    """Return an attempt's script. It starts the run's own copy of the loop, loop.pyz."""
     command = [plan.site.python, "-I", str(folder.loop), "job", str(folder.path), str(attempt)]
-    return job_script(request, job_name(plan, attempt), folder.attempt(attempt), command)
+    return job_script(plan.job, job_name(plan, attempt), folder.attempt(attempt), command)
 
 
-def _submit(folder: RunFolder, slurm: Slurm, attempt: int, excluded: Sequence[str] = ()) -> None:
-    """Submit an attempt. Where Slurm refuses, it is recorded as ended, with Slurm's words."""
+def check_submission(plan: Plan, home: Home) -> None:
+    """Raise InputError where Slurm cannot be told a value, or the allocation cannot serve."""
+    script_for(plan, home.folder(plan.run), attempt=1)
+    if not plan.job.held_job:
+        return
+    with connect(plan.slurm, home.path, start=False) as slurm:
+        try:
+            slurm_for(slurm, plan.job).fit(plan.job, ())
+        except GateError as error:
+            if error.kind != CauseKind.REJECTED:
+                raise
+            fix = "name a running allocation of yours with enough nodes, or leave --jobid out"
+            raise input_error("jobid", str(error), fix) from error
+
+
+def _submit(folder: RunFolder, slurm: Slurm, attempt: int, excluded: Sequence[str] = ()) -> bool:
+    """Submit an attempt, and return whether Slurm has it. A refusal is recorded as its end."""
     plan = folder.plan()
-    script, name = script_for(plan, folder, attempt, excluded), job_name(plan, attempt)
+    plan = replace(plan, job=slurm.fit(plan.job, excluded))
+    script, name = script_for(plan, folder, attempt), job_name(plan, attempt)
     deadline = plan.created + plan.budget.total if plan.budget.total else None
     submission = Submission(attempt, name, time.time(), None, tuple(excluded), deadline)
-    env = job_environment(os.environ, plan.site.secrets)
+    env = job_environment(os.environ, (*plan.site.secrets, *plan.site.pass_env))
     if plan.slurm.local:
         # The nodes are this machine, so its virtual environment does run there.
         env["PATH"] = os.environ.get("PATH", env["PATH"])
@@ -196,7 +225,7 @@ def _submit(folder: RunFolder, slurm: Slurm, attempt: int, excluded: Sequence[st
         if not folder.reserve.exists():
             reserve_room(folder)
         if not _claim_attempt(folder, submission, script):
-            return
+            return True
         folder.finished_file.unlink(missing_ok=True)
         folder.result_file.unlink(missing_ok=True)
         try:
@@ -207,9 +236,10 @@ def _submit(folder: RunFolder, slurm: Slurm, attempt: int, excluded: Sequence[st
                     slurm.cancel(name, None)
             refused = Allocation(attempt, ended=time.time(), cause=error.cause)
             save(folder.allocation_file(attempt), refused)
-        else:
-            with suppress(OSError):  # the job is found by its name too
-                save(folder.submission_file(attempt), replace(submission, job_id=job_id))
+            return False
+        with suppress(OSError):  # the job is found by its name too
+            save(folder.submission_file(attempt), replace(submission, job_id=job_id))
+    return True
 
 
 def _claim_attempt(folder: RunFolder, submission: Submission, script: str) -> bool:

@@ -6,9 +6,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
 
 from gate.core.durations import format_duration
 from gate.core.enums import CauseKind
+from gate.core.errors import GateError
 from gate.core.plan import Plan
 from gate.core.records import Allocation, Cause, Progress, Submission
 from gate.core.rundir import RunFolder, load_if_present
@@ -26,6 +29,12 @@ _ENDINGS = {
 }
 # What the loop sees when Slurm takes its job or its nodes away.
 _SYMPTOMS = (CauseKind.INTERRUPTED, CauseKind.CLUSTER, CauseKind.NODE_FAILURE)
+# While the epilog runs, a job's state hides how it ended.
+_EPILOG_STATES = ("COMPLETING", "STAGE_OUT")
+_EPILOG_SECONDS = 3600
+_EAGER_SECONDS = 10  # after a job was submitted or has closed, Slurm is asked more often
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -37,10 +46,11 @@ class PollIntervals:
     late_files: float  # NFS may show a finished job's files this late
     leaving: float  # for a job that has written its result to leave the queue
     overdue: float  # past the time limit, for a job of which Slurm says nothing usable
+    hopeless: float  # for which a reason such as InvalidQOS must last, to outlive a backfill cycle
 
 
-LOCAL = PollIntervals(look=0.1, ask=0.5, late_files=1, leaving=60, overdue=180)
-REMOTE = PollIntervals(look=0.5, ask=15, late_files=90, leaving=180, overdue=900)
+LOCAL = PollIntervals(look=0.1, ask=0.5, late_files=1, leaving=60, overdue=180, hopeless=30)
+REMOTE = PollIntervals(look=0.5, ask=15, late_files=90, leaving=180, overdue=900, hopeless=300)
 
 
 @dataclass
@@ -69,16 +79,20 @@ class Waiter:
 
     def _poll(self, on_progress: OnProgress, trace: TraceRelay) -> Cause | None:
         attempt = self.submission.attempt
+        allocation: Allocation | None = None
+        progress: Progress | None = None
         while True:
             trace.print_new_lines()
-            allocation = load_if_present(self.folder.allocation_file(attempt), Allocation)
+            allocation = _read(self.folder.allocation_file(attempt), Allocation) or allocation
             recorded = allocation is not None and allocation.ended is not None
             if allocation and recorded and allocation.job_id is None:
                 return None
-            self._ask_slurm(soon=recorded or self._seconds_in("waiting") < 10)
-            progress = load_if_present(self.folder.progress_file(attempt), Progress)
+            self._ask_slurm(
+                soon=self._seconds_in("recorded" if recorded else "waiting") < _EAGER_SECONDS
+            )
+            progress = _read(self.folder.progress_file(attempt), Progress) or progress
             on_progress(progress or Progress(self._queue_state()))
-            if recorded and (self.gone or self._seconds_in("recorded") > self.intervals.leaving):
+            if allocation and recorded and self._has_left(allocation):
                 return None
             if self.gone and self._seconds_in("gone") > self._timeout_for_files(allocation):
                 return None
@@ -88,6 +102,13 @@ class Waiter:
                     self.slurm.cancel(self.submission.name, self.submission.job_id)
                 return cause
             time.sleep(self.intervals.look)
+
+    def _has_left(self, allocation: Allocation) -> bool:
+        """Tell whether Slurm has nothing more to add to a record that the loop has closed."""
+        patience = self.intervals.leaving
+        if self.job and self.job.state in _EPILOG_STATES:
+            patience = _EPILOG_SECONDS if _needs_explaining(allocation) else _EAGER_SECONDS
+        return self.gone or self._seconds_in("recorded") > patience
 
     def _seconds_in(self, state: str) -> float:
         """Return the seconds since this state was first seen."""
@@ -137,6 +158,8 @@ class Waiter:
             if state == "SUSPENDED":
                 # Slurm's clock stands still then, so this is time in the queue again.
                 limit += _queue_allowance(self.plan, self.submission)
+            if state in _EPILOG_STATES:
+                limit += _EPILOG_SECONDS
             if (now - started if started else self._seconds_in("running")) > limit:
                 return Cause(
                     CauseKind.CLUSTER, f"the job is past its time limit; Slurm says: {state}"
@@ -145,7 +168,9 @@ class Waiter:
             self._since.pop("running", None)
         if running:
             return None
-        if job and job.hopeless:
+        if not (job and job.hopeless) or self.unreachable:
+            self._since.pop("hopeless", None)
+        elif self._seconds_in("hopeless") >= self.intervals.hopeless:
             return Cause(
                 CauseKind.QUEUE, f"the job can never start; Slurm's reason is {job.reason}"
             )
@@ -157,6 +182,18 @@ class Waiter:
                 f"the job did not start in {format_duration(waited)}; Slurm says: {reason}",
             )
         return None
+
+
+def _read(file: Path, kind: type[T]) -> T | None:
+    """Return a record, or None for "not yet": on NFS, reading a replaced file can fail."""
+    with suppress(OSError, GateError):
+        return load_if_present(file, kind)
+    return None
+
+
+def _needs_explaining(allocation: Allocation) -> bool:
+    """Tell whether what the loop saw may only follow from what Slurm did to the job."""
+    return bool(allocation.job_id and allocation.cause and allocation.cause.kind in _SYMPTOMS)
 
 
 def _queue_allowance(plan: Plan, submission: Submission) -> float:
@@ -178,8 +215,7 @@ def explain_ending(
     allocation = load_if_present(folder.allocation_file(number), Allocation) or Allocation(
         number, job.id if job else submission.job_id, job.nodes if job else ()
     )
-    unexplained = allocation.job_id and allocation.cause and allocation.cause.kind in _SYMPTOMS
-    if allocation.ended is not None and not unexplained:
+    if allocation.ended is not None and not _needs_explaining(allocation):
         return allocation
     log = "\n".join(read_job_output(folder.attempt(number) / LOG_NAME))
     kind = job.cause_kind if job else None
@@ -188,9 +224,18 @@ def explain_ending(
         faulty, cause = _failed_nodes(slurm, allocation, log)
     elif kind in _ENDINGS and not given_up:
         cause, faulty = Cause(kind, _ENDINGS[kind]), ()
+    elif folder.plan().job.held_job and _was_step_ended(allocation, log) and not given_up:
+        cause = Cause(CauseKind.CANCELLED, f"the run was cancelled in job {allocation.job_id}")
     cause = cause or _cause_of_lost_job(allocation, job, log)
     ended = allocation.ended or _last_sign_of_life(folder, number, allocation)
     return replace(allocation, ended=ended, cause=cause, faulty_nodes=faulty)
+
+
+def _was_step_ended(allocation: Allocation, log: str) -> bool:
+    """Tell whether the loop was signalled, in an allocation of the user's that still stands."""
+    if allocation.cause:
+        return allocation.cause.kind == CauseKind.INTERRUPTED
+    return "CANCELLED AT" in log
 
 
 def _cause_of_lost_job(allocation: Allocation, job: Job | None, log: str) -> Cause:

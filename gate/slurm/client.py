@@ -6,23 +6,25 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from gate.core.durations import format_duration
+from gate.core.durations import format_duration, parse_duration, slurm_time
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError, input_error
-from gate.core.plan import SlurmAccess
+from gate.core.plan import JobRequest, SlurmAccess
 from gate.slurm import types
-from gate.slurm.commands import Backend, Refused, client_environment
+from gate.slurm.commands import Backend, Refused, client_environment, unless_gone
 from gate.slurm.local.client import lease
 from gate.slurm.pyslurm_backend import PyslurmBackend
 from gate.slurm.script import read_directives
 from gate.slurm.types import Account, CouldNotAsk, Job, Node, Partition, Timeouts
 
 BACKENDS = {"cli": Backend, "pyslurm": PyslurmBackend}
-_GONE = re.compile(r"Invalid job id|already completing or completed", re.IGNORECASE)
 _TOO_MANY_QUEUED = re.compile(r"(Max|Grp)SubmitJob")
+_LONGEST_PAUSE = 30
+_CHOOSES_FROM_A_NODELIST = "23.02"  # an earlier release wants every node of the list
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,19 @@ class Slurm:
     timeouts: Timeouts
     env: Mapping[str, str]  # what a command needs to reach this cluster; a job gets it too
     notices: Sequence[str] = ()  # what the user should be told about this cluster
+
+    def fit(self, request: JobRequest, faulty: Sequence[str]) -> JobRequest:
+        """Return the request as this cluster can grant it, without the nodes that have failed."""
+        named = tuple(node for node in request.nodelist if node not in faulty)
+        if len(named) < min(len(request.nodelist), request.nodes):
+            lost = ", ".join(node for node in request.nodelist if node in faulty)
+            raise GateError(CauseKind.REJECTED, f"--nodelist leaves no node to replace {lost}")
+        request = replace(request, nodelist=named, exclude=(*request.exclude, *faulty))
+        with suppress(CouldNotAsk):  # the submission meets the reason, if it matters
+            request = self._cap_time(request)
+        with suppress(CouldNotAsk):
+            request = self._widen_nodelist(request)
+        return request
 
     def submit(self, script: Path, name: str, env: Mapping[str, str]) -> str:
         """Submit a script and return the job's id. `name` is its job name, used for no other."""
@@ -46,7 +61,17 @@ class Slurm:
         """Return the job, or None where it is surely not there."""
         jobs = self._find_in_queue(name, job_id)
         jobs = jobs or _select(_find_ended_jobs(self.backend, job_id), name, job_id)
-        return max(jobs, key=lambda job: (job.phase != "ended", int(job.id)), default=None)
+        job = max(jobs, key=lambda job: (job.phase != "ended", int(job.id)), default=None)
+        if job and job.reason == "InvalidAccount" and not self._keeps_accounts:
+            # 23.11 and 24.05 say this of every job where there is no database.
+            return replace(job, reason="waiting for backfill")
+        return job
+
+    def find_by_id(self, job_id: str) -> Job | None:
+        """Return the job with this id, whatever its name, while the controller knows it."""
+        with unless_gone():
+            return next(iter(_one_copy_each(self.backend.queue(job_id))), None)
+        return None
 
     def cancel(self, name: str, job_id: str | None) -> None:
         """Cancel the job, unless it has ended or the id is now another job's."""
@@ -73,13 +98,44 @@ class Slurm:
             qos.setdefault(account, set()).update(types.split_list(allowed))
         return [Account(account, tuple(sorted(allowed))) for account, allowed in qos.items()]
 
+    @cached_property
+    def _keeps_accounts(self) -> bool:
+        with suppress(GateError):
+            return "slurmdbd" in self.backend.setting("AccountingStorageType")
+        return True
+
+    def _time_limit(self, partitions: Sequence[str]) -> float:
+        """Return the longest job that any of these partitions takes, or else the default one."""
+        known = self.partitions()
+        chosen = [p for p in known if (p.name in partitions if partitions else p.default)]
+        return max((partition.max_seconds for partition in chosen), default=float("inf"))
+
+    def _cap_time(self, request: JobRequest) -> JobRequest:
+        """Ask for no more than the partition allows, if that is enough to start with."""
+        if not request.time_min:
+            return request
+        limit = self._time_limit(request.partitions)
+        fits = parse_duration(request.time_min) <= limit < parse_duration(request.time_limit)
+        return replace(request, time_limit=slurm_time(limit)) if fits else request
+
+    def _widen_nodelist(self, request: JobRequest) -> JobRequest:
+        """Let an old Slurm choose among more nodes than the job needs, by excluding all others."""
+        if len(request.nodelist) <= request.nodes or self.version() >= _CHOOSES_FROM_A_NODELIST:
+            return request
+        known = [node.name for node in self.nodes()]
+        if not set(request.nodelist) <= set(known):
+            return request  # sbatch names the mistake
+        others = tuple(node for node in known if node not in request.nodelist)
+        return replace(request, nodelist=(), exclude=others)
+
     def _submit_once(self, script: Path, name: str, env: Mapping[str, str]) -> str:
         """Submit, and after silence try again, each time looking first whether the job arrived."""
-        deadline = time.monotonic() + self.timeouts.retry
+        deadline, pause = time.monotonic() + self.timeouts.retry, self.timeouts.pause
         with suppress(CouldNotAsk):
             return self._send(script, env)
         while True:
-            time.sleep(self.timeouts.pause)
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
             try:
                 return self._keep_first(name, self._find_submitted(name) or self._send(script, env))
             except CouldNotAsk as error:
@@ -111,17 +167,24 @@ class Slurm:
         return first
 
     def _withdraw_if_hopeless(self, script: Path, name: str, job_id: str) -> None:
-        """Cancel and reject a job that can never run, which Slurm would let pend for ever."""
+        """Cancel and reject a job that its partition cannot hold, which would pend for ever.
+
+        Slurm's reason alone proves nothing this early.
+        """
         for job in self._find_in_queue(name, job_id):
-            shortage = self._explain_shortage(script, job) if job.phase == "queued" else ""
-            if job.hopeless or shortage:
+            if job.phase == "queued" and (shortage := self._explain_shortage(script, job)):
                 self._cancel(job_id)
                 words = "; ".join(filter(None, (job.reason, shortage)))
                 raise GateError(CauseKind.REJECTED, f"Slurm can never start this job: {words}")
 
     def _explain_shortage(self, script: Path, job: Job) -> str:
-        """Say so if none of the job's partitions has enough nodes; otherwise return nothing."""
+        """Say so if none of the job's partitions has enough time or nodes; else return nothing."""
         asked = read_directives(script.read_text(errors="replace"))
+        if job.reason == "PartitionTimeLimit":
+            least = parse_duration(asked.get("time-min", asked["time"]))
+            if least > (limit := self._time_limit(job.partitions)):
+                needed, allowed = format_duration(least), format_duration(limit)
+                return f"it needs {needed}, and its partition allows {allowed}"
         excluded = set(types.expand_hostlist(asked.get("exclude", "")))
         nodes = self.nodes()
         sizes = [
@@ -135,19 +198,13 @@ class Slurm:
         return f"it needs {asked['nodes']} nodes, and partition {offers}"
 
     def _find_in_queue(self, name: str, job_id: str | None) -> list[Job]:
-        try:
-            return _select(self.backend.queue(job_id), name, job_id)
-        except Refused as error:
-            if _GONE.search(str(error)):
-                return []
-            raise
+        with unless_gone():
+            return _one_copy_each(_select(self.backend.queue(job_id), name, job_id))
+        return []
 
     def _cancel(self, job_id: str) -> None:
-        try:
+        with unless_gone():
             self.backend.cancel(job_id)
-        except Refused as error:
-            if not _GONE.search(str(error)):
-                raise
 
 
 class _Stopped(Backend):
@@ -194,6 +251,12 @@ def _site_conf(access: SlurmAccess) -> dict[str, str]:
 
 def _select(jobs: list[Job], name: str, job_id: str | None) -> list[Job]:
     return [job for job in jobs if job.name == name and job_id in (None, job.id)]
+
+
+def _one_copy_each(jobs: list[Job]) -> list[Job]:
+    """Of a federated job's copies, keep the one that has come furthest. The others get revoked."""
+    ordered = sorted(jobs, key=lambda job: (job.state != "REVOKED", bool(job.nodes)))
+    return list({job.id: job for job in ordered}.values())
 
 
 def _find_ended_jobs(backend: Backend, job_id: str | None) -> list[Job]:

@@ -3,8 +3,10 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gate.core.durations import parse_duration
@@ -20,10 +22,16 @@ _NO_CLIENT_FIX = "run the gate on a host that can submit to Slurm, or try it wit
 _NO_ANSWER = re.compile(
     r"timed out|unable to contact|connection (refused|reset|failure)|communication \w+ failure"
     r"|zero bytes were|(send|receive) failure|in standby mode|authentication (error|failure)"
-    r"|munge (en|de)code failed|temporarily|try again|unexpected message|insane message"
-    r"|unable to process configuration|could not establish a configuration",
+    r"|munge (en|de)code failed|unexpected message|insane message"
+    r"|resource temporarily unavailable|temporarily unable to accept|creation temporarily disabled"
+    r"|unable to create job record|unable to process configuration"
+    r"|could not establish a configuration",
     re.IGNORECASE,
 )
+# sbatch's last word. What a site's plugin says before it is free text, in lines of the same form.
+_VERDICT = re.compile(r"(?:Batch job submission failed:|cli_filter plugin terminated).*")
+_GONE = re.compile(r"Invalid job id|already completing or completed", re.IGNORECASE)
+_DENIED = "Access/permission denied"
 
 _JOB_FIELDS = ("%i", "%T", "%N", "%P", "%r", "%S", "%j")
 _NODE_FIELDS = "NodeList,StateComplete,PartitionName,Gres,Features,NodeAddr,Reason"
@@ -36,7 +44,10 @@ _FOR_EVERY_JOB = (
     *("XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "DBUS_SESSION_BUS_ADDRESS"),
     *("DOCKER_HOST", "DOCKER_CONFIG", "REGISTRY_AUTH_FILE"),
     *("CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "CONTAINERS_REGISTRIES_CONF"),
-    *("APPTAINER_CACHEDIR", "APPTAINER_TMPDIR"),
+    *("APPTAINER_CACHEDIR", "APPTAINER_TMPDIR", "ENROOT_*"),
+    # The nodes pull the images.
+    *("http_proxy", "https_proxy", "all_proxy", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
 )
 _CHANGE_A_CLIENT = (
     *("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SALLOC_"),
@@ -46,6 +57,20 @@ _CHANGE_A_CLIENT = (
 
 class Refused(CouldNotAsk):
     """A client failed for a reason other than silence: to a question, that is no answer either."""
+
+
+class Hidden(Refused):
+    """The site does not show this to its users, by `PrivateData` in slurm.conf."""
+
+
+@contextmanager
+def unless_gone() -> Iterator[None]:
+    """Leave the block quietly where Slurm answers that the job has ended, or is not there."""
+    try:
+        yield
+    except Refused as error:
+        if not _GONE.search(str(error)):
+            raise
 
 
 class Backend:
@@ -69,7 +94,8 @@ class Backend:
         """Return the job with this id, or else all of the user's."""
         which = f"--jobs={job_id}" if job_id else f"--user={os.getuid()}"
         layout = "--format=" + SEPARATOR.join(_JOB_FIELDS)
-        command = ["squeue", "--noheader", "--all", "--states=all", which, layout]
+        # In a federation, the copy that runs may be on another cluster.
+        command = ["squeue", "--noheader", "--all", "--sibling", "--states=all", which, layout]
         return [read_job(*row) for row in self.rows(command, len(_JOB_FIELDS))]
 
     def cancel(self, job_id: str) -> None:
@@ -94,10 +120,14 @@ class Backend:
         ]
 
     def version(self) -> str:
+        return self.setting("SLURM_VERSION")
+
+    def setting(self, name: str) -> str:
+        """Return one value of the controller's configuration."""
         config = self.run(["scontrol", "show", "config"])
-        found = re.search(r"^SLURM_VERSION\s*= (\S+)", config, re.MULTILINE)
+        found = re.search(rf"^{name}\s*= (\S+)", config, re.MULTILINE)
         if not found:
-            raise CouldNotAsk("scontrol did not print Slurm's version")
+            raise CouldNotAsk(f"scontrol did not print {name}")
         return found[1]
 
     def run(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> str:
@@ -112,10 +142,13 @@ class Backend:
         except NoAnswer as error:
             raise CouldNotAsk(str(error)) from None
         words = "; ".join(done.stderr.splitlines()) or f"{name} exited with {done.returncode}"
+        own_words = (_VERDICT.findall(done.stderr) or [done.stderr])[-1]
         # A client that timed out may print no rows and still exit 0.
-        unanswered = _NO_ANSWER.search(done.stderr) and (done.returncode or not done.stdout.strip())
-        if unanswered or done.returncode < 0:
+        failed = done.returncode or not done.stdout.strip()
+        if (failed and _NO_ANSWER.search(own_words)) or done.returncode < 0:
             raise CouldNotAsk(words)
+        if failed and _DENIED in own_words:
+            raise Hidden(words)
         if done.returncode:
             raise Refused(words)
         return done.stdout
@@ -130,18 +163,26 @@ class Backend:
 
 
 def job_environment(inherited: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
-    """Return a job's variables: a fixed list and `names`, so no token or enclosing job gets in."""
-    named = {name: inherited[name] for name in (*_FOR_EVERY_JOB, *names) if name in inherited}
-    return {**named, "PATH": _path_without_virtualenv(inherited)}
+    """Return a job's variables: a fixed list and `names`, so no token or enclosing job gets in.
+
+    A name may end in `*`. Slurm's own variables never pass: sbatch would put them above the script.
+    """
+    named = {
+        name: value
+        for name, value in client_environment(inherited).items()
+        if any(fnmatchcase(name, wanted) for wanted in (*_FOR_EVERY_JOB, *names))
+    }
+    return {"PATH": _path_without_virtualenv(inherited), **named}
+
+
+def steers_slurm(name: str) -> bool:
+    """Tell whether a variable changes what Slurm's clients do or print."""
+    return name.startswith(_CHANGE_A_CLIENT) and name not in _FINDS_THE_CLUSTER
 
 
 def client_environment(inherited: Mapping[str, str]) -> dict[str, str]:
     """Drop the variables that filter or reshape what Slurm's clients do and print."""
-    return {
-        name: value
-        for name, value in inherited.items()
-        if name in _FINDS_THE_CLUSTER or not name.startswith(_CHANGE_A_CLIENT)
-    }
+    return {name: value for name, value in inherited.items() if not steers_slurm(name)}
 
 
 def _path_without_virtualenv(inherited: Mapping[str, str]) -> str:

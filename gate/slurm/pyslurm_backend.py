@@ -27,15 +27,19 @@ _ATTRIBUTES = {
     "qos": "qos",
     "constraint": "constraints",
     "exclude": "excluded_nodes",
+    "nodelist": "required_nodes",
+    "reservation": "reservations",
+    "mem": "memory_per_node",
     "chdir": "working_directory",
     "output": "standard_output",
 }
+_FIXED = {"exclusive": "", "no-requeue": "", "export": "ALL"}
 _FIND_PYSLURM = ("PYTHONPATH", "LD_LIBRARY_PATH")
 _OR_CLI = "or use the `cli` back end"
 
 
 class PyslurmBackend(Backend):
-    """Asks the controller through pyslurm. Accounting still goes through the client programs."""
+    """Asks the controller through pyslurm. Accounting and steps still use the client programs."""
 
     def __init__(self, env: Mapping[str, str], timeout: float) -> None:
         """Raise InputError unless pyslurm is installed, and is of the cluster's release."""
@@ -57,6 +61,8 @@ class PyslurmBackend(Backend):
     def submit(self, script: Path, env: Mapping[str, str]) -> str:
         text = script.read_bytes().decode()  # Reading it as text would change a carriage return.
         options = read_directives(text)
+        if any(k not in _ATTRIBUTES and _FIXED.get(k) != v for k, v in options.items()):
+            return super().submit(script, env)  # only sbatch knows every option of a site's
         description: dict[str, object] = {
             name: options[option] for option, name in _ATTRIBUTES.items() if option in options
         }

@@ -1,4 +1,4 @@
-"""Writes the batch script, and reads its directives back."""
+"""Writes a job's script, and reads its directives back."""
 
 import re
 import shlex
@@ -8,15 +8,24 @@ from pathlib import Path
 
 from gate.core.errors import input_error
 from gate.core.plan import JobRequest
+from gate.slurm.options import GPUS, MEMORY, own_options
 
 LOG_NAME = "slurm.log"
 
 _DIRECTIVE = "#SBATCH --"
 _PLAIN = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
+# Only the step's first task runs the command, and finds what a batch job would.
+_AS_A_JOB = (
+    '[ "$SLURM_PROCID" = 0 ] || exit 0; '
+    'export SLURM_JOB_NAME="$0" SLURM_JOB_NODELIST="$SLURM_STEP_NODELIST"; exec "$@"'
+)
 
 
 def job_script(request: JobRequest, name: str, folder: Path, command: Sequence[str]) -> str:
     """Return the batch script that runs `command` in `folder`, an absolute path, and logs there."""
+    if request.held_job:
+        return _step_script(request, name, folder, command)
+    own = own_options(request)
     # Slurm reads the output's path as a pattern, in which newer releases drop every backslash.
     slurm_can_log = "\\" not in str(folder)
     options: dict[str, str | int | None] = {
@@ -26,12 +35,17 @@ def job_script(request: JobRequest, name: str, folder: Path, command: Sequence[s
         "no-requeue": True,
         "time": request.time_limit,
         "time-min": request.time_min,
-        "gres": request.gpus_per_node and f"gpu:{request.gpus_per_node}",
+        # All of it: an exclusive job gets every core, but only the memory that it asks for.
+        "mem": None if own.keys() & MEMORY else "0",
+        "gres": _gres(request, own.pop("gres", None), bool(own.keys() & GPUS)),
         "partition": ",".join(request.partitions),
         "account": request.account,
         "qos": request.qos,
         "constraint": request.constraint,
+        "reservation": request.reservation,
+        "nodelist": ",".join(request.nodelist),
         "exclude": ",".join(request.exclude),
+        **{option: True if value is None else value for option, value in own.items()},
         "chdir": str(folder),
         "output": str(folder / LOG_NAME).replace("%", "%%") if slurm_can_log else "/dev/null",
         "export": "ALL",
@@ -39,6 +53,26 @@ def job_script(request: JobRequest, name: str, folder: Path, command: Sequence[s
     header = [_directive(option, value) for option, value in options.items() if value]
     redirection = "" if slurm_can_log else f" >{LOG_NAME} 2>&1"
     return "\n".join(["#!/bin/sh", *header, f"exec {_shell_words(command)}{redirection}", ""])
+
+
+def _gres(request: JobRequest, own: str | None, has_gpus: bool) -> str:
+    """Return the site's own GRES, with the GPUs unless the site asks for those its own way."""
+    names = own.split(",") if own else []
+    has_gpus = has_gpus or any(re.match(r"(gres[:/])?gpu(:|$)", name) for name in names)
+    gpus = [f"gpu:{request.gpus_per_node}"] if request.gpus_per_node and not has_gpus else []
+    return ",".join([*gpus, *names])
+
+
+def _step_script(request: JobRequest, name: str, folder: Path, command: Sequence[str]) -> str:
+    """Return the script that runs `command` in the user's allocation: see `slurm/held.py`."""
+    srun = [
+        *("srun", f"--jobid={request.held_job}", f"--job-name={name}"),
+        *(f"--nodes={request.nodes}", f"--ntasks={request.nodes}", "--ntasks-per-node=1"),
+        *([f"--nodelist={','.join(request.nodelist)}"] if request.nodelist else []),
+        *("--overlap", "--wait=0", "--mpi=none", "--cpu-bind=none"),
+        *("--export=ALL", f"--chdir={folder}"),
+    ]
+    return f"#!/bin/sh\nexec {_shell_words([*srun, '/bin/sh', '-c', _AS_A_JOB, name, *command])}\n"
 
 
 def read_directives(script: str) -> dict[str, str]:

@@ -16,7 +16,6 @@ _RUNNING = {"RUNNING", "RESIZING", "SIGNALING", "STOPPED", "SUSPENDED", "COMPLET
 _ENDED = {
     "COMPLETED": None,
     "CANCELLED": CauseKind.CANCELLED,
-    "REVOKED": CauseKind.CANCELLED,
     "TIMEOUT": CauseKind.TIME_LIMIT,
     "DEADLINE": CauseKind.TIME_LIMIT,
     "NODE_FAIL": CauseKind.NODE_FAILURE,
@@ -87,8 +86,11 @@ class Job:
 
     @property
     def hopeless(self) -> bool:
-        """Whether it is queued for a reason that waiting cannot clear."""
-        if self.phase != "queued":
+        """Whether it is queued for a reason that waiting cannot clear, if that reason lasts.
+
+        It need not: backfill starts some jobs that the main scheduler has just turned down.
+        """
+        if self.phase != "queued" or self.expected_start:
             return False
         # With several partitions, Slurm shows the reason of whichever it tried last.
         alone = len(self.partitions) <= 1

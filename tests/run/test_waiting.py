@@ -43,6 +43,9 @@ class Site:
         for at in [at for at in self.events if at <= self.now]:
             self.events.pop(at)()
 
+    def fit(self, request, faulty):
+        return request
+
     def submit(self, script, name, env):
         self.submitted.append(self.now)
         return str(len(self.submitted))
@@ -113,7 +116,7 @@ def test_files_that_appear_late_are_waited_for(site, ending):
         ({0: "RUNNING", 600: "OUT_OF_MEMORY"}, {}, "out_of_memory", "Slurm ended", 690),
         ({0: "PENDING Priority"}, {}, "queue", "Slurm says: Priority", 4 * HOUR),
         ({0: "PENDING Resources"}, {"total": 3 * HOUR}, "queue", "Resources", 2 * HOUR),
-        ({0: "PENDING Priority", 60: "PENDING InvalidQOS"}, {}, "queue", "can never start", 60),
+        ({0: "PENDING Priority", 60: "PENDING InvalidQOS"}, {}, "queue", "can never start", 360),
         ({0: "NEW_STATE"}, {"queue": HOUR}, "queue", "NEW_STATE", HOUR),
         ({0: "NEW_STATE"}, {"queue": None}, "cluster", "NEW_STATE", 2 * HOUR + 900),
         ({0: "RUNNING", 60: SILENT}, {}, "cluster", "no answer", 2 * HOUR + 900),

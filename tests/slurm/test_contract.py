@@ -1,5 +1,6 @@
-"""What every back end must do, against the real local cluster."""
+"""What every back end must do, against the real local cluster and one like a site's."""
 
+import getpass
 import math
 import os
 import re
@@ -7,6 +8,7 @@ import signal
 import subprocess
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -27,9 +29,12 @@ from tests.slurm.cluster import (
 pytestmark = pytest.mark.slurm
 
 
-@pytest.fixture(scope="module", params=BACKENDS)
+@pytest.fixture(scope="module", params=product(("local", "site"), BACKENDS), ids="-".join)
 def access(request):
-    return SlurmAccess(local=True, backend=request.param)
+    cluster, backend = request.param
+    if cluster == "local":
+        return SlurmAccess(local=True, backend=backend)
+    return SlurmAccess(backend=backend, conf=str(request.getfixturevalue("site_cluster").conf))
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +54,7 @@ def slurm(access, home):
 
 def clear(slurm):
     subprocess.run(["scancel", "--me"], env={**os.environ, **slurm.env}, check=True)
-    eventually(lambda: all(node.state == "IDLE" for node in slurm.nodes()))
+    eventually(lambda: all(node.state in ("IDLE", "IDLE+RESERVED") for node in slurm.nodes()))
 
 
 @pytest.fixture(autouse=True)
@@ -94,8 +99,23 @@ def test_slurm_gets_the_whole_request(slurm, tmp_path):
     assert in_phase(slurm, job, "ended").cause_kind == "crash"
     shown = scontrol(slurm, "show", "job", job[1])
     assert {"TimeLimit=01:30:00", "TimeMin=01:30:00", "Requeue=0"} <= set(shown.split())
-    assert "NumCPUs=8" in shown  # the whole node
+    assert {"NumCPUs=8", "MinMemoryNode=0"} <= set(shown.split())  # the whole node
     assert re.search(r"TresPerNode=\S*gpu:8", shown)
+
+
+@pytest.mark.parametrize("options", [("--mem=1G",), ("--mem-per-cpu=128", "--comment=a b")])
+def test_slurm_gets_the_users_choices(slurm, tmp_path, options):
+    window = ("StartTime=now", "Duration=30", "Nodes=n[3-4]", f"Users={getpass.getuser()}")
+    scontrol(slurm, "create", "ReservationName=ours", *window)
+    try:
+        wish = {"reservation": "ours", "nodelist": ("n4",), "options": options}
+        job = submit(slurm, tmp_path, ["true"], **wish)
+        assert in_phase(slurm, job, "ended").nodes == ("n4",)
+        shown = scontrol(slurm, "show", "job", job[1])
+    finally:
+        clear(slurm)
+        scontrol(slurm, "delete", "ReservationName=ours")
+    assert re.search(r"Reservation=ours.*TRES=cpu=8,mem=1G|TRES=cpu=8,mem=1G.*=ours", shown, re.S)
 
 
 @pytest.mark.parametrize("text", ['it\'s "a" $(touch x) `y` #1 %j 100%% é;', "back\\slash\\ %j"])

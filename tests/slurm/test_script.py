@@ -34,6 +34,7 @@ def test_a_full_request():
 #SBATCH --no-requeue
 #SBATCH --time=04:00:00
 #SBATCH --time-min=01:00:00
+#SBATCH --mem=0
 #SBATCH --gres=gpu:8
 #SBATCH --partition=a,b
 #SBATCH --account=perf
@@ -50,7 +51,8 @@ exec python3 'a b.zip'
 
 def test_a_cluster_without_gpu_gres_gets_no_gpu_directive():
     options = read_directives(job_script(SMALL, "x", Path("/r"), ["true"]))
-    assert set(options) == {"job-name", "nodes", "no-requeue", "time", "chdir", "output", "export"}
+    always = {"job-name", "nodes", "no-requeue", "time", "mem", "chdir", "output", "export"}
+    assert set(options) == always
     assert options["nodes"] == "1"
 
 

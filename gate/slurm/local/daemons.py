@@ -53,9 +53,7 @@ MailProg=/bin/true
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
 SlurmdParameters=config_overrides
-# No backfill: in 22.05 a job that it starts gets only its --time-min.
-SchedulerType=sched/builtin
-SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0,bf_interval=1
 GresTypes=gpu
 JobCompType=jobcomp/filetxt
 JobCompLoc={folder}/jobcomp.txt
@@ -90,7 +88,7 @@ class Daemons:
         ports = [reservation.getsockname()[1] for reservation in self._ports]
         _write_configuration(self.folder, address, ports, first_job_id)
         self._start_munge()
-        self._disable_cgroups()
+        self._configure_for_release()
         self._await("munged", (self.folder / "munge.sock").exists)
         self._spawn("slurmctld", "slurmctld", "-D")
         self._await("slurmctld", lambda: _is_listening(address, ports[0]))
@@ -131,11 +129,17 @@ class Daemons:
         socket_option = f"--socket={self.folder}/munge.sock"
         self._spawn("munged", "munged", "--foreground", "--force", socket_option, *options)
 
-    def _disable_cgroups(self) -> None:
-        """Keep slurmd from asking systemd for a cgroup. The v1 plugin does nothing unless used."""
+    def _configure_for_release(self) -> None:
+        """Add the settings in which Slurm's releases differ."""
         release = tuple(map(int, re.findall(r"\d+", self.backend.run(["slurmd", "-V"]))))
+        # Keep slurmd from asking systemd for a cgroup. The v1 plugin does nothing unless used.
         plugin = "disabled" if release >= (24, 5) else "cgroup/v1"
         (self.folder / "cgroup.conf").write_text(f"CgroupPlugin={plugin}\n")
+        # With no database, only backfill starts a job in 23.11 and 24.05. But in 22.05 a job that
+        # it starts gets only its --time-min.
+        scheduler = "backfill" if (23, 11) <= release < (24, 11) else "builtin"
+        with self.conf.open("a") as conf:
+            conf.write(f"SchedulerType=sched/{scheduler}\n")
 
     def _spawn(self, daemon: str, program: str, *arguments: str) -> None:
         with (self.folder / f"{daemon}.out").open("ab") as output:
