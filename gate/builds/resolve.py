@@ -42,7 +42,7 @@ def resolve_build(
 
     library = made = None
     if given.library:
-        library, made = find_library(given, home, base, store)
+        library, made = find_library(given, home, base, store, site)
         pinned = replace(pinned, library=by_hash(Path(library.folder).name))
     found = find_image(image, site, base, offline)
     build = replace(

@@ -13,10 +13,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from gate.containers import references, runtime
-from gate.containers.docker import Docker, Podman, prepared_key
-from gate.containers.references import DOCKER_HUB, Reference, is_file
+from gate.containers import cache, references, runtime
+from gate.containers.docker import Docker, Podman
+from gate.containers.references import Reference, is_file
+from gate.containers.retries import pull_patiently
 from gate.containers.runtime import CONTROL, ContainerRun, HeldImage, Option, Runtime, image_error
+from gate.containers.sharing import Holder
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.files import cache_key, hash_file, make_once, temporary_folder
@@ -25,6 +27,8 @@ from gate.core.processes import list_processes, send_signal, wait_until
 
 # These reach an Apptainer container in spite of --cleanenv.
 _LEAKS = r"(APPTAINER|SINGULARITY)(ENV_\w+|_(BIND|BINDPATH|MOUNT|HOME))|(?i:\w+_proxy)"
+# Enroot's hook adds no GPU without the first, and no CUDA driver without the second.
+_NVIDIA_HOOK = ("NVIDIA_VISIBLE_DEVICES=all", "NVIDIA_DRIVER_CAPABILITIES=compute,utility")
 
 
 class _Member(NamedTuple):
@@ -54,24 +58,40 @@ class _FileRuntime(Runtime):
             return self._check_own_file(image)
         reference = references.parse(image.reference)
         digest = image.digest or self._ask_for_digest(reference)
-        image_id = f"prepared:{prepared_key(digest, image.recipe)}" if image.recipe else digest
-        entry = runtime.image_cache(self.site) / f"{image_id.replace(':', '-')}-{self.suffix}"
+        recipe = image.recipe
+        image_id = f"prepared:{runtime.prepared_key(digest, recipe)}" if recipe else digest
+        entry = cache.image_cache(self.site) / f"{image_id.replace(':', '-')}-{self.suffix}"
         name = f"image.{self.suffix}"
 
         def fill(draft: Path) -> None:
             if not leader:
                 raise image_error(f"this node does not see the image in {entry}")
-            if image.recipe:
-                self._build(self._find_builder(image), replace(image, digest=digest), draft / name)
+            if recipe:
+                builder = self._find_builder(image)
+                self._build(builder, replace(image, digest=digest), draft / name)
+                builder.store.remove_unused()
             else:
-                self._pull(replace(reference, digest=digest), draft / name)
+                pull_patiently(lambda: pull(draft / name))
 
-        return HeldImage(str(make_once(entry, fill) / name), digest, image_id)
+        def pull(file: Path) -> None:
+            file.unlink(missing_ok=True)  # neither runtime writes over what a failed try left
+            self._pull(replace(reference, digest=digest), file)
+
+        cache.mark_used(entry)
+        if leader:
+            cache.remove_unused(self.site)
+        file = make_once(entry, fill) / name
+        if recipe:
+            # Two builds of one recipe may differ, and what is cached about an image must not.
+            image_id = f"prepared:{cache_key(image_id, int(file.stat().st_mtime))}"
+        return HeldImage(str(file), digest, image_id)
 
     def _ask_for_digest(self, reference: Reference) -> str:
         from gate.containers import registry  # slow to import, and seldom needed on a node
 
-        digest = None if reference.local else registry.fetch_digest(self.site, reference)
+        digest = None
+        if not reference.local:
+            digest = pull_patiently(lambda: registry.fetch_digest(self.site, reference))
         if not digest:
             raise image_error(f"no registry has {reference.full(None)}")
         return digest
@@ -91,7 +111,7 @@ class _FileRuntime(Runtime):
         """Hash an image file, once for all nodes and runs: it has tens of gigabytes."""
         state = file.stat()
         version = cache_key(str(file), state.st_size, state.st_mtime_ns, state.st_ctime_ns)
-        entry = runtime.image_cache(self.site) / f"digest-{version}"
+        entry = cache.image_cache(self.site) / f"digest-{version}"
         make_once(entry, lambda draft: (draft / "digest").write_text(f"sha256:{hash_file(file)}"))
         return (entry / "digest").read_text()
 
@@ -118,7 +138,11 @@ class _FileRuntime(Runtime):
         reason = f"the container {name} does not end, even when killed"
         raise GateError(CauseKind.NODE_FAILURE, reason)
 
-    def _write_label(self, run: ContainerRun) -> None:
+    def _note_start(self, run: ContainerRun) -> None:
+        """Label the container, and keep its image in the cache however long the job lasts."""
+        entry = Path(run.image).parent
+        if self.site.shared_cache and entry.parent == cache.image_cache(self.site):
+            cache.mark_used(entry)
         Path(run.control, "label").write_text(json.dumps([self.site.scratch, run.name, run.job]))
 
     def _find_members(self) -> list[_Member]:
@@ -151,6 +175,7 @@ class Apptainer(_FileRuntime):
             # --writable-tmpfs holds 64 MiB, too little for pip. A relative path needs no quoting.
             ("--overlay", "overlay"),
             *([] if run.container.host_pids else [("--pid",)]),
+            *([("--nv",)] if run.container.nvidia_gpus else []),
             *map(runtime.bind_option, (hosts, *run.mounts)),
         ]
         start = ["/bin/sh", f"{run.control}/start", *self.command, "exec"]
@@ -160,7 +185,7 @@ class Apptainer(_FileRuntime):
 
     def prepare(self, run: ContainerRun) -> dict[str, str]:
         """Write the start script, which unsets what would leak in; return the variables to pass."""
-        self._write_label(run)
+        self._note_start(run)
         Path(run.control, "overlay").mkdir(exist_ok=True)
         env = os.environ
         passed = {f"APPTAINERENV_{name}": env[name] for name in run.passed if name in env}
@@ -175,13 +200,16 @@ class Apptainer(_FileRuntime):
 
     def _build(self, builder: Docker, image: Image, file: Path) -> None:
         with temporary_folder(Path(self.site.scratch)) as scratch:
-            self._convert(f"docker-archive:{builder.save_recipe(image, scratch)}", file)
+            built, _ = Holder(builder.store, image, leader=True).build()
+            builder.store.save(built, scratch / "image.tar")
+            self._convert(f"docker-archive:{scratch / 'image.tar'}", file)
 
     def _convert(self, source: str, file: Path, *options: str) -> None:
         # Left alone, Apptainer keeps the layers in the home folder and unpacks them in /tmp.
         with temporary_folder(Path(self.site.scratch)) as scratch:
             folders = dict.fromkeys(("APPTAINER_CACHEDIR", "APPTAINER_TMPDIR"), str(scratch))
-            failure, env = f"cannot make an image file of {source}", folders | os.environ
+            env = {name: value for name, value in folders.items() if name not in os.environ}
+            failure = f"cannot make an image file of {source}"
             self.require(failure, "build", *options, str(file), source, env=env)
 
 
@@ -199,28 +227,31 @@ class Pyxis(_FileRuntime):
             ("--rc", f"{run.control}/rc"),
             *map(_enroot_mount, run.mounts),
             *(("--env", name) for name in run.passed),
+            *(("--env", setting) for setting in _NVIDIA_HOOK if run.container.nvidia_gpus),
         ]
         start = [*self.command, "start", *self.option_words(options), run.image]
         return [*start, *runtime.entry_command(run, {"HOME": "/root", **run.env})]
 
     def prepare(self, run: ContainerRun) -> dict[str, str]:
-        self._write_label(run)
+        self._note_start(run)
         Path(run.control, "rc").write_text('exec "$@"\n')
         return {"ENROOT_MOUNT_HOME": "no", "ENROOT_RESTRICT_DEV": "no", "ENROOT_LOGIN_SHELL": "no"}
 
     def _pull(self, reference: Reference, file: Path) -> None:
-        registry = "" if reference.host == DOCKER_HUB else f"{reference.host}#"
+        # Enroot looks up a stored login for the registry that the address names.
+        registry = f"{reference.server}#"
         env = {"ENROOT_ALLOW_HTTP": "yes"} if reference.plain_http(self.site) else {}
         # Enroot 3 reads `@` as the end of a user name, and takes a digest in the tag's place.
         self._import(f"docker://{registry}{reference.path}:{reference.digest}", file, env)
 
     def _build(self, builder: Docker, image: Image, file: Path) -> None:
         scheme = "podman" if isinstance(builder, Podman) else "dockerd"
-        self._import(f"{scheme}://{builder.build_recipe(image)}", file, {})
+        _, tag = Holder(builder.store, image, leader=True).build()
+        self._import(f"{scheme}://{tag}", file, {})
 
     def _import(self, source: str, file: Path, env: dict[str, str]) -> None:
         arguments = ["import", "--output", str(file), source]
-        self.require(f"cannot import {source}", *arguments, env=os.environ | env)
+        self.require(f"cannot import {source}", *arguments, env=env)
 
 
 def _enroot_mount(mount: Mount) -> Option:

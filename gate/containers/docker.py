@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 
 from gate.containers import references, runtime
 from gate.containers.runtime import ContainerRun, HeldImage, Option, Runtime, image_error
+from gate.containers.sharing import Holder
+from gate.containers.store import DockerStore, PodmanStore
 from gate.core.enums import CauseKind
-from gate.core.files import cache_key, make_once
-from gate.core.plan import Container, Image, ImageRecipe
-from gate.core.processes import last_lines, require_success
+from gate.core.plan import Container, Image
+from gate.core.processes import NoAnswer, require_success
 
 # Marks whose container it is. Passed by name, it keeps the command line the same for every user.
 _USER = "GATE_USER"
+_BECOME_ROOT = ("sudo", "doas", "run0")
 
 
 class Docker(Runtime):
@@ -24,8 +25,10 @@ class Docker(Runtime):
 
     program = "docker"
     probe = ("ps", "--quiet")
-    build_options: tuple[str, ...] = ()
-    plain_http_options: tuple[str, ...] = ()  # Docker's daemon has its own list of such registries
+
+    @property
+    def store(self) -> DockerStore:
+        return DockerStore(self)
 
     def command_line(self, run: ContainerRun) -> list[str]:
         shell, *arguments = runtime.entry_command(run, {})
@@ -51,8 +54,8 @@ class Docker(Runtime):
     def _own_options(self, run: ContainerRun) -> list[Option]:
         """Return the options in which Docker and Podman differ."""
         container = run.container
-        groups = (*container.groups, *map(str, run.user.groups))
-        options: list[Option] = [("--group-add", group) for group in groups]
+        options = _groups(run)
+        options += [("--gpus", "all")] if container.nvidia_gpus else []
         options += [("--shm-size", container.shm_size)] if container.shm_size else []
         options += [("--init",)] if container.init else []
         return options
@@ -83,123 +86,46 @@ class Docker(Runtime):
         return dict(re.findall(r"^/?(\S+) ours (.*)$", described.stdout, re.MULTILINE))
 
     def hold(self, image: Image, leader: bool) -> HeldImage:
-        """Get the image into this node's store. The leader builds a prepared one for all."""
+        """Get the image into this node's store. The leader pulls or builds it for all."""
         if references.is_file(image.reference):
             raise image_error(f"{image.reference} is a file for Apptainer or Pyxis only")
-        if not image.recipe:
-            return self._hold_base(image)
-        # With the digest known, a node that finds the prepared image never needs its base.
-        base = HeldImage("", image.digest, "") if image.digest else self._hold_base(image)
-        key = prepared_key(base.digest, image.recipe)
-        entry = runtime.image_cache(self.site) / f"prepared-{key}"
-        if leader:
-            pinned = replace(image, digest=base.digest)
-            make_once(entry, lambda draft: self.save_recipe(pinned, draft))
-        image_id = self._load(entry)
-        return replace(base, image=image_id, image_id=image_id)
-
-    def _hold_base(self, image: Image) -> HeldImage:
-        """Get the image into the store as it is, without its recipe."""
-        reference = references.parse(image.reference)
-        if not image.digest:
-            return self._pin(reference)
-        name = reference.full(image.digest)
-        # An image that no registry has is pinned by its id.
-        image_id = self._id_of(name) or self._id_of(image.digest)
-        if not image_id:
-            failure = self._pull(reference, name)
-            image_id = self._id_of(name)
-            if not image_id:
-                raise image_error(f"cannot pull {name}: {failure}")
-        return HeldImage(image_id, image.digest, image_id)
-
-    def _pull(self, reference: references.Reference, name: str) -> str | None:
-        """Pull an image, and return why that failed, or None."""
-        if reference.local:
-            return "it is not in this node's store, and its name has no registry"
-        options = self.plain_http_options if reference.plain_http(self.site) else ()
-        done = self.call("pull", "--quiet", *options, name, seconds=runtime.IMAGE_SECONDS)
-        return last_lines(done) if done.returncode else None
-
-    def _pin(self, reference: references.Reference) -> HeldImage:
-        """Pull a tag and find its digest. If that fails, pin this node's copy by its id."""
-        name = reference.full(None)
-        failure = self._pull(reference, name)
-        image_id = self._id_of(name) or self._id_of(f"{reference.name}:{reference.tag}")
-        if not image_id:
-            raise image_error(f"cannot pull {name}: {failure}")
-        if failure:
-            stale = f"{name} is the first node's own copy, since it cannot be pulled: {failure}"
-            return HeldImage(image_id, image_id, image_id, () if reference.local else (stale,))
-        listed = self.call("image", "inspect", "--format", "{{json .RepoDigests}}", name)
-        names = json.loads(require_success(listed, CauseKind.IMAGE, name)) or []
-        digests = [
-            known.digest
-            for known in map(references.parse, names)
-            if (known.host, known.path) == (reference.host, reference.path) and known.digest
-        ]
-        return HeldImage(image_id, digests[0] if digests else image_id, image_id)
-
-    def build_recipe(self, image: Image) -> str:
-        """Build the image's recipe on its base, and return the new image's tag."""
-        held, recipe = self._hold_base(image), image.recipe
-        assert recipe
-        # A Dockerfile cannot start from an id, and a tag of our own cannot move meanwhile.
-        base_tag = f"localhost/gate-base:{cache_key(held.image_id)}"
-        self.require(f"cannot tag {image.reference}", "tag", held.image_id, base_tag)
-        tag = f"localhost/gate-prepared:{prepared_key(held.digest, recipe)}"
-        arguments = {**recipe.arguments, recipe.base_argument: base_tag}
-        self.require(
-            f"cannot build {recipe.dockerfile} on {image.reference}",
-            *("build", "--network", "host", "--tag", tag, *self.build_options),
-            *("--file", str(Path(recipe.context, recipe.dockerfile))),
-            *(f"--build-arg={name}={value}" for name, value in arguments.items()),
-            recipe.context,
-        )
-        return tag
-
-    def save_recipe(self, image: Image, folder: Path) -> str:
-        """Build the image's recipe into an archive in `folder`, and return the archive's path."""
-        tag, archive = self.build_recipe(image), str(folder / "image.tar")
-        self.require(f"cannot save {tag} in {folder.parent}", "save", "--output", archive, tag)
-        (folder / "id").write_text(self._id_of(tag) or tag)
-        return archive
-
-    def _load(self, entry: Path) -> str:
-        """Load a prepared image from the shared cache unless the store has it; return its id."""
-        if not entry.is_dir():
-            raise image_error(f"this node does not see the prepared image in {entry}")
-        wanted, archive = (entry / "id").read_text(), str(entry / "image.tar")
-        if not self._id_of(wanted):
-            self.require(f"cannot load {entry}", "load", "--quiet", "--input", archive)
-        image_id = self._id_of(wanted)
-        if not image_id:
-            raise image_error(f"{entry} does not load as {wanted}: remove it to build again")
-        return image_id
-
-    def _id_of(self, name: str) -> str | None:
-        done = self.call("image", "inspect", "--format", "{{.Id}}", name)
-        return None if done.returncode else "sha256:" + done.stdout.strip().rpartition(":")[2]
+        return Holder(self.store, image, leader).hold()
 
 
 class Podman(Docker):
     program = "podman"
-    build_options = ("--format=docker",)  # in its own format it ignores a Dockerfile's SHELL
-    plain_http_options = ("--tls-verify=false",)
+
+    @property
+    def store(self) -> DockerStore:
+        return PodmanStore(self)
 
     def _own_options(self, run: ContainerRun) -> list[Option]:
         # It refuses --shm-size beside the host's IPC, and the entry script reaps as --init would.
         # Left alone, it copies the host's proxy variables and allows 2,048 threads.
         options: list[Option] = [("--http-proxy=false",), ("--pids-limit=-1",)]
-        # Without root, only the user's own groups open the devices; the image's mean nothing.
-        options += [("--group-add", "keep-groups")] if run.container.groups else []
-        options += [("--userns", "keep-id")] if run.user.uid else []
+        options += [("--device", "nvidia.com/gpu=all")] if run.container.nvidia_gpus else []
+        if (run.container.groups or run.user.uid) and self._is_rootless(run):
+            # Only the user's own groups open the devices; the image's mean nothing.
+            options += [("--group-add", "keep-groups")] if run.container.groups else []
+            options += [("--userns", "keep-id")] if run.user.uid else []
+        else:
+            options += _groups(run)
         return [*options, ("--security-opt", "label=disable")]
 
+    def _is_rootless(self, run: ContainerRun) -> bool:
+        """Tell whether Podman runs without root. As root it maps no ids, and refuses to."""
+        if os.geteuid() == 0 or any(Path(word).name in _BECOME_ROOT for word in self.command):
+            return False
+        # A site's wrapper may become root too. Only a node, where the folder exists, can ask it.
+        if Path(run.control).is_dir():
+            with suppress(NoAnswer):
+                answer = self.call("info", "--format", "{{.Host.Security.Rootless}}")
+                return answer.stdout.strip() != "false"
+        return True
 
-def prepared_key(digest: str, recipe: ImageRecipe) -> str:
-    """Return the cache key of the image that a recipe makes of a base."""
-    return cache_key(digest, recipe.key, recipe.base_argument, sorted(recipe.arguments.items()))
+
+def _groups(run: ContainerRun) -> list[Option]:
+    return [("--group-add", group) for group in (*run.container.groups, *map(str, run.user.groups))]
 
 
 def _privileges(container: Container) -> list[Option]:

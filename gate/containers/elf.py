@@ -11,7 +11,7 @@ from typing import BinaryIO, Optional
 _HEADER = struct.Struct("<6s10xH22xQ12xHH")  # magic, type, and where the sections are listed
 _SECTION = struct.Struct("<I20xQQ24x")  # name, offset, size
 _MAGIC, _SHARED = b"\x7fELF\x02\x01", 3
-_NEEDED, _RPATH, _RUNPATH = 1, 15, 29
+_NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29
 
 VARIABLE = r"[NR]CCL_[A-Z0-9_]+"
 
@@ -25,6 +25,7 @@ class Elf:
     version: Optional[str]
     commit: Optional[str]
     variables: tuple[str, ...]
+    soname: str = ""
 
 
 def read(path: Path) -> Elf | None:
@@ -62,9 +63,11 @@ def _describe(file: BinaryIO) -> Elf | None:
         search_path=paths.get(_RUNPATH, paths.get(_RPATH, "")),
         uses_kpack=".rocm_kpack_ref" in sections,
         version=_sole_match(r"RCCL version *:? *(\d+\.\d+\.\d+)", text)
+        or _sole_match(r"NCCL version (\d+\.\d+\.\d+)\S*\+cuda", text)
         or _sole_match(r"\0(2\.\d+\.\d+)(?=\0)", f"\0{text}"),
         commit=_sole_match(r"\0([\w./-]{1,200}:[0-9a-f]{7,40}\+?)(?=\0)", f"\0{text}"),
         variables=tuple(sorted(set(re.findall(VARIABLE, text)))),
+        soname=next((_string(strings, at) for tag, at in dynamic if tag == _SONAME), ""),
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gate.containers.apptainer import Apptainer, Pyxis
 from gate.containers.docker import Docker, Podman
-from gate.containers.runtime import ContainerRun, Runtime, entry_script
+from gate.containers.runtime import ContainerRun, Runtime, entry_script, forget_absent_session
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.files import temporary_folder
@@ -33,12 +33,13 @@ def runtime_of(site: NodeSite) -> Runtime:
 
 
 def command_line(site: NodeSite, run: ContainerRun) -> list[str]:
-    """Return the command that starts a container. It reads nothing here, so a plan can show it."""
+    """Return the command that starts a container. It needs no node, so a plan can show it."""
     return runtime_of(site).command_line(run)
 
 
 def prepare_container(site: NodeSite, run: ContainerRun) -> dict[str, str]:
     """Write what the command line needs, and return the variables to add to its environment."""
+    forget_absent_session()
     control = Path(run.control)
     try:
         (control / "debug").mkdir(parents=True, exist_ok=True)

@@ -7,13 +7,15 @@ import posixpath
 import re
 import shutil
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Optional
 
 from gate.containers import elf
+from gate.containers.cache import image_cache
 from gate.containers.launch import run_in_image, runtime_of
-from gate.containers.runtime import HeldImage, image_cache
+from gate.containers.runtime import HeldImage
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.files import cache_key, hash_file, make_once, temporary_folder
@@ -21,10 +23,13 @@ from gate.core.plan import Build, Library, Mount, NodeSite
 from gate.core.processes import require_success, run_command
 from gate.core.rundir import load, save
 
-LIBRARY = "librccl.so"
+RCCL, NCCL = "librccl.so", "libnccl.so"
 KPACK = ".kpack"
 # A build may want a newer release of this than the image has, and works with the older one.
 STAND_IN = "libamd_smi.so"
+
+# Every program has these, or they have become part of the C library.
+_ALWAYS_THERE = r"(ld-linux.*|lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+))\.so[.\d]*"
 
 # PyTorch, rccl-tests, a network plugin or a build script reads these.
 _READ_BY_OTHERS = (
@@ -67,12 +72,18 @@ class StagedBuild:
 
     image: str  # what to run
     digest: str  # of the base image
-    image_id: str  # equal on all nodes
+    image_id: str  # equal on all nodes, unless each had to build the image for itself
     mounts: tuple[Mount, ...] = ()
     hashes: tuple[str, ...] = ()  # of each copy of the library, as the container sees it
     version: Optional[str] = None
     commit: Optional[str] = None
     warnings: tuple[str, ...] = ()
+    shared: bool = True  # False if the leader could not put the image into the shared cache
+
+
+def library_name(site: NodeSite) -> str:
+    """Return the name of the collective library that the site's GPUs use."""
+    return NCCL if site.gpu_vendor == "nvidia" else RCCL
 
 
 def stage_build(
@@ -91,7 +102,7 @@ def stage_build(
     if not build.image:
         raise GateError(CauseKind.IMAGE, f"the build {build.label} has no image")
     library = build.library
-    name = library.name if library else LIBRARY
+    name = library.name if library else library_name(site)
     try:
         image = runtime_of(site).hold(build.image, leader)
         found = _survey_image(site, image, name, folder)
@@ -113,6 +124,7 @@ def stage_build(
         version=_common_value(copy.elf.version for copy in seen.copies),
         commit=_common_value(copy.elf.commit for copy in seen.copies),
         warnings=(*image.warnings, *seen.warnings, *unknown),
+        shared=image.shared,
     )
 
 
@@ -158,10 +170,16 @@ class Survey:
 
 def _survey_image(site: NodeSite, image: HeldImage, name: str, scratch: Path) -> Survey:
     """Find the library's copies in an image. That is slow, so all nodes share the answer."""
-    cache = image_cache(site) if site.shared_cache else scratch
-    entry = cache / f"survey-{cache_key(image.image_id, name, _FIND)}"
-    make_once(entry, lambda draft: save(draft / "survey.json", _search(site, image, name, scratch)))
-    return load(entry / "survey.json", Survey)
+
+    def survey_in(folder: Path) -> Survey:
+        entry = folder / f"survey-{cache_key(image.image_id, name, _FIND)}"
+        make_once(entry, lambda new: save(new / "survey.json", _search(site, image, name, scratch)))
+        return load(entry / "survey.json", Survey)
+
+    if site.shared_cache:
+        with suppress(OSError):  # a cache that cannot be written only costs time
+            return survey_in(image_cache(site))
+    return survey_in(scratch)
 
 
 def _search(site: NodeSite, image: HeldImage, name: str, scratch: Path) -> Survey:
@@ -284,7 +302,13 @@ def _check_dependencies(
             return run_in_image(site, image.image, command, out, mounts).split("\0")[:-1]
 
     warnings = []
-    for path, before, after in zip(paths, trace(()), trace(mounts)):
+    for copy, before, after in zip(found.copies, trace(()), trace(mounts)):
+        path = copy.path
+        if dropped := _find_dropped(copy, after):
+            warnings.append(
+                f"the build does not load {', '.join(dropped)}, as the image's library does: "
+                "a program that counts on that, as PyTorch may, fails with an undefined symbol"
+            )
         never_found, found_before = _find_missing(before), re.findall(r"(\S+) => /", before)
         lost = sorted(_find_missing(after) - never_found)
         if not lost:
@@ -294,7 +318,15 @@ def _check_dependencies(
         if not never_found or set(lost) & set(found_before):
             raise GateError(CauseKind.LIBRARY, message)
         warnings.append(message)
-    return tuple(warnings)
+    return tuple(dict.fromkeys(warnings))
+
+
+def _find_dropped(copy: Copy, trace: str) -> list[str]:
+    """Return the copy's dependencies of which its replacement loads no release, even indirectly."""
+    loaded = {name.partition(".so")[0] for name in re.findall(r"(\S+) => ", trace)}
+    needed = [name for name in copy.elf.needed if not re.fullmatch(_ALWAYS_THERE, name)]
+    # A trace with no library at all has failed, and shows nothing.
+    return [name for name in needed if loaded and name.partition(".so")[0] not in loaded]
 
 
 def _find_missing(trace: str) -> set[str]:

@@ -32,6 +32,11 @@ class Reference:
         """Whether no registry has the image, which Podman says with the host `localhost`."""
         return self.host == "localhost"
 
+    @property
+    def server(self) -> str:
+        """The host that answers for the registry."""
+        return "registry-1.docker.io" if self.host == DOCKER_HUB else self.host
+
     def full(self, digest: str | None) -> str:
         """Return the name with its host, and with this digest or else its tag."""
         return f"{self.host}/{self.path}" + (f"@{digest}" if digest else f":{self.tag}")

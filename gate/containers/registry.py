@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import re
 import time
 from email.message import Message
+from email.utils import mktime_tz, parsedate_tz
 from http.client import HTTPException
-from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import urlencode, urljoin, urlsplit
 from urllib.request import Request, urlopen
 
-from gate.containers.references import DOCKER_HUB, Reference
+from gate.containers.logins import find_login
+from gate.containers.references import Reference
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.plan import NodeSite
 from gate.core.tracing import hide_secrets, log_call
 
 SECONDS = 15.0
+PAUSES: tuple[float, ...] = (1, 4, 15)  # between the tries, unless the registry asks for more
+_LONGEST_PAUSE = 60
+_BUSY = (408, 429, 500, 502, 503, 504)
 _MANIFESTS = (
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
@@ -34,10 +37,10 @@ def fetch_digest(site: NodeSite, image: Reference) -> str | None:
     """Return an image's digest, or None if the registry answers that it has no such image."""
     url = f"{_repository_url(site, image)}/manifests/{image.digest or image.tag}"
     # Docker Hub counts a GET as a pull, and a HEAD as nothing.
-    answer = _ask(image, url, "HEAD")
+    answer = _ask(site, image, url, "HEAD")
     if answer and (digest := answer[0]["Docker-Content-Digest"]):
         return str(digest)
-    answer = answer and _ask(image, url)
+    answer = answer and _ask(site, image, url)
     return f"sha256:{hashlib.sha256(answer[1]).hexdigest()}" if answer else None
 
 
@@ -45,7 +48,8 @@ def fetch_tags(site: NodeSite, image: Reference) -> list[str]:
     """Return all the tags of the image's repository."""
     tags: list[str] = []
     url = f"{_repository_url(site, image)}/tags/list?n=1000"
-    while answer := _ask(image, url):
+    # Nothing can stand in for this answer, as a node's own pull can for a digest.
+    while answer := _ask(site, image, url, insist=True):
         tags += _parse_object(answer[1], url).get("tags") or []
         next_page = re.search(r'<([^>]+)>;\s*rel="?next', answer[0].get("Link", ""))
         if not next_page:
@@ -55,25 +59,60 @@ def fetch_tags(site: NodeSite, image: Reference) -> list[str]:
 
 
 def _repository_url(site: NodeSite, image: Reference) -> str:
-    host = "registry-1.docker.io" if image.host == DOCKER_HUB else image.host
-    return f"{'http' if image.plain_http(site) else 'https'}://{host}/v2/{image.path}"
+    return f"{'http' if image.plain_http(site) else 'https'}://{image.server}/v2/{image.path}"
 
 
-def _ask(image: Reference, url: str, method: str = "GET") -> tuple[Message, bytes] | None:
-    """Send a request, and again with credentials if challenged. Return None for a 404."""
-    try:
+def _ask(
+    site: NodeSite, image: Reference, url: str, method: str = "GET", insist: bool = False
+) -> tuple[Message, bytes] | None:
+    """Send a request, and again while the registry is busy. Return None for a 404.
+
+    With `insist`, also try again where the registry cannot be reached at all.
+    """
+    pauses = iter(PAUSES)
+    while True:
         try:
-            return _send(url, method, None)
-        except HTTPError as error:
-            if error.code != 401:
-                raise
-            challenge = error.headers.get("WWW-Authenticate", "")
-        return _send(url, method, _authorize(image, challenge))
-    except (OSError, HTTPException, ValueError) as error:
-        if isinstance(error, HTTPError) and error.code == 404:
-            return None
-        reason = f"cannot ask {image.host} about {image.path}: {hide_secrets(str(error))}"
-        raise GateError(CauseKind.REGISTRY, reason) from error
+            return _send_with_login(site, image, url, method)
+        except (OSError, HTTPException, ValueError) as error:
+            if isinstance(error, HTTPError) and error.code == 404:
+                return None
+            pause = next(pauses, None)
+            if pause is None or not _may_pass(error, insist):
+                reason = f"cannot ask {image.host} about {image.path}: {hide_secrets(str(error))}"
+                raise GateError(CauseKind.REGISTRY, reason) from error
+            time.sleep(max(pause, min(_read_retry_after(error), _LONGEST_PAUSE)))
+
+
+def _may_pass(error: Exception, insist: bool) -> bool:
+    """Tell whether another try may fare better."""
+    if isinstance(error, HTTPError):
+        return error.code in _BUSY
+    broke_off = (ConnectionResetError, HTTPException)
+    if isinstance(error, broke_off) or isinstance(getattr(error, "reason", None), broke_off):
+        return True
+    return insist and isinstance(error, OSError)
+
+
+def _read_retry_after(error: Exception) -> float:
+    """Return the seconds for which the registry asks to be left alone: a number, or a date."""
+    text = error.headers.get("Retry-After", "").strip() if isinstance(error, HTTPError) else ""
+    if text.isdecimal():
+        return float(text)
+    date = parsedate_tz(text)
+    return mktime_tz(date) - time.time() if date else 0
+
+
+def _send_with_login(
+    site: NodeSite, image: Reference, url: str, method: str
+) -> tuple[Message, bytes]:
+    """Send a request, and again with credentials if challenged."""
+    try:
+        return _send(url, method, None)
+    except HTTPError as error:
+        if error.code != 401:
+            raise
+        challenge = error.headers.get("WWW-Authenticate", "")
+    return _send(url, method, _authorize(site, image, challenge))
 
 
 def _send(url: str, method: str, authorization: str | None) -> tuple[Message, bytes]:
@@ -93,9 +132,10 @@ def _send(url: str, method: str, authorization: str | None) -> tuple[Message, by
         log_call(f"{method} {url}", outcome, began)
 
 
-def _authorize(image: Reference, challenge: str) -> str | None:
+def _authorize(site: NodeSite, image: Reference, challenge: str) -> str | None:
     """Answer a challenge: return the stored login, or the bearer token that it earns."""
-    login = _read_login(image.host)
+    stored = find_login(site.runtime, image)
+    login = f"Basic {stored}" if stored else None
     fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
     realm = fields.get("realm", "")
     if not challenge.lower().startswith("bearer") or not realm.startswith("http"):
@@ -104,18 +144,6 @@ def _authorize(image: Reference, challenge: str) -> str | None:
     url = f"{realm}{'&' if '?' in realm else '?'}{urlencode(query)}"
     grant = _parse_object(_send(url, "GET", login)[1], realm)
     return f"Bearer {grant.get('token') or grant.get('access_token')}"
-
-
-def _read_login(host: str) -> str | None:
-    """Return what `docker login` stored for this registry."""
-    file = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker") / "config.json"
-    if not file.is_file():
-        return None
-    names = (host, "index.docker.io") if host == DOCKER_HUB else (host,)
-    for name, stored in _parse_object(file.read_bytes(), str(file)).get("auths", {}).items():
-        if name.rpartition("://")[2].partition("/")[0] in names and stored.get("auth"):
-            return f"Basic {stored['auth']}"
-    return None
 
 
 def _parse_object(content: bytes, origin: str) -> dict[str, Any]:

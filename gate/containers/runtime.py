@@ -5,17 +5,18 @@ from __future__ import annotations
 import csv
 import io
 import math
+import os
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from subprocess import CompletedProcess
 from typing import NamedTuple
 
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-from gate.core.plan import Container, Image, Mount, NodeSite
+from gate.core.files import cache_key
+from gate.core.plan import Container, Image, ImageRecipe, Mount, NodeSite
 from gate.core.processes import ANSWER_SECONDS, require_success, run_command
 
 CONTROL = "/gate"
@@ -65,10 +66,11 @@ class ContainerRun:
 class HeldImage:
     """An image that this node can start."""
 
-    image: str
+    image: str  # what this node's runtime calls it
     digest: str  # of the base
-    image_id: str
+    image_id: str  # the same in any store: the digest, or a hash of the prepared image
     warnings: tuple[str, ...] = ()
+    shared: bool = True  # False if the leader could not put it into the shared cache
 
 
 class Runtime(ABC):
@@ -101,12 +103,17 @@ class Runtime(ABC):
     def hold(self, image: Image, leader: bool) -> HeldImage:
         """Get an image ready to start. The `leader` is the first node, and fills the cache."""
 
+    def environment(self, extra: Mapping[str, str] | None = None) -> dict[str, str]:
+        """Return the variables with which the runtime's program runs."""
+        forget_absent_session()
+        return {**os.environ, **(extra or {})}
+
     def call(self, *arguments: str, seconds: float = ANSWER_SECONDS) -> CompletedProcess[str]:
-        return run_command([*self.command, *arguments], seconds)
+        return run_command([*self.command, *arguments], seconds, env=self.environment())
 
     def require(self, failure: str, *arguments: str, env: Mapping[str, str] | None = None) -> None:
         """Run a long command on an image, and raise a GateError that says `failure` if it fails."""
-        done = run_command([*self.command, *arguments], IMAGE_SECONDS, env=env)
+        done = run_command([*self.command, *arguments], IMAGE_SECONDS, env=self.environment(env))
         require_success(done, CauseKind.IMAGE, failure)
 
     def option_words(self, options: Iterable[Option]) -> list[str]:
@@ -126,12 +133,21 @@ def image_error(message: str) -> GateError:
     return GateError(CauseKind.IMAGE, message)
 
 
-def image_cache(site: NodeSite) -> Path:
-    """Return the folder for images that all nodes share."""
-    if not site.shared_cache:
-        reason = "this image needs a shared cache, and the cluster names none"
-        raise GateError(CauseKind.STORAGE, reason)
-    return Path(site.shared_cache) / "images"
+def prepared_key(digest: str, recipe: ImageRecipe) -> str:
+    """Return the cache key of the image that a recipe makes of a base."""
+    return cache_key(digest, recipe.key, recipe.base_argument, sorted(recipe.arguments.items()))
+
+
+def forget_absent_session() -> None:
+    """Unset, in this process, the variables of a login session that the node does not have.
+
+    A job inherits them from the submit host. Podman fails on them, and does well without.
+    """
+    folder = os.environ.get("XDG_RUNTIME_DIR")
+    if folder and not os.access(folder, os.W_OK):
+        del os.environ["XDG_RUNTIME_DIR"]
+        if folder in os.environ.get("DBUS_SESSION_BUS_ADDRESS", ""):
+            del os.environ["DBUS_SESSION_BUS_ADDRESS"]
 
 
 def bind_option(mount: Mount) -> Option:
@@ -177,7 +193,7 @@ note_mapped() {
     [ -s /gate/mapped ] && return
     find_members
     for member in $members; do
-        sed -n 's|^[^/]*\(/.*/librccl\.so[.0-9]*\)$|\1|p' "/proc/$member/maps"
+        sed -n 's|^[^/]*\(/.*/lib[rn]ccl\.so[.0-9]*\)$|\1|p' "/proc/$member/maps"
     done >/gate/mapped
 }
 

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
+from gate.containers.cache import IN_USE_SECONDS
 from gate.containers.library_swap import StagedBuild
 from gate.core.enums import CauseKind, Fault
 from gate.core.errors import GateError
-from gate.core.plan import Build, Plan
+from gate.core.plan import Build, NodeSite, Plan
+from gate.core.records import Cause
 from gate.job.allocation import job_has_ended, live_jobs, resolve_addresses
 from gate.job.protocol import JobStep, Order, Preflight, Reply, Staging
 
@@ -38,6 +40,8 @@ class Nodes:
     stop_by: float  # epoch seconds
     addresses: dict[str, str] = field(default_factory=dict)
     last_errors: str = ""  # srun's, at the last step
+    # The builds that the nodes hold, pinned, each with the time at which they last got it ready.
+    _held: list[tuple[Build, float]] = field(default_factory=list, init=False)
 
     @property
     def order(self) -> Order:
@@ -147,35 +151,69 @@ class Nodes:
         )
 
     def stage(self, build: Build, tools: str) -> dict[str, StagedBuild]:
-        """Get a build ready: the first node pins the image and fills the cache, then the others."""
-        variables = tuple(sorted({name for recipe in self.plan.recipes for name in recipe.env}))
-        staged = self._stage_on(Staging(build, tools, True, variables), self.names[:1])
+        """Get a build ready on every node. The first node's record has all nodes' warnings."""
+        # Staging removes images that seem unused, which in a very long job its own would.
+        for number, (earlier, since) in enumerate(self._held):
+            if time.time() - since > IN_USE_SECONDS / 2:
+                self._stage_everywhere(earlier, tools)
+                self._held[number] = (earlier, time.time())
+        staged = self._stage_everywhere(build, tools)
         leader = staged[self.names[0]]
-        if build.image and len(self.names) > 1:
-            pinned = build.with_digest(leader.digest)
-            staged.update(self._stage_on(Staging(pinned, tools, False, variables), self.names[1:]))
-        others = [node for node in self.names if staged[node].image_id != leader.image_id]
-        if others:
-            raise NodeFault(dict.fromkeys(others, f"holds another image than {self.names[0]}"))
+        self._held.append((build.with_digest(leader.digest), time.time()))
+        warnings = dict.fromkeys(text for each in staged.values() for text in each.warnings)
+        return {**staged, self.names[0]: replace(leader, warnings=tuple(warnings))}
+
+    def _stage_everywhere(self, build: Build, tools: str) -> dict[str, StagedBuild]:
+        """Have the first node pin the image and fill the shared cache, and the others follow."""
+        variables = tuple(sorted({name for recipe in self.plan.recipes for name in recipe.env}))
+        site, first, others = self.plan.site, self.names[0], self.names[1:]
+        staged = self._stage_on([first], site, Staging(build, tools, True, variables))
+        leader = staged[first]
+        if build.image and others:
+            # With nothing in the cache, each node does for itself what the first one did.
+            alone = not leader.shared
+            staging = Staging(build.with_digest(leader.digest), tools, alone, variables)
+            staged |= self._stage_on(
+                others, replace(site, shared_cache="") if alone else site, staging
+            )
+        differing = [
+            node
+            for node, held in staged.items()
+            if held.digest != leader.digest or (leader.shared and held.image_id != leader.image_id)
+        ]
+        if differing:
+            raise NodeFault(dict.fromkeys(differing, f"holds another image than {first}"))
         return staged
 
-    def _stage_on(self, staging: Staging, names: Sequence[str]) -> dict[str, StagedBuild]:
-        order = replace(self.order, staging=staging)
+    def _stage_on(
+        self, names: Sequence[str], site: NodeSite, staging: Staging
+    ) -> dict[str, StagedBuild]:
+        order = replace(self.order, site=site, staging=staging)
         replies = self.ask(order, names, self.plan.deadlines.controller, math.inf)
-        faults = {node: reply.error for node, reply in replies.items() if reply.error}
         if len(replies) < len(names):
             self.preflight()
             raise GateError(
                 CauseKind.CLUSTER, f"the step that pulls the image failed: {self.last_errors}"
             )
-        for node, fault in faults.items():
-            if staging.leader and fault.kind.fault is Fault.DELIVERY:
-                raise GateError(fault.kind, fault.message, node)
-        if faults:
-            raise NodeFault(
-                {n: f"cannot prepare the build: {f.message}" for n, f in faults.items()}
-            )
+        if faults := {node: reply.error for node, reply in replies.items() if reply.error}:
+            raise self._blame(faults)
         return {node: reply.staged for node, reply in replies.items() if reply.staged}
+
+    def _blame(self, faults: dict[str, Cause]) -> GateError:
+        """Return the error for a build that these nodes could not get ready.
+
+        Nodes are blamed, and so left out of the next attempt, only where others may do better.
+        """
+        for fault in faults.values():
+            if fault.kind == CauseKind.REGISTRY:
+                return GateError(fault.kind, fault.message)
+        node, fault = next(iter(faults.items()))
+        if node == self.names[0] and fault.kind.fault is Fault.DELIVERY:
+            return GateError(fault.kind, fault.message, node)
+        alike = all(each.kind == fault.kind != CauseKind.NODE_FAILURE for each in faults.values())
+        if alike and len(faults) == len(self.names) - 1 > 1:
+            return GateError(fault.kind, f"on every node but the first, {fault.message}")
+        return NodeFault({n: f"cannot prepare the build: {f.message}" for n, f in faults.items()})
 
     def clean_up(self) -> None:
         """Remove the job's folders from the nodes' disks, if there is time."""

@@ -3,14 +3,16 @@
 import shutil
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gate.builds.spec import parse_spec
+from gate.containers import cache
 from gate.core.errors import GateError, input_error, storage_errors
 from gate.core.records import Finished, Progress
 from gate.core.rundir import RunFolder, load_if_present, save
 from gate.slurm.client import connect
+from gate.slurm.held import slurm_for
 from gate.slurm.script import LOG_NAME
 from gate.slurm.types import Timeouts
 from gate.store.home import Home, load_all_accepted, workload_of
@@ -63,7 +65,7 @@ def _ask_status(home: Home, folder: RunFolder) -> Status:
     lost = replace(lost, job_id=last.job_id)
     try:
         with connect(plan.slurm, home.path, start=False, timeouts=Timeouts(call=10)) as slurm:
-            job = slurm.job(last.name, last.job_id)
+            job = slurm_for(slurm, plan.job).job(last.name, last.job_id)
     except GateError as error:
         return replace(lost, state="unknown", detail=str(error))
     if job is None or job.phase == "ended":
@@ -90,10 +92,14 @@ class Pruned:
     runs: list[str]
     libraries: list[str]
     bytes: int
+    images: list[str] = field(default_factory=list)  # entries of the shared cache
 
 
 def prune_runs(home: Home, root: Path, older_than: float, dry_run: bool = False) -> Pruned:
-    """Remove old runs' logs and libraries. `root` is the site's folder, whose baselines stay."""
+    """Remove old runs' logs and libraries, and the shared cache's unused images.
+
+    `root` is the site's folder, whose baselines stay.
+    """
     folders = [home.folder(run) for run in home.run_ids()]
     old = [folder for folder in folders if _is_due(folder, time.time() - older_than)]
     in_use = {path.name for f in folders if f not in old for path in f.libraries.glob("*")}
@@ -103,7 +109,8 @@ def prune_runs(home: Home, root: Path, older_than: float, dry_run: bool = False)
     brought = {path.name for folder in old for path in folder.libraries.glob("*")}
     libraries = [home.libraries / name for name in sorted(brought - in_use)]
     paths = [*(path for folder in old for path in _prunable_files(folder)), *libraries]
-    files = [file for path in paths for file in (path, *path.rglob("*")) if file.is_file()]
+    images = cache.find_unused(home.cache / cache.FOLDER, older_than)
+    files = [f for path in (*paths, *images) for f in (path, *path.rglob("*")) if f.is_file()]
     size = sum({file.lstat().st_ino: file.lstat().st_size for file in files}.values())
     if not dry_run:
         with storage_errors():
@@ -112,9 +119,12 @@ def prune_runs(home: Home, root: Path, older_than: float, dry_run: bool = False)
                     shutil.rmtree(path)
                 else:
                     path.unlink(missing_ok=True)
+            for entry in images:
+                cache.remove_entry(entry)
             for folder in old:
                 save(folder.pruned_file, Finished(time.time()))
-    return Pruned([folder.path.name for folder in old], [path.name for path in libraries], size)
+    runs = [folder.path.name for folder in old]
+    return Pruned(runs, [path.name for path in libraries], size, [path.name for path in images])
 
 
 def _is_due(folder: RunFolder, before: float) -> bool:

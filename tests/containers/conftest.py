@@ -8,7 +8,7 @@ def tree(tmp_path_factory):
     return images.make_tree(tmp_path_factory.mktemp("image") / "tree")
 
 
-@pytest.fixture(scope="session", params=["podman", "apptainer"])
+@pytest.fixture(scope="session", params=["docker", "podman", "apptainer"])
 def site(request, tmp_path_factory):
     with images.runtime_site(request.param, tmp_path_factory.mktemp(request.param)) as site:
         yield site

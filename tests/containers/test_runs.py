@@ -1,4 +1,4 @@
-"""Real containers, in Podman and Apptainer."""
+"""Real containers, in Docker, Podman and Apptainer."""
 
 import hashlib
 import os
@@ -190,7 +190,7 @@ def test_the_entry_script_works_in_other_shells(site, plan, tmp_path, shell):
 @pytest.mark.skipif(os.getuid() != 0, reason="only root's containers write as another user")
 @pytest.mark.parametrize("ending", ["true", "sleep 600"], ids=["exit", "removed"])
 def test_what_root_wrote_goes_to_the_user(site, plan, tmp_path, ending):
-    if site.runtime != "podman":
+    if site.runtime == "apptainer":
         pytest.skip("its containers run as the user")
     work = tmp_path / "work"
     work.mkdir()
@@ -201,7 +201,7 @@ def test_what_root_wrote_goes_to_the_user(site, plan, tmp_path, ending):
     )
     Path(run.control).mkdir()
     os.chown(run.control, 1234, 1234)
-    with start(replace(site, runtime="docker"), run) as child:
+    with start(site, run) as child:
         assert child.stdout.readline() == "up\n"
     found = [
         (path.stat().st_uid, path.stat().st_mode & 0o700) for path in (work / "a", work / "a/b")
@@ -211,12 +211,12 @@ def test_what_root_wrote_goes_to_the_user(site, plan, tmp_path, ending):
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can give a folder to another user")
 def test_an_mpi_rank_runs_as_the_user_with_the_users_groups(site, plan):
-    if site.runtime != "podman":
+    if site.runtime == "apptainer":
         pytest.skip("its containers run as the user")
     run = plan("id -u; id -G", workdir="/gate", user=User(1234, 1234, (109,)))
     Path(run.control).mkdir()
     os.chown(run.control, 1234, 1234)
-    assert run_to_end(replace(site, runtime="docker"), run) == ("1234\n1234 109\n", 0)
+    assert run_to_end(site, run) == ("1234\n1234 109\n", 0)
 
 
 def test_cleaning_up_removes_only_containers_of_dead_jobs(site, plan):
@@ -231,7 +231,7 @@ def test_cleaning_up_removes_only_containers_of_dead_jobs(site, plan):
 
 
 def test_cleaning_up_leaves_other_peoples_containers(site, image):
-    if site.runtime != "podman":
+    if site.runtime == "apptainer":
         pytest.skip("it has no store of containers")
     create = [*site.runtime_command, "create", "--network", "host"]
     labels = ["--label", "gate.job=dead", "--env", f"GATE_USER={os.getuid() + 1}"]

@@ -1,4 +1,4 @@
-"""Tiny real images, libraries named librccl.so, and a registry on loopback.
+"""Tiny real images, libraries named librccl.so, private runtimes, and a registry on loopback.
 
 The image has BusyBox, the C library, two copies of the library, and `train`, which loads
 $TRAIN_LIBRARY, prints RCCL's banner, and prints a Megatron line for each of $GATE_STEPS steps.
@@ -18,12 +18,13 @@ import tarfile
 import tempfile
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 
 from gate.core.plan import NodeSite
+from gate.core.processes import wait_until
 
 ROCM_COPY = "/opt/rocm/lib/librccl.so.1.0"
 SDK_COPY = "/opt/venv/_rocm_sdk_libraries/lib/librccl.so.1"
@@ -38,6 +39,9 @@ const char *rccl_variables[] = {
     "NCCL_SOCKET_IFNAME", "NCCL_MIN_NCHANNELS", "RCCL_MSCCL_ENABLE", "NCCL_NET",
     "NCCL_IB_DISABLE"};
 double rccl_step(void) { return usleep(STEP_MS * 1000), STEP_MS; }
+#ifdef NCCL
+const char *nccl_banner = "NCCL version " VERSION "+cuda12.8";
+#endif
 #ifdef KPACK
 __attribute__((section(".rocm_kpack_ref"), used)) const char kpack[] = "../.kpack/rccl.kpack";
 #endif
@@ -129,13 +133,16 @@ def make_library(
     runpath=None,
     needs=(),
     kpack=None,
+    soname="librccl.so.1",
 ):
     """`needs` are files from `make_dependency`; `kpack` is the text of its kernels' file."""
-    options = ["-shared", "-fPIC", "-Wl,-soname,librccl.so.1", f"-DSTEP_MS={step_ms}"]
+    options = ["-shared", "-fPIC", f"-Wl,-soname,{soname}", f"-DSTEP_MS={step_ms}"]
     options += [f'-DVERSION="{version}"', f'-DCOMMIT="{commit}"', "-Wl,--no-as-needed", *needs]
     for tags, path in (("disable", rpath), ("enable", runpath)):
         if path is not None:
             options += [f"-Wl,--{tags}-new-dtags", f"-Wl,-rpath={path}"]
+    if soname.startswith("libnccl"):
+        options.append("-DNCCL")
     if kpack is not None:
         options.append("-DKPACK")
         _write(file.parent.parent / ".kpack/rccl.kpack", kpack)
@@ -235,8 +242,51 @@ def podman_command(folder):
 
 
 @contextmanager
+def docker_engine(folder):
+    """Yields the command for a Docker engine of its own, which leaves the host's network alone."""
+    require("dockerd", "containerd", "docker", "runc")
+    if os.geteuid() != 0:
+        pytest.skip("only root can start a Docker engine")
+    # A socket's path must be short.
+    with tempfile.TemporaryDirectory(prefix="gate-") as state, ExitStack() as daemons:
+        _write(
+            folder / "containerd.toml",
+            f'version = 2\nroot = "{folder}/containerd"\nstate = "{state}/containerd"\n'
+            'disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]\n'
+            f'[grpc]\naddress = "{state}/c"\n',
+        )
+        settings = {
+            "hosts": [f"unix://{state}/d"],
+            "containerd": f"{state}/c",
+            "data-root": str(folder / "store"),
+            "exec-root": f"{state}/exec",
+            "pidfile": f"{state}/pid",
+            "bridge": "none",
+            **dict.fromkeys(("iptables", "ip6tables", "ip-forward", "ip-masq"), False),
+        }
+        if "version 20." in subprocess.check_output(["dockerd", "--version"], text=True):
+            settings["deprecated-key-path"] = f"{state}/key.json"  # or it is written in /etc
+        _write(folder / "daemon.json", json.dumps(settings))
+        log = daemons.enter_context((folder / "engine.log").open("w"))
+        # The engine leaves this mounted.
+        daemons.callback(subprocess.run, ["umount", f"{state}/exec/netns/default"], stderr=log)
+        for command, address in (
+            (["containerd", "--config", folder / "containerd.toml"], Path(state, "c")),
+            (["dockerd", "--config-file", folder / "daemon.json"], Path(state, "d")),
+        ):
+            daemon = daemons.enter_context(subprocess.Popen(command, stdout=log, stderr=log))
+            daemons.callback(daemon.terminate)
+            wait_until(lambda it=daemon, file=address: file.exists() or it.poll() is not None, 60)
+        docker = (shutil.which("docker"), "--host", f"unix://{state}/d")
+        if subprocess.run([*docker, "ps"], capture_output=True, timeout=120).returncode:
+            said = (folder / "engine.log").read_text().strip().rpartition("\n")[2]
+            pytest.skip(f"no Docker engine starts here: {said}")
+        yield docker
+
+
+@contextmanager
 def runtime_site(runtime, folder):
-    """A site with private folders. Podman plays `docker`. Skips where the runtime is absent."""
+    """A site with private folders and a real runtime. Skips where that is absent."""
     (folder / "scratch").mkdir(parents=True)
     paths = {"scratch": str(folder / "scratch"), "shared_cache": str(folder / "cache")}
     if runtime == "apptainer":
@@ -246,6 +296,10 @@ def runtime_site(runtime, folder):
         yield NodeSite(
             runtime=runtime, runtime_command=command, runtime_options=("--no-privs",), **paths
         )
+        return
+    if runtime == "docker":
+        with docker_engine(folder) as command:
+            yield NodeSite(runtime=runtime, runtime_command=command, **paths)
         return
     command = podman_command(folder)
     try:
