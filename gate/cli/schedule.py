@@ -24,7 +24,8 @@ from gate.cli.options import (
 from gate.cli.output import print_json, print_table, print_warnings, verdict_text
 from gate.core.errors import InputError
 from gate.report.notify import mute_run
-from gate.schedule.export import EXPORTERS, make_entries
+from gate.schedule.entries import make_entries
+from gate.schedule.export import Placement, export_entries, list_warnings
 from gate.schedule.listing import describe_schedules
 from gate.schedule.runner import (
     ScheduleResult,
@@ -133,11 +134,20 @@ def export(
     partition: Annotated[
         str | None, Option(metavar="NAME", help="For scrontab: where the gate itself waits.")
     ] = None,
+    scron_option: Annotated[
+        list[str] | None,
+        Option(metavar="OPTION", help="For scrontab: an option of that job, like --qos=cron."),
+    ] = None,
+    runner_label: Annotated[
+        list[str] | None,
+        Option(metavar="LABEL", help="For GitHub: the runner's labels, in place of self-hosted."),
+    ] = None,
     report_only: ReportOnlyOption = False,
     config: ConfigOption = None,
 ) -> None:
     """Print entries that start the schedules, for this machine."""
     site = load_site_option(config)
-    entries = make_entries(site, gate_home(), names or (), cluster, partition, report_only)
-    print(EXPORTERS[target](entries), end="")
-    print_warnings(dict.fromkeys(warning for entry in entries for warning in entry.warnings))
+    entries = make_entries(site, gate_home(), names or (), cluster, report_only)
+    placement = Placement(partition, scron_option or (), runner_label or ())
+    print(export_entries(target, entries, placement), end="")
+    print_warnings(list_warnings(target, entries, placement))

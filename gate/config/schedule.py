@@ -15,8 +15,11 @@ LEAST_QUEUE = 3600
 _CRON_WORDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
     "@weekly": "0 0 * * 0",
     "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
 }
 
 
@@ -115,8 +118,10 @@ def _plan_leg(site: Site, key: Key, leg: Leg, workload: Workload, cluster: Clust
 
 
 def cron_line(text: str) -> str:
-    """Return the five fields that cron, scrontab and GitHub all understand, or raise ValueError."""
-    line = " ".join(_CRON_WORDS.get(text.strip(), text).split())
+    """Check a cron line and return its five fields, or raise ValueError."""
+    line = " ".join(_CRON_WORDS.get(text.strip().lower(), text).split())
+    if line.startswith("@"):
+        raise ValueError(f"the words with `@` are {', '.join(_CRON_WORDS)}")
     if line.count(" ") != 4:
         raise ValueError(f"it has {line.count(' ') + 1} fields, not 5")
     if not re.fullmatch(r"(?:[0-9*,/ -]|[A-Za-z]{3})*", line):

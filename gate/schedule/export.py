@@ -1,156 +1,84 @@
-"""Export schedules as entries for cron, scrontab and GitHub Actions."""
+"""Write schedules' entries for cron, scrontab and GitHub Actions."""
 
+import fnmatch
 import math
-import os
 import re
 import shlex
-import shutil
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 
 import yaml
-from cronsim import CronSim
 from platformdirs import user_config_path
 
-from gate.config.schedule import assumed_cluster, cron_line, is_shipped, plan_legs, require_schedule
-from gate.config.site import Cluster, Site
+from gate.config.site import Cluster
 from gate.core.durations import slurm_time
 from gate.core.errors import input_error
-from gate.plan.validate import check_schedule, raise_errors
-from gate.store.home import Home
+from gate.schedule.entries import Entry, gate_program
+from gate.schedule.times import cron_times, portable_times
+from gate.slurm.options import parse_options
 
-# The job inherits PATH, so what the nodes run is among these.
-_PROGRAMS = (
-    *("sbatch", "slurmd", "munged", "git", "python3"),
-    *("docker", "podman", "apptainer", "enroot", "amd-smi", "rocm-smi", "nvidia-smi"),
-)
-_SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
 _HEADER = "# Written by `gate schedule export`. Change gate.yaml, and export again."
 _LONGEST_CRON_COMMAND = 998
 _LONGEST_GITHUB_JOB = 5 * 24 * 60  # minutes, on a self-hosted runner
 _REPORTS = "gate-report"
+# Unasked, a site gives a job too little memory to unpack a library, or a whole node's.
+_WAITING_MEMORY = "4G"
+_BILLING = ("account", "wckey", "comment", "mcs-label")
 
 
 @dataclass(frozen=True)
-class Entry:
-    """What any scheduler must know to start a schedule from an empty environment."""
+class Placement:
+    """Where the gate itself runs, while its legs run on the cluster."""
 
-    name: str
-    cron: str
-    cluster: Cluster
-    seconds: float  # all the legs' budgets
-    folder: Path
-    command: str  # for a shell
-    env: dict[str, str]
-    secrets: tuple[str, ...]  # names only
-    log: Path
-    partition: str | None
-    warnings: tuple[str, ...]
+    partition: str | None = None  # for scrontab
+    scron_options: Sequence[str] = ()
+    runner_labels: Sequence[str] = ()  # for GitHub
 
 
-def make_entries(
-    site: Site,
-    home: Home,
-    names: Sequence[str],
-    cluster_name: str | None,
-    partition: str | None,
-    report_only: bool,
-) -> list[Entry]:
-    """Check the named schedules, or else those in use, and return their entries."""
-    named = [require_schedule(site, name) for name in names]
-    chosen = named or _default_schedules(site, cluster_name)
-    raise_errors([finding for name in chosen for finding in check_schedule(site, name)])
-    return [
-        _make_entry(site, home, name, cluster_name, partition, report_only)
-        for name in dict.fromkeys(chosen)
-    ]
+def export_entries(target: str, entries: Sequence[Entry], placement: Placement) -> str:
+    """Return the text to install in `target`: cron, scrontab or github."""
+    if target == "github":
+        return _workflow(entries, placement.runner_labels)
+    return _scrontab(entries, placement) if target == "scrontab" else _crontab(entries)
 
 
-def _default_schedules(site: Site, cluster_name: str | None) -> list[str]:
-    """Choose those with a `cron` line. The shipped ones need GPUs, so a CPU site gets its own."""
-    timed = [name for name, schedule in site.schedules.items() if schedule.cron]
-    if not timed:
-        raise input_error("schedule", "no schedule has a `cron` line", 'add one, like "0 1 * * 6"')
-    on_cpu = assumed_cluster(site, cluster_name).on_cpu
-    return [name for name in timed if not (on_cpu and is_shipped(site, name))] or timed
+def list_warnings(target: str, entries: Sequence[Entry], placement: Placement) -> list[str]:
+    """List what would make the installed entries do something other than the user expects."""
+    warnings = list(dict.fromkeys(warning for entry in entries for warning in entry.warnings))
+    for option, value, used_by in (
+        ("--partition", placement.partition, "scrontab"),
+        ("--scron-option", placement.scron_options, "scrontab"),
+        ("--runner-label", placement.runner_labels, "github"),
+    ):
+        if value and target != used_by:
+            warnings.append(f"{option} is ignored: it is only for `--to {used_by}`")
+    names = _inherited(entries)
+    if target == "github":
+        file = "the runner's .env file"
+    else:
+        file, present = str(_secrets_file()), _names_in_secrets_file()
+        names = [name for name in names if not fnmatch.filter(present, name)]
+    if names:
+        warnings.append(f"scheduled runs get {', '.join(names)} only if set in {file}")
+    return warnings
 
 
-def _make_entry(
-    site: Site, home: Home, name: str, given: str | None, partition: str | None, report_only: bool
-) -> Entry:
-    """Make a schedule's entry, for the `given` cluster or else its own."""
-    # A site that has no cluster yet can still look at the entries.
-    undecided = not any(cluster.configured for cluster in site.clusters.values())
-    cluster = site.cluster(given or site.schedules[name].cluster, "mi355x" if undecided else None)
-    cron = site.schedules[name].cron
-    if not cron:
-        raise input_error("schedule", f"`{name}` has no `cron` line", 'add one, like "0 1 * * 6"')
-    legs = plan_legs(site, name, cluster)
-    arguments = ["schedule", "run", name, "--cluster", cluster.name]
-    if report_only:
-        arguments.append("--report-only")
-    secrets = [*cluster.secrets, *(n.url_env for n in site.notifications if n.url_env)]
-    secrets += [secret for leg in legs if leg.workload for secret in leg.workload.secrets]
-    return Entry(
-        name=name,
-        cron=cron_line(cron),
-        cluster=cluster,
-        seconds=sum(leg.budget for leg in legs),
-        folder=site.root,
-        command=f"{_program()} {shlex.join(arguments)}",
-        env=_environment(site, home, cluster),
-        secrets=tuple(dict.fromkeys(secret for secret in secrets if secret.isidentifier())),
-        log=home.path / "schedules" / f"{name}.log",
-        partition=partition,
-        warnings=_warnings(cluster),
-    )
+def _inherited(entries: Sequence[Entry]) -> list[str]:
+    return sorted({name for entry in entries for name in entry.inherited})
 
 
-def _program() -> str:
-    """Return the shell words that start this installation of the gate."""
-    script = Path(sys.executable).with_name("gate")
-    return shlex.join([str(script)] if script.is_file() else [sys.executable, "-P", "-m", "gate"])
+def _inherited_comment(entries: Sequence[Entry], file: str) -> list[str]:
+    """Name the variables for the user to set. Their values stay out: a proxy's may be a secret."""
+    names = ", ".join(_inherited(entries))
+    return [f"# Set what the legs' jobs inherit ({names}) in {file}."] if names else []
 
 
-def _environment(site: Site, home: Home, cluster: Cluster) -> dict[str, str]:
-    env = {"GATE_HOME": str(home.path), "PATH": _path()}
-    if site.file:
-        env["GATE_CONFIG"] = str(site.file)
-    if not (cluster.embedded or cluster.slurm_conf):
-        if conf := os.environ.get("SLURM_CONF"):
-            env["SLURM_CONF"] = str(Path(conf).absolute())
-        if server := os.environ.get("SLURM_CONF_SERVER"):
-            env["SLURM_CONF_SERVER"] = server
-    return env
-
-
-def _path() -> str:
-    """Keep only the folders of PATH that matter, in their order: cron takes no long line."""
-    useful = [
-        str(Path(folder).absolute())
-        for folder in os.get_exec_path()
-        if folder and any(shutil.which(program, path=folder) for program in _PROGRAMS)
-    ]
-    return os.pathsep.join(dict.fromkeys((*useful, *_SYSTEM_PATH)))
-
-
-def _warnings(cluster: Cluster) -> tuple[str, ...]:
-    warnings = []
-    if not (cluster.configured or cluster.embedded):
-        warnings.append(f"gate.yaml has no cluster, so {cluster.name} is assumed: run `gate init`")
-    if not shutil.which("sbatch"):
-        warnings.append("sbatch is not on PATH, so these entries will not find it either")
-    return tuple(warnings)
-
-
-# Entries for cron, scrontab and GitHub Actions
+# cron and scrontab
 
 
 def _crontab(entries: Sequence[Entry]) -> str:
-    lines = [_HEADER, _secrets_comment(entries)]
+    lines = [_HEADER, *_variables_comments(entries)]
     for entry in entries:
         # Cron reads a bare % as a line break, and its versions disagree on backslashes.
         command = _refuse_pattern(r"\\", "cron", _shell_line(entry)).replace("%", r"\%")
@@ -158,37 +86,72 @@ def _crontab(entries: Sequence[Entry]) -> str:
             cause = f"the command has {len(command)} characters, more than cron takes"
             fix = "shorten PATH, or the paths of GATE_HOME and gate.yaml"
             raise input_error("export", cause, fix)
-        lines.append(f"{entry.cron} {command}")
+        lines.append(f"{cron_times(entry.cron)} {command}")
     return "\n".join([*lines, ""])
 
 
-def _scrontab(entries: Sequence[Entry]) -> str:
+def _scrontab(entries: Sequence[Entry], placement: Placement) -> str:
     lines = [
         _HEADER,
-        _secrets_comment(entries),
+        *_variables_comments(entries),
         "# The gate waits in this small job and submits the legs from it, so the job's node must",
         "# see these paths. Choose a partition without GPU nodes, with --partition.",
     ]
     for entry in entries:
-        options = {
-            "job-name": f"gate-schedule-{entry.name}",
-            "time": slurm_time(entry.seconds),
-            "ntasks": "1",
-            "partition": entry.partition,
-            "account": entry.cluster.account,
-        }
-        directives = (f"#SCRON --{o}={shlex.quote(value)}" for o, value in options.items() if value)
-        lines += ["", *directives, f"{entry.cron} {_shell_line(entry)}"]
+        directives = [f"#SCRON {option}" for option in _scron_options(entry, placement)]
+        lines += ["", *directives, f"{portable_times(entry.cron, 'scrontab')} {_shell_line(entry)}"]
     return "\n".join([*lines, ""])
+
+
+def _scron_options(entry: Entry, placement: Placement) -> list[str]:
+    """Return the options of the job in which the gate waits. The user's replace the gate's."""
+    values = {
+        "--job-name": f"gate-schedule-{entry.name}",
+        "--time": slurm_time(entry.seconds),
+        "--ntasks": "1",
+        "--mem": _WAITING_MEMORY,
+        "--partition": placement.partition,
+        **_billing_options(entry.cluster),
+    }
+    for option in placement.scron_options:
+        if not re.match(r"--[a-z][a-z-]*(=.|$)", option):
+            cause = f"--scron-option must be one long option of sbatch, not {option!r}"
+            raise input_error("option", cause, "write it like --scron-option=--qos=cron")
+        name = option.partition("=")[0]
+        values.pop("--mem" if name == "--mem-per-cpu" else name, None)  # Slurm refuses both
+    options = [f"{name}={value}" for name, value in values.items() if value]
+    options += placement.scron_options
+    # scrontab splits its lines at every blank, and takes quotes literally.
+    if spaced := next((option for option in options if re.search(r"\s", option)), None):
+        cause = f"{spaced!r} holds a blank, which a #SCRON line cannot carry"
+        raise input_error("export", cause, "give a value without one, with --scron-option")
+    return options
+
+
+def _billing_options(cluster: Cluster) -> dict[str, str | None]:
+    """Return the options that say whose job it is. The cluster's others are for its GPU nodes."""
+    options = {"account": cluster.account} | parse_options(cluster.sbatch_options)
+    return {f"--{name}": options.get(name) for name in _BILLING}
 
 
 def _secrets_file() -> Path:
     return user_config_path("gate") / "secrets.env"
 
 
-def _secrets_comment(entries: Sequence[Entry]) -> str:
+def _names_in_secrets_file() -> list[str]:
+    try:
+        text = _secrets_file().read_text(errors="replace")
+    except OSError:
+        return []
+    return re.findall(r"(?<!\S)(\w+)=", re.sub(r"(?m)^\s*#.*", "", text))
+
+
+def _variables_comments(entries: Sequence[Entry]) -> list[str]:
     names = ", ".join(dict.fromkeys(name for entry in entries for name in entry.secrets))
-    return f"# Put secrets ({names or 'none yet'}) in {_secrets_file()} as NAME='value', mode 600."
+    return [
+        f"# Put secrets ({names or 'none yet'}) in {_secrets_file()} as NAME='value', mode 600.",
+        *_inherited_comment(entries, "the same file"),
+    ]
 
 
 def _shell_line(entry: Entry) -> str:
@@ -216,46 +179,51 @@ def _refuse_pattern(pattern: str, target: str, text: str) -> str:
     return text
 
 
-def _workflow(entries: Sequence[Entry]) -> str:
+# GitHub Actions
+
+
+def _workflow(entries: Sequence[Entry], labels: Sequence[str]) -> str:
+    times = dict.fromkeys(portable_times(entry.cron, "GitHub") for entry in entries)
     choice = {"type": "choice", "required": True, "options": [entry.name for entry in entries]}
     workflow = {
         "name": "gate",
         "on": {
-            "schedule": [{"cron": line} for line in dict.fromkeys(map(_github_cron, entries))],
+            "schedule": [{"cron": line} for line in times],
             "workflow_dispatch": {"inputs": {"schedule": choice}},
         },
         "permissions": {},
-        "jobs": {f"gate-{entry.name.replace('.', '_')}": _job(entry) for entry in entries},
+        "jobs": {f"gate-{each.name.replace('.', '_')}": _job(each, labels) for each in entries},
     }
     comments = (
         _HEADER,
         "# GitHub reads these times as UTC, and may start a run late.",
         "# The runner must be on the machine that wrote this, or see the same paths.",
+        *_inherited_comment(entries, "the .env file in the runner's folder"),
     )
     return "\n".join([*comments, yaml.safe_dump(workflow, sort_keys=False, width=math.inf)])
 
 
-def _github_cron(entry: Entry) -> str:
-    """Return the cron line without weekday 7, which GitHub lacks."""
-    *fields, weekday = entry.cron.split()
-    if "7" in weekday:
-        days = {day % 7 for day in CronSim(entry.cron, datetime.now()).weekdays if type(day) is int}
-        weekday = ",".join(map(str, sorted(days)))
-    return " ".join([*fields, weekday])
+def _runs_on(given: Sequence[str]) -> str | list[str]:
+    """Return the labels that the runner must all have."""
+    labels = [label.strip() for text in given for label in text.split(",")]
+    if not all(labels):
+        fix = "write it like --runner-label self-hosted,slurm"
+        raise input_error("option", "--runner-label holds an empty label", fix)
+    return list(dict.fromkeys(labels)) or "self-hosted"
 
 
-def _job(entry: Entry) -> dict[str, object]:
-    gate, out = _program(), f"$RUNNER_TEMP/{_REPORTS}"
+def _job(entry: Entry, labels: Sequence[str]) -> dict[str, object]:
+    gate, out = gate_program(), f"$RUNNER_TEMP/{_REPORTS}"
     for text in (gate, str(entry.folder), *entry.env.values()):
         _refuse_pattern(r"\$\{\{", "a workflow", text)
     secrets = {name: f"${{{{ secrets.{name} }}}}" for name in entry.secrets}
     run = f'exec {entry.command} --junit "{out}/junit.xml"'
     upload = {"name": f"{_REPORTS}-{entry.name}", "path": f"${{{{ runner.temp }}}}/{_REPORTS}"}
-    timed = f"github.event.schedule == '{_github_cron(entry)}'"
+    times = portable_times(entry.cron, "GitHub")
     group = f"gate-{entry.name}-{entry.cluster.name}"
     return {
-        "if": f"{timed} || inputs.schedule == '{entry.name}'",
-        "runs-on": "self-hosted",
+        "if": f"github.event.schedule == '{times}' || inputs.schedule == '{entry.name}'",
+        "runs-on": _runs_on(labels),
         "timeout-minutes": math.ceil(min(entry.seconds / 60, _LONGEST_GITHUB_JOB)),
         "concurrency": {"group": group, "cancel-in-progress": False},
         "defaults": {"run": {"working-directory": str(entry.folder)}},
@@ -270,6 +238,3 @@ def _job(entry: Entry) -> dict[str, object]:
             {"if": "always()", "uses": "actions/upload-artifact@v4", "with": upload},
         ],
     }
-
-
-EXPORTERS = {"cron": _crontab, "scrontab": _scrontab, "github": _workflow}

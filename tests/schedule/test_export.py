@@ -7,7 +7,8 @@ import yaml
 
 from gate.config.site import load_site
 from gate.core.errors import InputError
-from gate.schedule.export import EXPORTERS, make_entries
+from gate.schedule.entries import make_entries
+from gate.schedule.export import Placement, export_entries
 from gate.store.home import Home
 from tests.support.inboxes import inbox
 
@@ -16,7 +17,8 @@ GPUS = {"default_cluster": "big", "clusters": {"big": {"extends": "mi355x", "acc
 
 def export(space, target, *names, home=None):
     site = load_site(space.root / "gate.yaml")
-    return EXPORTERS[target](make_entries(site, home or space.home, names, None, "cpu", False))
+    entries = make_entries(site, home or space.home, names, None, False)
+    return export_entries(target, entries, Placement("cpu"))
 
 
 def entry_lines(text):
@@ -72,6 +74,73 @@ def test_the_workflow_has_a_job_for_each_schedule(space):
     assert sys.prefix in run["run"]
     assert "report --out" in report["run"]
     assert upload["if"] == "always()"
+
+
+def test_every_scheduler_gets_numbers_for_names(space):
+    space.site(**GPUS, schedules={"weekly": {"cron": "0 1 * jan-mar sat,sun"}})
+    for target in ("cron", "scrontab", "github"):
+        assert "0 1 * 1-3 0,6" in export(space, target, "weekly")
+
+
+def export_weekly(space, target, *options, cluster=None, **env):
+    clusters = {"big": GPUS["clusters"]["big"] | (cluster or {})}
+    space.site(default_cluster="big", clusters=clusters)
+    env["XDG_CONFIG_HOME"] = str(space.root)
+    return space.gate("schedule", "export", "--to", target, "weekly", *options, **env)
+
+
+def scron_options(done):
+    return re.findall(r"^#SCRON (.*)", done.stdout, re.MULTILINE)
+
+
+def test_the_waiting_job_is_billed_like_the_legs_and_asks_for_none_of_their_resources(space):
+    options = ["--wckey=rccl", "--mem=1500G", "--reservation=gpus", "-A other"]
+    done = export_weekly(space, "scrontab", cluster={"sbatch_options": options, "qos": "gpu"})
+    assert scron_options(done)[2:] == ["--ntasks=1", "--mem=4G", "--account=other", "--wckey=rccl"]
+
+
+def test_the_users_options_replace_those_of_the_waiting_job(space):
+    options = ["--time=2-0", "--mem-per-cpu=2G", "--constraint=login&x86"]
+    done = export_weekly(space, "scrontab", *(f"--scron-option={option}" for option in options))
+    assert scron_options(done)[1:] == ["--ntasks=1", "--account=team", *options]
+
+
+@pytest.mark.parametrize(
+    ("labels", "runs_on"),
+    [([], "self-hosted"), (["self-hosted, slurm", "355"], ["self-hosted", "slurm", "355"])],
+)
+def test_the_runner_is_chosen_by_its_labels(space, labels, runs_on):
+    done = export_weekly(space, "github", *(f"--runner-label={label}" for label in labels))
+    assert yaml.safe_load(done.stdout)["jobs"]["gate-weekly"]["runs-on"] == runs_on
+
+
+@pytest.mark.parametrize(
+    ("target", "option", "status", "words"),
+    [
+        ("scrontab", "--scron-option=qos=cron", 2, "one long option"),
+        ("scrontab", "--scron-option=--comment=two words", 2, "holds a blank"),
+        ("github", "--runner-label=a,,b", 2, "empty label"),
+        ("cron", "--runner-label=slurm", 0, "--runner-label is ignored"),
+    ],
+)
+def test_an_option_that_cannot_work_is_named(space, target, option, status, words):
+    done = export_weekly(space, target, option)
+    assert done.status == status
+    assert words in done.stderr
+
+
+@pytest.mark.parametrize("target", ["cron", "scrontab", "github"])
+def test_variables_for_the_job_are_named_without_their_values(space, target):
+    space.write("gate/secrets.env", "# LICENCE=old\nexport SITE_KEY='x'\n")
+    cluster = {"pass_env": ["LICENCE", "SITE_*"]}
+    env = {"https_proxy": "http://me:s3cret@127.0.0.1:1", "SITE_KEY": "s3cret"}
+    done = export_weekly(space, target, cluster=cluster, **env)
+    (comment,) = (line for line in done.stdout.splitlines() if "inherit" in line)
+    assert all(name in comment for name in ("LICENCE", "SITE_", "https_proxy"))
+    assert "s3cret" not in done.stdout + done.stderr
+    assert "LICENCE" in done.stderr
+    assert "https_proxy" in done.stderr
+    assert ("SITE_" in done.stderr) == (target == "github")  # which does not read secrets.env
 
 
 @pytest.mark.parametrize(
