@@ -1,6 +1,7 @@
 """Results, runs in flight and plans, as the terminal shows them."""
 
 import shlex
+import textwrap
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,13 +13,14 @@ from rich.text import Text
 from gate.builds.spec import join_digest, split_digest
 from gate.cli.output import VERDICT_STYLES, Done, console, print_json, print_table, verdict_text
 from gate.core.enums import EXIT_CODES, Verdict
-from gate.core.plan import Build, Plan
+from gate.core.plan import Build, Plan, Recipe
 from gate.core.records import Bisection, Cause, ComparedTest, Progress, Result, VariantResult
 from gate.report.summary import explanation_lines
 from gate.run.api import Callbacks
 from gate.run.preview import PlannedLaunch, Preview
 from gate.verdict.metrics import Detail, format_change, plural, shown_figures
 from gate.verdict.result import SAME_BUILD
+from gate.verdict.sides import describe_derived
 
 _MOST_TESTS = 20
 _NODE_HOURS = {"one_pair": "for one pair", "three_pairs": "for three", "limit": "at most"}
@@ -48,6 +50,8 @@ def print_result(result: Result) -> None:
         if result.baseline and result.candidate:
             same = " (A/A)" if result.same_build else ""
             screen.print(f"{result.candidate.label} against {result.baseline.label}{same}")
+        for line in result.derived:
+            screen.print(f"differs: {line}")
         print_variants(result.variants)
     if result.scaled_down:
         screen.print("Scaled down, on the CPU: not a GPU's figures.", style="dim")
@@ -130,7 +134,7 @@ class _Screen:
         self._printed_lines: set[str] = set()
 
     def show_plan(self, plan: Plan) -> None:
-        layout = plan.recipes[0].layout
+        layout = _describe_layouts(plan.recipes[0])
         unit = "ranks on the CPU" if plan.gpu.upper() == "CPU" else "GPUs"
         shape = f"{plan.job.nodes} x {plan.launcher.gpus_per_node} {unit}"
         self._printed_lines.clear()
@@ -141,7 +145,7 @@ class _Screen:
             self.console.print(note, style="dim")
         if not plan.bisect and plan.builds[0].identity == plan.builds[1].identity:
             self.console.print(SAME_BUILD, style="dim")
-        for line in () if plan.bisect else _differences(*plan.builds):
+        for line in () if plan.bisect else _differences(plan):
             self.console.print(f"differs: {line}")
         for warning in plan.warnings:
             self.console.print(f"warning: {warning}", style="yellow")
@@ -185,7 +189,7 @@ def print_preview(preview: Preview) -> None:
     print(f"{plan.workload} on {plan.cluster}: {nodes} x {plan.launcher.gpus_per_node}")
     print(f"baseline    {_describe_build(plan.builds[0])}")
     print(f"candidate   {_describe_build(plan.builds[1])}")
-    for line in _differences(plan.builds[0], plan.builds[1]):
+    for line in _differences(plan):
         print(f"differs     {line}")
     if source := preview.source:
         print(f"script      {source.folder} in {source.git} at {source.commit}")
@@ -194,7 +198,8 @@ def print_preview(preview: Preview) -> None:
     for recipe in plan.recipes:
         for variant in recipe.variants:
             steps = plural(plan.launcher.steps, "step") if plan.launcher.steps else None
-            facts = filter(None, (recipe.layout, steps, f"tolerance {100 * variant.tolerance:g}%"))
+            tolerance = f"tolerance {100 * variant.tolerance:g}%"
+            facts = filter(None, (_describe_layouts(recipe), steps, tolerance))
             print(f"variant     {variant.name}: {', '.join(facts)}")
     print(f"proofs      {', '.join(plan.rules.proofs) or 'none beyond reaching the end'}")
     hours = [f"{value:g} {_NODE_HOURS[key]}" for key, value in preview.node_hours.items() if value]
@@ -212,6 +217,8 @@ def print_preview(preview: Preview) -> None:
     )
     for launch in preview.launches:
         print(f"\n--- {launch.recipe}, {launch.side}: what the first agent starts")
+        for note in launch.notes:
+            print(textwrap.fill(note, 98, initial_indent="# ", subsequent_indent="# "))
         print(_launch_command(launch))
 
 
@@ -224,13 +231,20 @@ def _describe_build(build: Build) -> str:
     return f"{build.label} ({'; '.join(facts)})" if facts else build.label
 
 
-def _differences(baseline: Build, candidate: Build) -> Iterator[str]:
-    """Yield a line for the image, the library and each variable, if the sides differ in it."""
-    old, new = _parts(baseline), _parts(candidate)
+def _describe_layouts(recipe: Recipe) -> str | None:
+    """Return the layout, or both sides' where they differ."""
+    own = recipe.for_build(1).layout
+    return own if own == recipe.layout else f"{own} against {recipe.layout}"
+
+
+def _differences(plan: Plan) -> Iterator[str]:
+    """Yield a line for each difference in image, library and variables, and for what follows."""
+    old, new = map(_parts, plan.builds[:2])
     for name in old | new:
         before, after = (side.get(name, f"no {name}") for side in (old, new))
         if before != after:
             yield f"the baseline has {before}, the candidate {after}"
+    yield from describe_derived(plan, 1)
 
 
 def _parts(build: Build) -> dict[str, str]:

@@ -193,8 +193,18 @@ class Variant:
 
 
 @dataclass(frozen=True)
+class Derived:
+    """What follows from one build's variables, such as a layout from PRIMUS_EXTRA_ARGS."""
+
+    env: dict[str, str] = field(default_factory=dict)  # over the recipe's
+    layout: Optional[str] = None
+    flops_per_token: Optional[float] = None
+    peak_tflops: Optional[float] = None
+
+
+@dataclass(frozen=True)
 class Recipe:
-    """One kind of launch, and the variants that it scores."""
+    """One kind of launch, as the baseline has it, and the variants that it scores."""
 
     name: str
     command: tuple[str, ...]
@@ -206,6 +216,21 @@ class Recipe:
     arguments: tuple[dict[str, str], ...] = ()
     sequence: Optional[int] = None
     flops_per_token: Optional[float] = None
+    derived: dict[str, Derived] = field(default_factory=dict)  # by index, for builds that differ
+    unset: tuple[str, ...] = ()  # variables of the image that the command must not get
+
+    def for_build(self, build: int) -> Recipe:
+        """Return the recipe as this build runs it, still without the build's own variables."""
+        own = self.derived.get(str(build))
+        if own is None:
+            return self
+        return replace(
+            self,
+            variants=tuple(replace(each, peak_tflops=own.peak_tflops) for each in self.variants),
+            env={**self.env, **own.env},
+            layout=own.layout,
+            flops_per_token=own.flops_per_token,
+        )
 
 
 @dataclass(frozen=True)
@@ -218,6 +243,7 @@ class LaunchSettings:
     task_per_gpu: bool = False  # an MPI program; otherwise one task a node
     container: Container = field(default_factory=Container)
     shared_folder: Optional[str] = None  # a path in the container that all nodes share
+    shared_cache: Optional[str] = None  # another, which is kept for the image's later launches
     # Patterns of logs in the shared folder: with the figures, and with node {rank}'s evidence.
     results: Optional[str] = None
     evidence: Optional[str] = None

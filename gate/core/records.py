@@ -113,6 +113,8 @@ class Proof:
     message: str
     node: Optional[str] = None
     waived: Optional[str] = None  # the site's reason
+    network: Optional[str] = None  # of the proof `transport`: the name that RCCL printed
+    caveat: Optional[str] = None  # what the result must say although the proof holds
 
     @property
     def failed(self) -> bool:
@@ -270,6 +272,7 @@ class BuildSummary:
     library_sha256: Optional[str] = None
     library_version: Optional[str] = None
     env: dict[str, str] = field(default_factory=dict)
+    layouts: dict[str, str] = field(default_factory=dict)  # by variant
 
 
 @dataclass(frozen=True)
@@ -325,3 +328,4 @@ class Result:
     bisection: Optional[Bisection] = None
     explanation: tuple[Explanation, ...] = ()  # most likely first
     no_new_build_since: Optional[str] = None  # the ISO date on which its schedule first judged it
+    derived: tuple[str, ...] = ()  # what the candidate's variables change beyond themselves

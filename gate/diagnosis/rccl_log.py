@@ -16,8 +16,9 @@ def _gather(task: Task) -> Iterator[bytes]:
 COLLECTOR = Collector(
     name="rccl",
     for_proofs=("library", "transport"),
-    # RCCL prints its banner and its network on every node only at this level, and only at set-up.
-    env={"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"},
+    # RCCL prints its banner and its network on every node only at this level. NET is enough for
+    # both, and logs only at set-up. Under INIT some releases log each all-gather, which slows them.
+    env={"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "NET"},
     # Launchers hide most ranks' output; a file for each process gets past them.
     files={"NCCL_DEBUG_FILE": "%h.%p.log"},
     gather=_gather,

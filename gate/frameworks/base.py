@@ -40,6 +40,11 @@ class LaunchConfig:
     sequence: int | None = None
     flops_per_token: int | None = None
     problems: tuple[tuple[str, str], ...] = ()  # each with its cause and fix
+    lacking: tuple[tuple[str, str], ...] = ()  # likewise: what the cluster has yet to state
+    precision: str | None = None  # where a variable overrides the variant's
+    # These change no figure, only how a launch starts or gives up, and so enter no fingerprint.
+    aid_env: dict[str, str] = field(default_factory=dict)
+    aid_args: tuple[str, ...] = ()
 
 
 def configure_own(context: LaunchContext) -> LaunchConfig:

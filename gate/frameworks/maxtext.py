@@ -1,10 +1,15 @@
 """MaxText through Primus, started by MAD's run.sh. Overrides are trailing key=value words."""
 
-from gate.core.plan import DEFAULT_STEPS
+from dataclasses import replace
+
+from gate.core.plan import DEFAULT_STEPS, LaunchSettings
 from gate.cpu.settings import MAXTEXT_SIZES
 from gate.frameworks.base import LaunchConfig, LaunchContext
 
 PROOFS = ("library", "transport", "layout", "work")
+# MaxText replaces JAX_COMPILATION_CACHE_DIR with its key `jax_cache_dir`. JAX writes the cache from
+# its first process only, so one on each node's own disk would leave the other nodes compiling.
+_CACHE = "/gate-jax-cache"
 
 
 def configure(context: LaunchContext) -> LaunchConfig:
@@ -24,6 +29,7 @@ def configure(context: LaunchContext) -> LaunchConfig:
     }
     if "per_device_batch_size" in overrides:
         arguments["per_device_batch_size"] = overrides["per_device_batch_size"]
+    cached = workload.image and "jax_cache_dir" not in overrides
     return LaunchConfig(
         command,
         steps,
@@ -31,4 +37,9 @@ def configure(context: LaunchContext) -> LaunchConfig:
         arguments=arguments,
         sequence=shape.sequence if shape else None,
         flops_per_token=shape.flops_per_token(1) if shape else None,
+        aid_args=(f"jax_cache_dir={_CACHE}",) if cached else (),
     )
+
+
+def adapt_launcher(launcher: LaunchSettings) -> LaunchSettings:
+    return replace(launcher, shared_cache=_CACHE)

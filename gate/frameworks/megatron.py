@@ -37,6 +37,7 @@ def configure(context: LaunchContext) -> LaunchConfig:
     overridden = parse_overrides(context.env.get("PRIMUS_EXTRA_ARGS", "").split())
     proved = (*_PROVED, *(key for key in _PROVED_WHERE_SET if key in overridden))
     model = _effective_shape(workload.model, arguments)
+    precision = "FP8" if arguments["fp8"] else "BF16"
     return LaunchConfig(
         command,
         steps=arguments["train_iters"],
@@ -46,6 +47,7 @@ def configure(context: LaunchContext) -> LaunchConfig:
         sequence=arguments["seq_length"],
         flops_per_token=model.flops_per_token(128 * layout.tp) if model else None,
         problems=tuple(problems),
+        precision=precision if "fp8" in overridden else None,
     )
 
 

@@ -1,11 +1,19 @@
 """SGLang with prefill and decode on separate nodes, started by MAD's run.sh."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from gate.core.plan import LaunchSettings
+from gate.core.plan import LaunchSettings, NodeSite
 from gate.frameworks.base import LaunchConfig, LaunchContext
 
 PROOFS = ("library", "transport", "layout", "work")
+_AIDS = {
+    # Otherwise SGLang refuses nodes whose GPUs differ a little in memory. Both sides share them.
+    "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK": "0",
+    # A lost peer ends the launch, instead of holding the nodes.
+    "BARRIER_TIMEOUT_SECONDS": "1800",
+    "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1",
+}
 
 
 def configure(context: LaunchContext) -> LaunchConfig:
@@ -20,26 +28,53 @@ def configure(context: LaunchContext) -> LaunchConfig:
     sizes = {int(n if one_server else 1) * context.gpus_per_node for n in (prefill, decode)}
     return LaunchConfig(
         command,
-        env=_fabric_env(context),
+        env=_fabric_env(context.env),
         layout=f"{prefill}P+{decode}D, TP{'/'.join(map(str, sorted(sizes)))}",
         arguments={"tp_size": str(*sizes)} if len(sizes) == 1 else {},
+        lacking=tuple(_find_lacking(context)),
+        aid_env=_AIDS,
     )
 
 
-def _fabric_env(context: LaunchContext) -> dict[str, str]:
-    """Return the fabric's variables, since the script's defaults are one site's Mellanox names."""
-    devices = ",".join(port.partition(":")[0] for port in context.cluster.fabric.ports)
-    env = {
+def _fabric_env(env: Mapping[str, str]) -> dict[str, str]:
+    """Point the KV transfer at RCCL's ports. The script's default ones are another site's."""
+    ports = env.get("NCCL_IB_HCA", "").removeprefix("=")
+    excludes = ports.startswith("^")
+    devices = "" if excludes else ",".join(port.partition(":")[0] for port in ports.split(","))
+    derived = {
         "IB_DEVICES": devices,
-        "MORI_RDMA_DEVICES": devices,
-        "MORI_IB_GID_INDEX": context.env.get("NCCL_IB_GID_INDEX"),
-        "MORI_SOCKET_IFNAME": context.env.get("NCCL_SOCKET_IFNAME"),
+        "MORI_RDMA_DEVICES": devices or env.get("IB_DEVICES"),
+        "MORI_IB_GID_INDEX": env.get("NCCL_IB_GID_INDEX"),
+        "MORI_SOCKET_IFNAME": env.get("NCCL_SOCKET_IFNAME"),
     }
-    return {name: value for name, value in env.items() if value}
+    return {name: value for name, value in derived.items() if value}
+
+
+def _find_lacking(context: LaunchContext) -> Iterator[tuple[str, str]]:
+    """Yield each fact of the fabric for which the script would fall back on its own default."""
+    env = _fabric_env(context.env) | context.env
+    facts = {
+        "ports": env.get("NCCL_IB_HCA") and env.get("IB_DEVICES"),
+        "interface": env.get("NCCL_SOCKET_IFNAME"),
+        # The script's default is right for the other vendors.
+        "gid_index": env.get("NCCL_IB_GID_INDEX") or not context.cluster.fabric.has_amd_nics,
+    }
+    for key in (key for key, stated in facts.items() if not stated):
+        yield (
+            f"{context.cluster.name} does not name its fabric's `{key}`, "
+            "so SGLang's script would use another site's",
+            f"set `{key}` under the cluster's `fabric`; `gate doctor` prints the ports",
+        )
+
+
+def adapt_site(site: NodeSite, env: Mapping[str, str]) -> NodeSite:
+    """Keep the image's own rdma-core, and have each node check where its servers would listen."""
+    interface = env.get("NCCL_SOCKET_IFNAME", "").removeprefix("=").partition(",")[0]
+    return replace(site, verbs=None, default_route_via=interface or None)
 
 
 def adapt_launcher(launcher: LaunchSettings) -> LaunchSettings:
-    # Its image has its own rdma-core, which the host's verbs files must not hide.
+    # Nor may the site's `host_mounts` hide the image's rdma-core.
     mounts = tuple(m for m in launcher.container.mounts if "libibverbs" not in m.target)
     return replace(
         launcher,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import os
+import stat
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -29,11 +30,11 @@ _CACHE = "/gate-cache"
 _HOST_PATHS = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "PYTHONHOME")
 _DAY = 86400
 _CACHE_DAYS = 14
+# Not AITER_JIT_DIR: with it set, AITER ignores the kernels that the image has built already.
 _CACHE_VARIABLES = {
     "TRITON_CACHE_DIR": "triton",
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
     "TORCH_EXTENSIONS_DIR": "torch-extensions",
-    "AITER_JIT_DIR": "aiter",
     "MIOPEN_USER_DB_PATH": "miopen",
     "MIOPEN_CUSTOM_CACHE_DIR": "miopen",
     "AMD_COMGR_CACHE_DIR": "comgr",
@@ -41,7 +42,7 @@ _CACHE_VARIABLES = {
     "HF_HOME": "huggingface",
 }
 # A compiler that was killed leaves these in the cache, and the next one would wait for ever.
-_CACHE_LOCKS = ("torch-extensions/**/lock", "aiter/build/**/lock", "aiter/build/lock_*")
+_CACHE_LOCKS = "torch-extensions/**/lock"
 
 
 def tasks_and_mpi(plan: Plan) -> tuple[int, str]:
@@ -60,7 +61,7 @@ def launch_order(
     staged: dict[str, StagedBuild],
 ) -> LaunchOrder:
     """Return what the agents need to run one launch."""
-    launcher, recipe = plan.launcher, plan.recipe_named(launch.recipe)
+    launcher, recipe = plan.launcher, plan.recipe_named(launch.recipe).for_build(launch.build)
     env = {
         # Block buffering would hide steps from the watchdog.
         "PYTHONUNBUFFERED": "1",
@@ -72,12 +73,13 @@ def launch_order(
         "MASTER_PORT": port,
         "GATE_STEPS": str(launcher.steps or DEFAULT_STEPS),
     }
+    unset = [word for name in recipe.unset if name not in env for word in ("-u", name)]
     name = f"{launch.attempt}-{folder.launch(launch).name}"
     shared = Path(plan.site.shared_scratch or folder.path) / f"shared-{plan.run}-{name}"
     return LaunchOrder(
         name=name,
         launcher=launcher,
-        command=recipe.command,
+        command=("env", *unset, *recipe.command) if unset else recipe.command,
         env=env,
         files=str(folder.files),
         output=str(folder.output(launch)),
@@ -113,6 +115,10 @@ def container_run(
     if launch.shared and launch.launcher.shared_folder:
         mounts.append(Mount(launch.shared, launch.launcher.shared_folder))
         writable.append(launch.launcher.shared_folder)
+    kept = shared_cache_folder(order.site, staged.image_id)
+    if launch.launcher.shared_cache and _can_mount(kept, order.site):
+        mounts.append(Mount(str(kept), launch.launcher.shared_cache))
+        writable.append(launch.launcher.shared_cache)
     passed = [name for name in (*order.site.secrets, "SLURM_JOB_ID") if name in environ]
     wanted = (name for pattern in order.site.pass_env for name in fnmatch.filter(environ, pattern))
     passed += [name for name in wanted if name not in _HOST_PATHS and name not in launch.env]
@@ -162,13 +168,36 @@ def _cache_folder(site: NodeSite, image_id: str) -> Path:
     return scratch_root(site) / "caches" / cache_key(image_id)[:16]
 
 
+def _shared_caches(site: NodeSite) -> Path:
+    return Path(site.shared_scratch or site.shared_cache or site.scratch, f"kernels-{os.getuid()}")
+
+
+def shared_cache_folder(site: NodeSite, image_id: str) -> Path:
+    """Return the image's folder for compiled programs that one node writes and all nodes read."""
+    return _shared_caches(site) / _cache_folder(site, image_id).name
+
+
+def _can_mount(folder: Path, site: NodeSite) -> bool:
+    """Tell whether a shared folder is this user's, and within the runtime's reach."""
+    try:
+        # On root-squashed NFS, Docker's daemon is one of the others.
+        is_open = all(path.stat().st_mode & stat.S_IXOTH for path in (folder, *folder.parents))
+        is_own = all(path.lstat().st_uid == os.getuid() for path in (folder, folder.parent))
+    except OSError:
+        return False
+    return is_own and (is_open or site.runtime != "docker")
+
+
 def prepare_kernel_cache(site: NodeSite, image_id: str) -> None:
-    """Create the image's cache or mark it as used, and remove a killed compiler's locks."""
+    """Create the image's caches or mark them as used, and remove a killed compiler's locks."""
     cache = _cache_folder(site, image_id)
     cache.mkdir(parents=True, exist_ok=True)
     cache.touch()
-    for lock in [file for pattern in _CACHE_LOCKS for file in cache.glob(pattern)]:
+    for lock in list(cache.glob(_CACHE_LOCKS)):
         lock.unlink(missing_ok=True)
+    with suppress(OSError):  # most workloads do not need it, and the others only compile again
+        shared_cache_folder(site, image_id).mkdir(mode=0o755, parents=True, exist_ok=True)
+        shared_cache_folder(site, image_id).touch()
 
 
 def claim_scratch(site: NodeSite) -> None:
@@ -184,9 +213,11 @@ def remove_job_folder(order: Order) -> None:
 
 def remove_stale_folders(site: NodeSite, live_jobs: Sequence[str]) -> None:
     """Remove what killed jobs left behind, and the caches of images that are no longer run."""
-    for kind, days in (("jobs", 1), ("caches", _CACHE_DAYS)):
-        for folder in (scratch_root(site) / kind).glob("*"):
-            with suppress(FileNotFoundError):
+    own = scratch_root(site)
+    kept_days = {own / "jobs": 1, own / "caches": _CACHE_DAYS, _shared_caches(site): _CACHE_DAYS}
+    for parent, days in kept_days.items():
+        for folder in parent.glob("*"):
+            with suppress(OSError):  # another node may be removing it
                 unused = time.time() - folder.stat().st_mtime > days * _DAY
                 if unused and folder.name not in live_jobs:
                     remove_folder(folder)

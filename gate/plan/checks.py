@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from importlib.util import find_spec
+from itertools import compress
 from pathlib import Path
 
 from gate.builds.git import fetch_source
@@ -20,6 +22,9 @@ from gate.verdict.launch_check import has_steps
 
 _LOCAL_NODES = 4
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".py")
+# Of RCCL's log: the subsystems that may get a line for each collective, and all that matter here.
+_PER_CALL = frozenset({"INIT", "COLL", "TUNING"})
+_SUBSYSTEMS = _PER_CALL | {"NET", "ENV"}
 
 
 def check_rules(scenario: Scenario) -> Iterator[Finding]:
@@ -30,7 +35,10 @@ def check_rules(scenario: Scenario) -> Iterator[Finding]:
     yield from check_cluster(scenario)
     yield from _check_variables(scenario)
     yield from check_layout(scenario)
+    if scenario.cluster.configured:  # the shipped one stands for any site until a run is asked for
+        yield from _check_fabric(scenario)
     yield from _check_proofs(scenario)
+    yield from _check_logging(scenario)
     yield from _check_time_limit(scenario)
     yield from _check_expectations(scenario)
 
@@ -120,8 +128,9 @@ def check_layout(scenario: Scenario) -> Iterator[Finding]:
     several = len(scenario.configured) > 1
     names_by_problem: dict[tuple[str, str], list[str]] = {}
     for name, builds in scenario.configured.items():
-        for problem in dict.fromkeys(problem for build in builds for problem in build.problems):
-            names_by_problem.setdefault(problem, []).append(name)
+        for cause, fix in dict.fromkeys(problem for build in builds for problem in build.problems):
+            whose = _name_builds([(cause, fix) in build.problems for build in builds])
+            names_by_problem.setdefault((whose + cause, fix), []).append(name)
     for (cause, fix), names in names_by_problem.items():
         which = f" ({', '.join(names)})" if several else ""
         yield _finding(scenario, _layout_key(scenario, names[0]), "layout", cause + which, fix)
@@ -131,6 +140,24 @@ def check_layout(scenario: Scenario) -> Iterator[Finding]:
     if steps_differ or sequences_differ:
         cause = "the launches would differ in their number of steps or their sequence length"
         yield _finding(scenario, ("steps",), "layout", cause, "set both for the whole workload")
+
+
+def _name_builds(affected: Sequence[bool]) -> str:
+    """Return the words that lead a finding about some of the builds; none if it is about all."""
+    if all(affected):
+        return ""
+    names = ["the baseline", "the candidate"]
+    if len(affected) > 2:
+        names[1:] = (f"build {number}" for number in range(2, len(affected) + 1))
+    return f"with the variables of {' and '.join(compress(names, affected))}, "
+
+
+def _check_fabric(scenario: Scenario) -> Iterator[Finding]:
+    """Refuse a cluster that leaves facts of its network to a launch script's defaults."""
+    for builds in scenario.configured.values():
+        for cause, fix in dict.fromkeys(each for build in builds for each in build.lacking):
+            whose = _name_builds([(cause, fix) in build.lacking for build in builds])
+            yield _finding(scenario, ("family",), "fabric", whose + cause, fix)
 
 
 def _layout_key(scenario: Scenario, variant: str) -> Key:
@@ -149,14 +176,46 @@ def _check_proofs(scenario: Scenario) -> Iterator[Finding]:
     if "layout" in workload.proofs and not workload.family:
         cause = "the proof `layout` needs a `family`, which knows the planned layout"
         yield _finding(scenario, ("proofs",), "proofs", cause, "remove it, or set `family`")
-    envs = (scenario.env(name) | dict(b) for name in scenario.variants for b in scenario.build_envs)
-    quiet = any(env.get("NCCL_DEBUG", "").upper() not in ("INFO", "TRACE") for env in envs)
-    if quiet and wanted & {"library", "transport"}:
+    logged = [each for name in scenario.variants for each in _logged_by_build(scenario, name)]
+    if None in logged and wanted & {"library", "transport"}:
         cause = "below NCCL_DEBUG=INFO, RCCL does not print the lines that the proofs read"
         yield _finding(scenario, ("env", "NCCL_DEBUG"), "proofs", cause, "leave NCCL_DEBUG unset")
+    if "transport" in wanted and any(each and not each & {"INIT", "NET"} for each in logged):
+        cause = "without NET in NCCL_DEBUG_SUBSYS, RCCL does not print which network it uses"
+        yield _finding(scenario, ("env", "NCCL_DEBUG_SUBSYS"), "proofs", cause, "add NET to it")
     if workload.loss_tolerance and workload.log_format and not has_steps(workload.log_format):
         cause = f"a {workload.log_format} log has no loss"
         yield _finding(scenario, ("loss_tolerance",), "proofs", cause, "remove `loss_tolerance`")
+
+
+def _logged_by_build(scenario: Scenario, variant: str) -> list[frozenset[str] | None]:
+    """Return for each build the subsystems that RCCL logs, or None below NCCL_DEBUG=INFO."""
+    logged: list[frozenset[str] | None] = []
+    for own in scenario.build_envs:
+        env = scenario.env(variant) | dict(own)
+        text = (env.get("NCCL_DEBUG_SUBSYS") or "INIT,BOOTSTRAP,ENV").upper()  # RCCL's default
+        named = frozenset(text.removeprefix("^").split(","))
+        named = _SUBSYSTEMS if "ALL" in named else named
+        chosen = _SUBSYSTEMS - named if text.startswith("^") else named
+        logged.append(chosen if env.get("NCCL_DEBUG", "").upper() in ("INFO", "TRACE") else None)
+    return logged
+
+
+def _check_logging(scenario: Scenario) -> Iterator[Finding]:
+    """Warn where RCCL may log in the middle of what is timed, and so slow one side more."""
+    if scenario.cluster.gpu_vendor != "amd" or scenario.workload.log_format == "junit":
+        return
+    for name in scenario.variants:
+        costly = [(each or frozenset()) & _PER_CALL for each in _logged_by_build(scenario, name)]
+        if any(costly):
+            whose = _name_builds(list(map(bool, costly)))
+            subsystems = ", ".join(sorted(frozenset().union(*costly)))
+            cause = (
+                f"{whose}RCCL logs {subsystems}, where some releases write a line for each "
+                "collective, so the sides may differ by their logging"
+            )
+            key, fix = ("env", "NCCL_DEBUG_SUBSYS"), "set NCCL_DEBUG_SUBSYS to NET"
+            yield replace(_finding(scenario, key, "logging", cause, fix), severity="warning")
 
 
 def _check_time_limit(scenario: Scenario) -> Iterator[Finding]:
@@ -184,6 +243,7 @@ def _check_expectations(scenario: Scenario) -> Iterator[Finding]:
 def check_readiness(scenario: Scenario) -> Iterator[Finding]:
     """Check what must be in place on the day of a run. A workload file is valid without it."""
     workload = scenario.workload
+    yield from _check_fabric(scenario)
     trainer = scenario.family.cpu_trainer
     if workload.scaled_down and trainer and find_spec(trainer) is None:
         cause = f"the scaled-down run trains with {trainer}, which is not installed"

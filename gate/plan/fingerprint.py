@@ -28,6 +28,13 @@ _HASHED_BY_FORMAT_1 = Collector(
     for_proofs=("library", "transport"),
     env={"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"},
 )
+# The shipped collectives have gained these launches, and their script these words for them. The
+# older launches are unchanged, and a series keeps each variant's history apart.
+_ADDED_COMMANDS = [
+    ("bash", "run.sh", program, "-b", "2M", "-f", "8")
+    for program in ("all_reduce_perf", "alltoall_perf")
+]
+_ADDED_WORDS = b' "${@:2}"'
 
 
 def take_fingerprint(scenario: Scenario, folder: Path | None, home: Home) -> tuple[str, str]:
@@ -36,7 +43,9 @@ def take_fingerprint(scenario: Scenario, folder: Path | None, home: Home) -> tup
     Format 1 hashed only the scripts that the command names. Its hash is kept where those are all,
     or where a stored series has it and ran the same scripts. Otherwise the two are hashed together.
     """
-    whole = replace(scenario, chosen=(), build_envs=({},), collectors=(_HASHED_BY_FORMAT_1,))
+    whole = replace(
+        scenario, chosen=(), build_envs=({},), collectors=(_HASHED_BY_FORMAT_1,), with_aids=False
+    )
     if scenario.workload.source or folder is None:
         return _hash_as_format_1(whole, []), ""
     named, files = _named_scripts(whole, folder), _hash_files(whole, folder, folder)
@@ -75,11 +84,20 @@ def _named_scripts(whole: Scenario, folder: Path) -> list[Path]:
 
 def _hash_as_format_1(whole: Scenario, scripts: list[Path]) -> str:
     workload, cluster = whole.workload, whole.cluster
+    recipes, texts = whole.recipes, [file.read_bytes() for file in scripts if file.is_file()]
+    if [file.resolve() for file in scripts] == [shipped_path("workloads/rccl-collectives/run.sh")]:
+        older = tuple(recipe for recipe in recipes if recipe.command not in _ADDED_COMMANDS)
+        # The script once dropped any words after the program's name.
+        if older and all(len(recipe.command) == 3 for recipe in older):
+            recipes, texts = older, [text.replace(_ADDED_WORDS, b"") for text in texts]
+    # Format 1 set this under `auto` too. Except on AMD's NICs, it is what RCCL chooses by itself.
+    same_network = cluster.fabric.preset == "auto" and not cluster.fabric.has_amd_nics
+    implied = {"NCCL_NET": "IB"} if same_network else {}
     facts = [
         (workload.name, workload.image, workload.source, workload.prepare, workload.scaled_down),
         (cluster.name, cluster.gpu, whole.nodes, whole.gpus_per_node, whole.steps),
-        [(recipe.name, recipe.command, recipe.env, recipe.layout) for recipe in whole.recipes],
-        [f.read_bytes().hex() for f in scripts if f.is_file()],
+        [(recipe.name, recipe.command, implied | recipe.env, recipe.layout) for recipe in recipes],
+        [text.hex() for text in texts],
     ]
     return _hash(facts)
 

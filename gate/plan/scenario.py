@@ -6,7 +6,16 @@ from functools import cached_property
 
 from gate.config.site import Cluster
 from gate.config.workload import ArchitectureSettings, VariantSettings, Workload, published_figures
-from gate.core.plan import DEFAULT_STEPS, UNNAMED, Container, Mount, Recipe, Variant
+from gate.core.plan import (
+    DEFAULT_STEPS,
+    UNNAMED,
+    Container,
+    Derived,
+    Mount,
+    NodeSite,
+    Recipe,
+    Variant,
+)
 from gate.diagnosis import COLLECTORS
 from gate.diagnosis.base import Collector
 from gate.frameworks.base import LaunchConfig, LaunchContext
@@ -14,6 +23,7 @@ from gate.frameworks.table import FRAMEWORKS, Framework
 
 PAIRS_TO_FIT = 3
 MODELS = "/models"
+_NET_PLUGIN = "NCCL_NET_PLUGIN"
 _DEVICE_FACTS = ("/sys:ro", "/run/udev:ro")  # a site that names its devices names these too
 
 
@@ -27,6 +37,7 @@ class Scenario:
     chosen: tuple[str, ...] = ()  # by --variant
     build_envs: tuple[Mapping[str, str], ...] = ({},)  # each build's variables
     collectors: tuple[Collector, ...] = COLLECTORS
+    with_aids: bool = True  # the variables and arguments that change no figure
 
     @property
     def family(self) -> Framework:
@@ -80,6 +91,10 @@ class Scenario:
         env |= workload.env | self.architecture.env | variant.env
         return env | workload.knobs | variant.knobs
 
+    def node_site(self, site: NodeSite) -> NodeSite:
+        """Return the site's settings as this workload's framework needs them."""
+        return self.family.site(site, self.recipes[0].env | dict(self.build_envs[0]))
+
     def _gpu_env(self) -> dict[str, str]:
         cluster, env = self.cluster, {}
         if self.workload.family and cluster.gpu_vendor == "amd":
@@ -125,33 +140,65 @@ class Scenario:
 
     def _recipe(self, name: str) -> Recipe:
         workload, settings, builds = self.workload, self.variants[name], self.configured[name]
-        first = builds[0]
+        first, own = builds[0], [self._derive(name, build) for build in builds]
+        env = own[0].env
+        unset = (_NET_PLUGIN,) if self._hides_amd_transport(env) else ()
         variant = Variant(
             name,
             self.architecture.tolerance or settings.tolerance or workload.tolerance,
             settings.point,
             published_figures(workload.name, self.cluster.gpu, self.nodes).get(name),
-            self.cluster.peak(self.precision(name)),
+            own[0].peak_tflops,
         )
         step_time = settings.step_time or workload.step_time
         stepping = step_time * (first.steps or DEFAULT_STEPS) if step_time else 0
         return Recipe(
             name=name,
-            command=first.command,
+            command=(*first.command, *(first.aid_args if self.with_aids else ())),
             variants=(variant,),
-            env=first.env | first.knobs | self.env(name),
+            env={key: value for key, value in env.items() if key not in unset},
             seconds=workload.launch_time or workload.startup_time + stepping or None,
             layout=first.layout,
             arguments=tuple(build.arguments for build in builds),
             sequence=first.sequence,
             flops_per_token=first.flops_per_token,
+            derived={
+                str(at): replace(each, env=_changes(env, each.env))
+                for at, each in enumerate(own)
+                if each != own[0] or builds[at].arguments != first.arguments
+            },
+            unset=unset,
         )
+
+    def _derive(self, name: str, build: LaunchConfig) -> Derived:
+        """Return what one build's launches of a variant have, with all their variables."""
+        aids = build.aid_env if self.with_aids else {}
+        return Derived(
+            env=aids | build.env | build.knobs | self.env(name),
+            layout=build.layout,
+            flops_per_token=build.flops_per_token,
+            peak_tflops=self.cluster.peak(build.precision or self.precision(name)),
+        )
+
+    def _hides_amd_transport(self, env: Mapping[str, str]) -> bool:
+        """Tell whether the workload's `NCCL_NET_PLUGIN=none` must be said by unsetting it.
+
+        Until mid-2026, RCCL took any value of it as a reason to skip its transport for AMD's NICs.
+        """
+        cluster = self.cluster
+        is_workloads = env.get(_NET_PLUGIN, "").lower() == "none" and _NET_PLUGIN not in cluster.env
+        return is_workloads and cluster.fabric.has_amd_nics
 
     def seconds_for(self, pairs: int) -> float | None:
         """Return the time for a cold start and so many pairs of every variant, if it is stated."""
         launches = sum(recipe.seconds or 0 for recipe in self.recipes)
         overhead = self.workload.cold_start + self.cluster.closing_time
         return overhead + 2 * pairs * launches if launches else None
+
+
+def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that differ. To a launch script an empty one is as good as none."""
+    return {name: new.get(name, "") for name in (*old, *new) if old.get(name) != new.get(name)}
 
 
 def _common_name(recipe: Recipe) -> str:

@@ -1,22 +1,33 @@
 """`gate plan`: what a run would submit."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from gate.config.site import Cluster, Site
 from gate.config.workload import Source
 from gate.containers.launch import command_line
 from gate.containers.library_swap import StagedBuild
 from gate.core.enums import Side
-from gate.core.plan import Plan, Recipe
+from gate.core.plan import HostVerbs, Mount, Plan, Recipe
 from gate.core.records import Launch
 from gate.core.rundir import RunFolder
-from gate.job.command import container_run, launch_order, task_env, tasks_and_mpi
+from gate.job.command import (
+    container_run,
+    launch_order,
+    shared_cache_folder,
+    task_env,
+    tasks_and_mpi,
+)
 from gate.job.protocol import Order, srun_options
+from gate.job.verbs import IMAGE_LIBRARIES
 from gate.plan.planner import load_scenario, make_plan
 from gate.plan.request import Request
 from gate.plan.scenario import Scenario
+from gate.run.library_mounts import preview_library_mounts
 from gate.run.supervisor import job_name, script_for
 from gate.store.home import Home
+
+_VERBS_NOTE = "<node-lib> is /usr/lib/x86_64-linux-gnu or /usr/lib64, as each node has it."
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,7 @@ class PlannedLaunch:
     command: list[str]  # on the first node
     env: dict[str, str]
     in_container: bool = False
+    notes: tuple[str, ...] = ()  # on what only a node can fill in
 
 
 @dataclass(frozen=True)
@@ -52,6 +64,10 @@ def preview(site: Site, home: Home, request: Request, offline: bool) -> Preview:
     folder = home.folder(plan.run)
     differ = plan.builds[0].identity != plan.builds[1].identity
     sides = (Side.BASELINE, Side.CANDIDATE) if differ else (Side.BASELINE,)
+    swaps = {
+        side: preview_library_mounts(build, plan.site, home, (Path.cwd(), site.root))
+        for side, build in zip(sides, plan.builds, strict=False)
+    }
     return Preview(
         workload=plan.workload,
         cluster=plan.cluster,
@@ -60,7 +76,9 @@ def preview(site: Site, home: Home, request: Request, offline: bool) -> Preview:
         job_script=script_for(plan, folder, 1),
         srun=["srun", *srun_options(plan.job.nodes, *tasks_and_mpi(plan))],
         launches=[
-            _preview_launch(plan, folder, recipe, side) for recipe in plan.recipes for side in sides
+            _preview_launch(plan, folder, recipe, side, *swaps[side])
+            for recipe in plan.recipes
+            for side in sides
         ],
         node_hours=_node_hours(scenario, plan),
         unresolved=draft.unresolved,
@@ -76,22 +94,39 @@ def _with_placeholders(cluster: Cluster) -> Cluster:
     return replace(cluster, partitions=("<partition>",), fabric=fabric)
 
 
-def _preview_launch(plan: Plan, folder: RunFolder, recipe: Recipe, side: Side) -> PlannedLaunch:
+def _preview_launch(
+    plan: Plan, folder: RunFolder, recipe: Recipe, side: Side, swap: list[Mount], notes: list[str]
+) -> PlannedLaunch:
+    """Return one side's launch. `swap` are its library's mounts, which `notes` explain."""
     launch = Launch(1, 1 if side == Side.BASELINE else 2, recipe.name, side, 1, started=0)
     addresses = ["<first-node>"] * plan.job.nodes
     order = launch_order(plan, folder, launch, addresses, "<port>", {})
-    image = plan.builds[launch.build].image
+    image, layout = plan.builds[launch.build].image, recipe.for_build(launch.build).layout
     if image is None:
         env = task_env(order, 0, order.output, "<scratch>")
-        return PlannedLaunch(recipe.name, side, recipe.layout, list(recipe.command), env)
+        return PlannedLaunch(recipe.name, side, layout, list(order.command), env)
     pinned = image.digest and "@" not in image.reference
     shown = f"{image.reference}@{image.digest}" if pinned else image.reference
-    staged = StagedBuild(f"<prepared from {shown}>" if image.recipe else shown, "", shown)
-    passed = dict.fromkeys((*plan.site.secrets, "SLURM_JOB_ID"), "")
-    run = container_run(Order(job_name(plan, 1), plan.site), order, staged, 0, passed)
-    return PlannedLaunch(
-        recipe.name, side, recipe.layout, command_line(plan.site, run), run.env, True
-    )
+    # What a node would find on its disks must not be looked for on this host's.
+    site, mounts = replace(plan.site, verbs=None), list(swap)
+    if verbs := plan.site.verbs:
+        mounts, notes = [*mounts, *_verbs_placeholders(verbs)], [*notes, _VERBS_NOTE]
+    if target := plan.launcher.shared_cache:
+        mounts.append(Mount(str(shared_cache_folder(site, shown)), target))
+    name = f"<prepared from {shown}>" if image.recipe else shown
+    staged = StagedBuild(name, "", shown, tuple(mounts))
+    passed = dict.fromkeys((*site.secrets, "SLURM_JOB_ID"), "")
+    run = container_run(Order(job_name(plan, 1), site), order, staged, 0, passed)
+    command = command_line(site, run)
+    return PlannedLaunch(recipe.name, side, layout, command, run.env, True, tuple(notes))
+
+
+def _verbs_placeholders(verbs: HostVerbs) -> list[Mount]:
+    """Return the usual mounts of a node's RDMA libraries."""
+    names = ("libibverbs.so.1", "libibumad.so.3", *verbs.libraries)
+    mounts = [Mount(f"<node-lib>/{name}", f"{IMAGE_LIBRARIES}/{name}", True) for name in names]
+    unmoved = ("<node-lib>/libibverbs", "/etc/libibverbs.d")
+    return mounts + [Mount(path, path, read_only=True) for path in unmoved]
 
 
 def _node_hours(scenario: Scenario, plan: Plan) -> dict[str, float | None]:

@@ -117,6 +117,8 @@ def score_side(
     launches: Sequence[Launch], recipe: Recipe, variant: Variant, log_format: str, gpus: int
 ) -> Score:
     """Compute every metric of one side of a variant from its valid launches."""
+    if launches and (own := recipe.for_build(launches[0].build)) is not recipe:
+        recipe, variant = own, replace(variant, peak_tflops=own.variants[0].peak_tflops)
     figures = _compute_figures(SideLaunches(launches, recipe, variant, log_format, gpus))
     if variant.point:
         samples = [point_sample(launch.points, variant.point) for launch in launches]
@@ -283,6 +285,7 @@ def _outcome(plan: Plan, launch: Launch) -> str:
         failed = sum(outcome.status == "failed" for outcome in launch.tests.values())
         return f"{plural(len(launch.tests), 'test')}, {failed} failed"
     recipe = next(recipe for recipe in plan.recipes if recipe.name == launch.recipe)
+    recipe = recipe.for_build(launch.build)
     whole = replace(recipe.variants[0], point=None)  # a launch may have many points
     side = SideLaunches([launch], recipe, whole, plan.launcher.log_format, plan.gpus)
     figures = shown_figures(Score(1, _compute_figures(side)), Detail.LINE)

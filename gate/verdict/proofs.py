@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -17,7 +18,11 @@ from gate.logs.dedup import NOTE
 _HASH = re.compile(r"gate: loaded library ([0-9a-f]{64}) (.*)")
 # A launcher's `RCCL version: 2.27.7`, with no space, is what PyTorch was compiled against.
 _BANNER = re.compile(r"RCCL version (?:: )?(\d+\.\d+\.\d+)(?:(?:-|\S* )\S*?:([0-9a-f]{7,}))?")
-_NETWORK = re.compile(r"(?:Using network |via NET/)([\w-]+)")
+_NETWORK = re.compile(r"(?:Using network |Assigned NET plugin |via NET/)([\w-]+)")
+_GENERIC_ON_AMD = (
+    "RCCL used its generic network IB on AMD's NICs, so its own transport for them is not "
+    "measured: set the fabric's `preset` to amd, and leave NCCL_NET and NCCL_NET_PLUGIN to it"
+)
 _PRINTED = (
     r"(?:^|\s){key} \.{{3,}} (\S*)",  # Megatron
     r"Config param {key}: ?(\S*)",  # MaxText
@@ -104,13 +109,19 @@ def _prove_transport(evidence: LaunchEvidence) -> Proof:
 
 
 def _prove_transport_on(node: str, evidence: LaunchEvidence) -> Proof:
-    lines = evidence.lines(node, "Using network", "via NET/")
-    networks = {name for line in lines for name in _NETWORK.findall(line)}
-    if "Socket" in networks:
+    needles = ("Using network", "Assigned NET plugin", "via NET/", "NET/IB : Using")
+    lines = list(evidence.lines(node, *needles))
+    networks = Counter(name for line in lines for name in _NETWORK.findall(line))
+    # Another process's line may run into the name. RDMA has many: IB, IB-CAST, ROCM-IB, a plugin's.
+    if any(name.startswith("Socket") for name in networks):
         return Proof("transport", "contradicted", "RCCL fell back to sockets", node)
     if not networks:
         return Proof("transport", "not_found", "RCCL did not say which network it uses", node)
-    return Proof("transport", "proved", f"network {', '.join(sorted(networks))}", node)
+    network = networks.most_common(1)[0][0]
+    is_amd = "RCCL_AINIC_ROCE" in evidence.recipe.env or any("]ionic_" in line for line in lines)
+    caveat = _GENERIC_ON_AMD if is_amd and network == "IB" else None
+    message = f"network {', '.join(sorted(networks))}"
+    return Proof("transport", "proved", message, node, network=network, caveat=caveat)
 
 
 def _prove_layout(evidence: LaunchEvidence) -> Proof:
@@ -126,7 +137,8 @@ def _prove_layout(evidence: LaunchEvidence) -> Proof:
     if unseen:
         message = f"the trainer did not print {', '.join(sorted(unseen))}"
         return Proof("layout", "not_found", message, evidence.allocation.nodes[0])
-    return Proof("layout", "proved", f"{evidence.recipe.layout}, as planned")
+    layout = evidence.recipe.for_build(evidence.launch.build).layout
+    return Proof("layout", "proved", f"{layout}, as planned")
 
 
 def _printed_arguments(lines: Iterator[str], keys: Sequence[str]) -> Iterator[tuple[str, str]]:

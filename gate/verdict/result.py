@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gate.core.enums import CauseKind, Fault, Verdict, overall
-from gate.core.plan import Build, Recipe
+from gate.core.plan import Recipe
 from gate.core.records import (
     Allocation,
     Bisection,
@@ -17,6 +17,7 @@ from gate.core.records import (
     VariantResult,
 )
 from gate.verdict.metrics import sentence
+from gate.verdict.sides import describe_derived, warn_of_networks
 from gate.verdict.variants import RunState, with_cause
 from gate.verdict.warnings import warn_of_attempts, warn_of_long_launches
 
@@ -34,6 +35,8 @@ def conclude(state: RunState) -> Result:
     deciding = next(variant for variant in variants if variant.verdict == verdict)
     named = len(variants) > 1 and (deciding.cause is None or deciding.cause != last.cause)
     same_build = not plan.bisect and state.is_same_build(candidate)
+    derived = describe_derived(plan, candidate)
+    notes = [*plan.notes, *map(sentence, derived)]
     result = Result(
         run=plan.run,
         workload=plan.workload,
@@ -50,13 +53,14 @@ def conclude(state: RunState) -> Result:
         schedule=plan.schedule,
         scaled_down=plan.scaled_down,
         same_build=same_build,
-        baseline=_summarise_build(plan.builds[0], _prepared_build(state, 0)),
-        candidate=_summarise_build(plan.builds[candidate], _prepared_build(state, candidate)),
+        baseline=_summarise_build(state, 0),
+        candidate=_summarise_build(state, candidate),
         attempts=len(state.allocations),
         node_hours=round(sum(map(_node_hours, state.allocations)), 4),
-        notes=(*plan.notes, SAME_BUILD) if same_build else plan.notes,
+        notes=(*notes, SAME_BUILD) if same_build else tuple(notes),
         warnings=_warnings(state, last, candidate, variants),
         waivers=plan.rules.waivers,
+        derived=tuple(derived),
     )
     judged = plan.builds[candidate].with_digest(_prepared_build(state, candidate).digest)
     if plan.schedule and (since := judged.no_new_build_since):
@@ -102,8 +106,10 @@ def _prepared_build(state: RunState, build: int) -> PreparedBuild:
     return next((loaded for loaded in prepared if loaded), PreparedBuild())
 
 
-def _summarise_build(build: Build, loaded: PreparedBuild) -> BuildSummary:
-    build = build.with_digest(loaded.digest)
+def _summarise_build(state: RunState, index: int) -> BuildSummary:
+    loaded = _prepared_build(state, index)
+    build = state.plan.builds[index].with_digest(loaded.digest)
+    recipes = [recipe.for_build(index) for recipe in state.plan.recipes]
     hashes = [digest for on_node in loaded.hashes.values() for digest in on_node]
     library = build.library or loaded
     return BuildSummary(
@@ -115,6 +121,7 @@ def _summarise_build(build: Build, loaded: PreparedBuild) -> BuildSummary:
         library_sha256=build.library.sha256 if build.library else next(iter(hashes), None),
         library_version="-".join(filter(None, (library.version, library.commit))) or None,
         env=build.env,
+        layouts={v.name: r.layout for r in recipes for v in r.variants if r.layout},
     )
 
 
@@ -130,7 +137,9 @@ def _warnings(
     plan = state.plan
     warnings = [*plan.warnings, *warn_of_attempts(state.allocations, last, state.launches)]
     for recipe in plan.recipes:
-        long = warn_of_long_launches(plan, state.launches_of(candidate, recipe))
+        launches = state.launches_of(candidate, recipe)
+        warnings += warn_of_networks(launches)
+        long = warn_of_long_launches(plan, launches)
         warnings += [f"{recipe.name}: {each}" if len(plan.recipes) > 1 else each for each in long]
     for variant in variants:
         prefix = f"{variant.name}: " if len(variants) > 1 else ""

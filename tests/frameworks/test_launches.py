@@ -12,7 +12,12 @@ def test_sglang_meets_in_a_shared_folder_and_is_scored_from_its_benchmark_log(la
     space = lab.space
     space.write("models/DeepSeek-R1-0528/config.json", "the weights")
     space.write("models/DeepSeek-R1-0528/0.safetensors", "")
-    lab.configure(models=str(space.root / "models"))
+    lab.configure(
+        models=str(space.root / "models"),
+        fabric={"preset": "auto", "interface": "lo"},
+        env={"NCCL_IB_HCA": "bnxt_re0:1"},
+        waivers={"route": "the nodes talk over loopback"},
+    )
     small = {"required_nodes": 2, "knobs": {"xP": 1, "yD": 1}, "prepare": None}
     lab.workload("deepseek-r1-sglang-disagg", source=lab.source, **small)
     images.make_library(space.root / "fast/librccl.so.1", step_ms=10)
@@ -24,6 +29,7 @@ def test_sglang_meets_in_a_shared_folder_and_is_scored_from_its_benchmark_log(la
     assert [proof.status for proof in launch.proofs] == ["proved"] * 4
     assert "the weights" in space.last.log(launch, "n2").read_text()
     assert not list(space.last.path.glob("shared-*"))
+    assert any("fails the waived check `route`" in each for each in done.json["warnings"])
 
 
 def test_rccl_tests_run_a_rank_on_each_gpu_in_an_image_that_is_prepared_once(lab):

@@ -79,6 +79,9 @@ def test_a_waived_proof_keeps_its_status_and_does_not_fail(proof):
     ("lines", "status"),
     [
         (["Using network IB-CAST"], "proved"),
+        (["Assigned NET plugin ROCM-IB to comm"], "proved"),
+        (["NET/IB : No device found.", "Assigned NET plugin Socket to comm"], "contradicted"),
+        (["Using network Socket" + INFO + "spliced"], "contradicted"),
         (["NET/Socket : Using [0]eth0:10.0.0.1<0>", "Using network IB"], "proved"),
         (["Channel 00/0 : 7[e5000] -> 8[5000] [send] via NET/IB/7/GDRDMA"], "proved"),
         (["NET/IB : No device found.", "Using network Socket"], "contradicted"),
@@ -89,6 +92,16 @@ def test_a_waived_proof_keeps_its_status_and_does_not_fail(proof):
 def test_transport(proof, lines, status):
     log = "".join(f"{INFO}{line}\n" for line in lines)
     assert proof("transport", INFO + "Using network IB\n", log).status == status
+
+
+@pytest.mark.parametrize(
+    ("port", "network", "doubted"),
+    [("ionic_0", "IB", True), ("ionic_0", "IB-CAST", False), ("mlx5_0", "IB", False)],
+)
+def test_the_generic_network_on_amds_nics_is_proved_with_a_caveat(proof, port, network, doubted):
+    lines = [f"NET/IB : Using [0]{port}:1/RoCE", f"Assigned NET plugin {network} to comm"]
+    found = proof("transport", "".join(f"{INFO}{line}\n" for line in lines))
+    assert (found.status, found.network, bool(found.caveat)) == ("proved", network, doubted)
 
 
 STAGES = "pipeline_model_parallel_size"
