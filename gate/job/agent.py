@@ -1,7 +1,7 @@
 """The agent: srun starts one for each task, and it carries out one order from the loop.
 
 For a launch it copies the launch script's folder to the node's own disk, starts the command or its
-container there, and streams the output to the loop (`job/monitor.py`). Afterwards it ends whatever
+container there, and has the output read on the node (`job/output.py`). Afterwards it ends whatever
 the command left running, and sends back evidence and files, with no secret in them.
 """
 
@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import select
 import shutil
 import signal
 import subprocess
@@ -17,7 +16,6 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, cast
 
 from gate.containers.launch import command_line, prepare_container, remove_container
 from gate.containers.library_swap import stage_build
@@ -25,6 +23,7 @@ from gate.core.enums import CauseKind
 from gate.core.errors import GateError, as_gate_error
 from gate.core.files import remove_folder
 from gate.core.processes import Child, find_descendants, list_processes, send_signal
+from gate.core.records import Cause
 from gate.core.tracing import redact
 from gate.diagnosis import COLLECTORS
 from gate.diagnosis.base import Task, read_lines
@@ -37,13 +36,14 @@ from gate.job.command import (
     task_env,
     task_folder,
 )
+from gate.job.link import Link
+from gate.job.output import TaskOutput, task_output
 from gate.job.preflight import preflight
-from gate.job.protocol import HANG, OUTPUT, STDIN, STOP, LaunchOrder, Link, Reply, WorkingClock
-from gate.logs.base import LineBuffer
+from gate.job.protocol import HANG, OUTPUT, LaunchOrder, Reply
 
-_LOOP_SILENCE_SECONDS = 300  # after which the loop is taken for dead
 _CANNOT_EXECUTE = 127
 _GRACE_SECONDS = 1.0
+_EXIT_NOTICED_SECONDS = 0.03
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36  # for prctl(2)
 
 
@@ -70,6 +70,11 @@ def _carry_out(link: Link) -> Reply:
         return Reply("done", staged=build)
     if order.launch:
         return _launch(link, order.launch)
+    if order.before_launch:
+        from gate.job.before_launch import run_on_this_node
+
+        failure = run_on_this_node(order.site.before_launch)
+        return Reply("done", error=Cause(CauseKind.NODE_FAILURE, failure) if failure else None)
     if order.examination:
         from gate.job.doctor import examine_node
 
@@ -81,17 +86,19 @@ def _carry_out(link: Link) -> Reply:
 def _launch(link: Link, order: LaunchOrder) -> Reply:
     """Run this node's task of a launch in a fresh folder, and send back what it left."""
     link.survive_signals()
+    if not order.staged:
+        _guard_descendants()  # it forks, so it comes before any thread
     folder = task_folder(link.order, order, link.rank)
     try:
-        (folder / "control" / "debug").mkdir(parents=True)
-        (folder / "work" / "output").mkdir(parents=True)
-        shutil.copytree(order.files, folder / "work" / RUN_DIRECTORY, symlinks=True)
-        _run_command(link, order, folder)
-        if order.shared and order.launcher.results and link.rank == 0:
-            # This workload prints its figures to a file.
-            for lines in read_lines(Path(order.shared).glob(order.launcher.results)):
-                link.send(OUTPUT, lines)
-        _copy_back(link, order, folder / "work")
+        with task_output(link, order) as output:
+            (folder / "control" / "debug").mkdir(parents=True)
+            (folder / "work" / "output").mkdir(parents=True)
+            shutil.copytree(order.files, folder / "work" / RUN_DIRECTORY, symlinks=True)
+            _run_command(link, order, folder, output)
+            if order.shared and order.launcher.results and link.rank == 0:
+                # This workload prints its figures to a file.
+                output.hand_in(OUTPUT, read_lines(Path(order.shared).glob(order.launcher.results)))
+            _copy_back(link, order, folder / "work", output)
     finally:
         remove_folder(folder)
     if link.signalled:
@@ -99,8 +106,8 @@ def _launch(link: Link, order: LaunchOrder) -> Reply:
     return Reply("done", outputs=tuple(map(str, Path(order.output).rglob("*.xml"))))
 
 
-def _run_command(link: Link, order: LaunchOrder, folder: Path) -> None:
-    """Start the command, relay its output, end all of it, and send the collectors' evidence."""
+def _run_command(link: Link, order: LaunchOrder, folder: Path, output: TaskOutput) -> None:
+    """Start the command, wait for it, end all of it, and send the collectors' evidence."""
     site, control, container = link.order.site, folder / "control", None
     if order.staged:
         staged = order.staged[link.node]
@@ -108,7 +115,6 @@ def _run_command(link: Link, order: LaunchOrder, folder: Path) -> None:
         run = container_run(link.order, order, staged, link.rank, os.environ)
         command, env, container = command_line(site, run), prepare_container(site, run), run.name
     else:
-        _guard_descendants()
         command, env = list(order.command), task_env(order, link.rank, order.output, str(control))
     try:
         child = Child(
@@ -116,22 +122,20 @@ def _run_command(link: Link, order: LaunchOrder, folder: Path) -> None:
             cwd=folder / "work" / RUN_DIRECTORY,
             env={**os.environ, **env},
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+            stdout=output.pipe,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
     except OSError as error:
-        link.send(OUTPUT, f"gate: cannot start {command[0]}: {error.strerror}\n".encode())
+        output.hand_in(OUTPUT, [f"gate: cannot start {command[0]}: {error.strerror}\n".encode()])
         link.reply(Reply("exited", _CANNOT_EXECUTE))
         return
     shared = Path(order.shared) if order.shared else None
     task = Task(link.rank, site, order.launcher, control / "debug", shared, child.pid, container)
-    relay = _Relay(link, child)
+    heartbeat = control / "heartbeat"
     try:
-        if relay.follow(control / "heartbeat") == HANG:
-            _beat_during(
-                control / "heartbeat", lambda: _send_evidence(link, order, task, hung=True)
-            )
+        if _follow(link, child, heartbeat) == HANG:
+            _beat_during(heartbeat, lambda: _hand_in_evidence(output, order, task, hung=True))
     finally:
         try:
             if container and child.poll() != 0:
@@ -139,74 +143,34 @@ def _run_command(link: Link, order: LaunchOrder, folder: Path) -> None:
         finally:
             _end_descendants()
             child.log_end()
-    relay.drain()
-    _send_evidence(link, order, task, hung=False)
+    output.ended_well = child.returncode == 0
+    _hand_in_evidence(output, order, task, hung=False)
 
 
-class _Relay:
-    """Passes a command's output to the loop, and listens for the loop's word to stop.
+def _follow(link: Link, child: Child, heartbeat: Path) -> bytes | None:
+    """Wait until the command exits or the loop says STOP or HANG, and return that word.
 
-    It sends whole lines only, so that tasks on one node do not splice and no secret is cut in two.
+    It renews `heartbeat` each second. A container ends itself when that stops, since Slurm
+    cannot reach one that belongs to Docker's daemon.
     """
-
-    def __init__(self, link: Link, child: Child) -> None:
-        self._link, self._child = link, child
-        self._output = cast("IO[bytes]", child.stdout).fileno()
-        self._lines = LineBuffer()
-        self._open = True
-
-    def follow(self, heartbeat: Path) -> bytes | None:
-        """Relay until the command exits or the loop says STOP or HANG, and return that word.
-
-        It renews `heartbeat` each second. A container ends itself when that stops, since Slurm
-        cannot reach one that belongs to Docker's daemon.
-        """
-        clock, heard_at, beats = WorkingClock(), 0.0, -1
-        while self._child.poll() is None:
-            now = clock.now()
-            if self._link.signalled or now - heard_at > _LOOP_SILENCE_SECONDS:
-                self._link.signalled = True
-                return None
-            if int(now) > beats:
-                beats = int(now)
-                heartbeat.write_text(str(beats))
-            streams = [STDIN, self._output] if self._open else [STDIN]
-            ready = select.select(streams, [], [], 0.2 if self._open else 0.01)[0]
-            if self._output in ready:
-                self._pass_on()
-            if STDIN in ready:
-                heard_at = now
-                for word in self._link.read_words():
-                    if word in (STOP, HANG):
-                        return word
-        self._pass_on_pending()
-        self._link.reply(Reply("exited", self._child.returncode))
-        return None
-
-    def drain(self) -> None:
-        """Send the last output. If the command ended well, its last line was not cut."""
-        self._pass_on_pending()
-        last = self._lines.take_last_line()
-        self._link.send(OUTPUT, last + b"\n" if last and self._child.returncode == 0 else last)
-
-    def _pass_on_pending(self) -> None:
-        """Send a few pipefuls at most: a process that the command left may write for ever."""
-        for _ in range(16):
-            if self._open and select.select([self._output], [], [], 0)[0]:
-                self._pass_on()
-
-    def _pass_on(self) -> None:
-        data = os.read(self._output, 1 << 16)
-        self._open = bool(data)
-        self._link.send(OUTPUT, self._lines.take_whole_lines(data))
+    beat = None
+    while child.poll() is None:
+        if link.signalled or link.stop_word:
+            return None if link.signalled else link.stop_word
+        if beat != int(time.monotonic()):
+            beat = int(time.monotonic())
+            heartbeat.write_text(str(beat))
+        link.listen(_EXIT_NOTICED_SECONDS)
+    link.reply(Reply("exited", child.returncode))
+    return None
 
 
-def _send_evidence(link: Link, order: LaunchOrder, task: Task, hung: bool) -> None:
-    """Send what each collector gathers, of a hung command or of one that has ended."""
+def _hand_in_evidence(output: TaskOutput, order: LaunchOrder, task: Task, hung: bool) -> None:
+    """Pass on what each collector gathers, of a hung command or of one that has ended."""
     for collector in COLLECTORS:
         if collector.name in order.collectors:
-            for data in collector.gather_on_hang(task) if hung else collector.gather(task):
-                link.send(collector.name, data)
+            gather = collector.gather_on_hang if hung else collector.gather
+            output.hand_in(collector.name, gather(task))
 
 
 def _beat_during(heartbeat: Path, work: Callable[[], None]) -> None:
@@ -218,14 +182,16 @@ def _beat_during(heartbeat: Path, work: Callable[[], None]) -> None:
         thread.join(1)
 
 
-def _copy_back(link: Link, order: LaunchOrder, work: Path) -> None:
+def _copy_back(link: Link, order: LaunchOrder, work: Path, output: TaskOutput) -> None:
     """Copy the files that the command wrote into the run's folder, as the job's user."""
     name = f"{link.node}-{link.rank}" if order.launcher.task_per_gpu else link.node
     written = [file for file in sorted(work.rglob("*")) if _is_new(file, work, Path(order.files))]
     outputs = [file for file in written if file.is_relative_to(work / "output")]
     others = [file for file in written if not file.is_relative_to(work / "output")]
-    _copy(link, outputs, work / "output", Path(order.output) / name, order.launcher.log_cap)
-    _copy(link, others, work, Path(order.leftovers) / name, order.launcher.log_cap)
+    room = order.launcher.log_cap
+    left = _copy(link, outputs, work / "output", Path(order.output) / name, room)
+    left += _copy(link, others, work, Path(order.leftovers) / name, room)
+    output.hand_in(OUTPUT, (f"gate: {file.name} is too large to keep\n".encode() for file in left))
 
 
 def _is_new(file: Path, work: Path, originals: Path) -> bool:
@@ -236,16 +202,21 @@ def _is_new(file: Path, work: Path, originals: Path) -> bool:
     return not (originals / file.relative_to(work / RUN_DIRECTORY)).exists()
 
 
-def _copy(link: Link, files: list[Path], source: Path, target: Path, room: int) -> None:
-    """Copy up to `room` bytes, small files first: checkpoints and traces would fill the quota."""
+def _copy(link: Link, files: list[Path], source: Path, target: Path, room: int) -> list[Path]:
+    """Copy up to `room` bytes, small files first, and return the files that are left.
+
+    Checkpoints and traces would fill the quota.
+    """
+    left = []
     for file in sorted(files, key=lambda file: file.stat().st_size):
         room -= file.stat().st_size
         if room < 0:
-            link.send(OUTPUT, f"gate: {file.name} is too large to keep\n".encode())
+            left.append(file)
             continue
         copy = target / file.relative_to(source)
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(redact(file.read_bytes(), link.secrets))
+    return left
 
 
 def _guard_descendants() -> None:

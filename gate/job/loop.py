@@ -26,6 +26,7 @@ from gate.core.plan import Build, Recipe
 from gate.core.records import Allocation, Cause, Launch, PreparedBuild, Progress, Reading
 from gate.core.rundir import RunFolder, save
 from gate.core.tracing import log
+from gate.job.before_launch import weigh_failures
 from gate.verdict.blame import blame, count_pairs, next_side, valid_launches
 from gate.verdict.launch_check import judge_launch, last_step
 from gate.verdict.metrics import launch_line, launch_title
@@ -136,6 +137,9 @@ class Launcher(Protocol):
     def stage(self, build: Build, tools: str) -> dict[str, StagedBuild]:
         """Get a build's image and library ready on every node."""
 
+    def before_launch(self) -> dict[str, str]:
+        """Run the cluster's command on every node, and return how it failed where it did."""
+
     def launch(
         self,
         folder: RunFolder,
@@ -143,7 +147,10 @@ class Launcher(Protocol):
         staged: dict[str, StagedBuild],
         on_progress: Callable[[Reading], None],
     ) -> Observed:
-        """Run one launch to its end, and save its logs in the run's folder."""
+        """Run one launch to its end, and save its logs in the run's folder.
+
+        `on_progress` gets the recent steps, in any thread, but never after this has returned.
+        """
 
 
 @dataclass
@@ -200,6 +207,7 @@ class Attempt:
         self.state.launches.append(launch)
         self._save_launch(replace(launch, stopped=UNSTARTED))
         try:
+            self._run_before_launch()
             launch = self._run_and_judge(launch)
             own = self.launches_of(candidate, recipe)[:-1]
             failure = hold_against_baseline([*own, launch])[-1].failure
@@ -228,6 +236,14 @@ class Attempt:
         """Replace this allocation's record, in memory and on disk."""
         self.state.allocations[-1] = allocation
         save(self.folder.allocation_file(allocation.attempt), allocation)
+
+    def _run_before_launch(self) -> None:
+        """Run the cluster's command. The launch is UNSTARTED meanwhile, so no build is blamed."""
+        plan = self.state.plan
+        if plan.site.before_launch:
+            self._announce("running `before_launch` on the nodes")
+            failures = self.launcher.before_launch()
+            self._warn(*weigh_failures(failures, self.state.allocations, plan.rules.waivers))
 
     def _run_and_judge(self, launch: Launch) -> Launch:
         plan, title = self.state.plan, launch_title(self.state.plan, launch)

@@ -1,21 +1,24 @@
-"""Runs one launch through srun: saves and reads its output, and ends it when waiting is no use.
+"""Runs one launch through srun: saves its logs, and ends it when waiting is no use.
 
 The launch is one Slurm job step, with an agent (`job/agent.py`) in each task. Each agent replies
 `hello` when it is up, `exited` when its command has ended, and `done` when it has cleared up.
-Between these it streams the command's output, and then the evidence that it collected.
+Each node reads its own output (`job/scribe.py`), and sends reports of its steps and pieces of its
+finished log. The loop shares a node with a trainer, so it looks at none of the lines itself.
 """
 
 from __future__ import annotations
 
-import math
+import json
 import random
 import socket
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from statistics import median
 
 from gate.containers.library_swap import StagedBuild
 from gate.core.durations import format_duration
@@ -24,28 +27,51 @@ from gate.core.files import remove_folder, write_bytes
 from gate.core.plan import Plan
 from gate.core.processes import wait_until
 from gate.core.records import Cause, Launch, Reading
-from gate.core.rundir import RunFolder
-from gate.core.tracing import redact, secret_values
-from gate.job.command import launch_order, tasks_and_mpi
+from gate.core.rundir import RunFolder, decode
+from gate.core.tracing import print_trace, redact, secret_values
+from gate.job.archive import Archive
+from gate.job.before_launch import run_on_all_nodes
+from gate.job.command import launch_order, scratch_root, tasks_and_mpi
+from gate.job.departures import Departures, Roles, is_finished
+from gate.job.live import LiveReading
 from gate.job.loop import Observed
 from gate.job.nodes import Nodes
-from gate.job.protocol import HANG, OUTPUT, STOP, Chunk, JobStep, LaunchOrder, WorkingClock
-from gate.logs.dedup import DedupedLog
+from gate.job.protocol import (
+    HANG,
+    OUTPUT,
+    REPORT,
+    STOP,
+    JobStep,
+    LaunchOrder,
+    Piece,
+    Report,
+    WorkingClock,
+)
+from gate.job.watchdog import Watchdog
 from gate.logs.formats import FORMATS
-from gate.logs.reader import LogReader, merge_readings
-from gate.verdict.launch_check import has_steps, last_step
+from gate.logs.reader import read_logs
+from gate.verdict.launch_check import last_step
 from gate.verdict.variants import UNSTARTED
 
 # One node may exit, even badly, a moment before another prints the last step.
 _GRACE_SECONDS = 2.0
 _CHECK_EVERY_SECONDS = 0.1
 _LATE_FILES_SECONDS = 90  # NFS can show another node's files late
-_STALL_STEPS = 10  # a launch is hung after this many usual step times with no step
-_WARM_STEPS = 3  # with fewer, the median is that of compiling
+# With so much unwritten, the nodes are told to keep their logs, and srun is no longer read.
+_HOLD_BYTES, _DEAF_BYTES = 4 << 20, 48 << 20
+_LONGEST_LAG = 900  # seconds; a scribe that is further behind is stuck
+_SILENT_SECONDS = 10  # scribes report every second
 
 
+@dataclass
 class SrunLauncher(Nodes):
     """The loop's `Launcher` in a real job. `Nodes` gives it `preflight` and `stage`."""
+
+    roles: dict[str, Roles] = field(default_factory=lambda: defaultdict(Roles))  # by recipe
+
+    def before_launch(self) -> dict[str, str]:
+        """Run the cluster's command on every node, and return how it failed where it did."""
+        return run_on_all_nodes(self)
 
     def launch(
         self,
@@ -74,85 +100,142 @@ class SrunLauncher(Nodes):
 class _Monitor:
     """Follows one launch."""
 
-    def __init__(self, nodes: Nodes, folder: RunFolder, launch: Launch) -> None:
+    def __init__(self, nodes: SrunLauncher, folder: RunFolder, launch: Launch) -> None:
         self._nodes, self._plan, self._folder, self._launch = nodes, nodes.plan, folder, launch
-        log_format = nodes.plan.launcher.log_format
-        # A test suite has no readers: its results are XML files.
-        readable = nodes.names if log_format in FORMATS else ()
-        self._readers = {node: LogReader(log_format) for node in readable}
+        # A test suite has no reading: its results are XML files.
+        self._is_read = nodes.plan.launcher.log_format in FORMATS
+        self._live = LiveReading()
+        self._watchdog = Watchdog(nodes.plan)
+        self._departures = Departures(nodes.plan, launch, nodes.roles[launch.recipe])
+        self._archive = Archive(scratch_root(nodes.plan.site))
         self._clock = WorkingClock()
-        self._logs: dict[Path, DedupedLog] = {}
-        self._open_files = ExitStack()
+        self._started_at = 0.0  # on all nodes
+        self._read_to = 0.0  # the seconds of the launch whose output every node has read
+        self._heard_at = 0.0  # any node's report
+        self._busy_at = 0.0  # when output was last on its way
 
     def run(self, order: LaunchOrder, on_progress: Callable[[Reading], None]) -> Observed:
         """Start the job step, follow it, stop it, and return what was seen."""
-        nodes = self._nodes
+        nodes, archive = self._nodes, self._archive
         job_step = JobStep(
             replace(nodes.order, launch=order), nodes.names, *tasks_and_mpi(self._plan)
         )
-        with self._open_files, closing(job_step):
+        job_step.print_line = lambda line: archive.do(partial(print_trace, line))
+        with closing(archive), closing(job_step):
             stopped = self._follow(job_step, on_progress)
             exits = _exit_statuses(job_step)
             self._stop(job_step, hung=stopped is not None and stopped.kind == CauseKind.HANG)
-        for reader in self._readers.values():
-            reader.close()
         outputs = [
             Path(file) for done in job_step.replies["done"].values() for file in done.outputs
         ]
         wait_until(lambda: all(map(Path.exists, outputs)), _LATE_FILES_SECONDS, pause=0.5)
         lost = _lost_task(job_step, mpi=self._plan.launcher.task_per_gpu)
-        launch = replace(self._launch, ended=time.time(), exits=exits, stopped=lost or stopped)
-        readings = {node: reader.reading() for node, reader in self._readers.items()}
-        return Observed(launch, readings, self._clock.longest_gap)
+        stopped = lost or stopped or self._lost_output()
+        if self._is_read and not stopped and is_finished(self._plan, self._live.reading()):
+            self._departures.learn(nodes.names, self._live.printing())
+        launch = replace(self._launch, ended=time.time(), exits=exits, stopped=stopped)
+        readings = {node: self._whole_reading(node) for node in nodes.names if self._is_read}
+        return Observed(launch, readings, max(self._clock.longest_gap, archive.longest_stall))
 
     def _follow(self, job_step: JobStep, on_progress: Callable[[Reading], None]) -> Cause | None:
-        """Read the output until every command has exited, one has died, or the launch hangs.
+        """Listen until every command has exited, one has died, or no more figures will come.
 
-        It returns the cause where the launch hung or never started. The logs tell the rest.
+        It returns the cause where the launch hung, was deserted or never started. The logs tell
+        the rest.
         """
-        watchdog = Watchdog(self._plan)
-        started_at = checked_at = 0.0
-        died_at = None
+        checked_at, died_at = 0.0, None
+        shown: Reading | None = None
+        showing: Future[None] | None = None
         while job_step.running and job_step.lacking("exited"):
-            self._save(job_step.poll())
+            self._receive(job_step)
             now = self._clock.now()
             if now - checked_at < _CHECK_EVERY_SECONDS:
                 continue
             checked_at = now
             self._nodes.require_time()
             if job_step.lacking("hello"):
-                started_at = now
+                self._started_at = now
                 if now > self._plan.deadlines.controller:
                     return UNSTARTED
                 continue
-            reading = merge_readings(reader.reading() for reader in self._readers.values())
-            on_progress(reading)
+            reading = self._live.reading()
+            if reading is not shown and (showing is None or showing.done()):
+                shown, showing = reading, self._archive.do(partial(on_progress, reading))
             if died_at is None and self._has_dead_task(job_step, reading):
                 died_at = now
             wrong_result = reading.spoiled  # such as a loss that is not finite
             if wrong_result or (died_at and now - died_at > _GRACE_SECONDS):
                 return None
-            waiting = job_step.lacking("exited")
-            printing = (self._readers[node].reading().points for node in waiting)
-            all_printed = reading.complete and not any(printing)
-            hang = watchdog.find_hang(reading, now - started_at, all_printed)
-            if hang and not died_at:
-                return replace(hang, node=waiting[0] if len(waiting) == 1 else None)
+            if not died_at and (cause := self._find_standstill(job_step, reading, now)):
+                return cause
         return None
+
+    def _receive(self, job_step: JobStep) -> None:
+        """Note the nodes' reports, and have the pieces of their logs saved."""
+        backlog = self._archive.backlog()
+        job_step.hold(backlog > _HOLD_BYTES)
+        messages = job_step.poll(read=backlog < _DEAF_BYTES)
+        now, records = self._clock.now(), self._live.records if messages else 0
+        if backlog > _HOLD_BYTES:
+            self._busy_at = now
+        for node, channel, data in messages:
+            if channel == REPORT:
+                self._take_report(node, decode(Report, json.loads(data)), now)
+            else:
+                self._archive.add(self._log_file(node, channel), Piece.unpack(data))
+                self._busy_at = now
+        if messages and self._live.records > records:
+            self._departures.note_progress(now - self._started_at - self._live.lag)
+
+    def _take_report(self, node: str, report: Report, now: float) -> None:
+        self._live.add(node, report)
+        self._heard_at = now
+        if 0 < report.lag < _LONGEST_LAG:
+            self._busy_at = now
+        if report.final:
+            self._departures.note_last_lines(node, report.last_lines)
+
+    def _log_file(self, node: str, channel: str) -> Path:
+        if channel == OUTPUT:
+            return self._folder.log(self._launch, node)
+        return self._folder.evidence(self._launch, node, collector=channel)
 
     def _has_dead_task(self, job_step: JobStep, reading: Reading) -> bool:
         """Tell whether a node's command has died, by its log too: some scripts always exit 0."""
         exited = job_step.replies["exited"]
-        if job_step.replies["done"].keys() - exited.keys():
+        if job_step.replies["gave_up"] or job_step.replies["done"].keys() - exited.keys():
             return True
-        if not self._readers:
+        if not self._is_read:
             return False  # a suite exits 1 whenever a test fails
         last = last_step(self._plan.launcher, reading) if reading.steps else None
         finished = last is not None and reading.steps[-1].step >= last
         return any(
-            reply.status or (not finished and self._readers[job_step.tasks[rank]].reading().failure)
+            reply.status or (not finished and self._ends_on_failure(job_step.tasks[rank]))
             for rank, reply in exited.items()
         )
+
+    def _ends_on_failure(self, node: str) -> bool:
+        report = self._live.reports.get(node)
+        if report is None or not report.reading.failure:
+            return False
+        # A log that ranks share is not final while any of them runs.
+        return report.final or (self._plan.launcher.task_per_gpu and not report.lag)
+
+    def _find_standstill(self, job_step: JobStep, reading: Reading, now: float) -> Cause | None:
+        """Return a cause if the launch hangs, or waits for a node that has left."""
+        live, waiting = self._live, job_step.lacking("exited")
+        # A step may be in the output that a node has yet to read.
+        elapsed = now - self._started_at
+        self._read_to = max(self._read_to, elapsed - min(live.lag, _LONGEST_LAG))
+        for node in _exit_statuses(job_step) if self._is_read else ():
+            if node not in waiting:
+                self._departures.note_exit(node, elapsed)
+        all_printed = reading.complete and live.printing().isdisjoint(waiting)
+        hang = self._watchdog.find_hang(reading, self._read_to, all_printed, live.records)
+        cause = hang or self._departures.find_desertion(reading, self._read_to)
+        if cause and now - max(self._heard_at, self._started_at) > _SILENT_SECONDS:
+            return _silence(now - max(self._heard_at, self._started_at), waiting)
+        return self._departures.explain_hang(hang, reading, waiting) if hang else cause
 
     def _stop(self, job_step: JobStep, hung: bool) -> None:
         """Tell the agents to end their commands, and save their last output and evidence."""
@@ -161,86 +244,35 @@ class _Monitor:
         timeout = self._plan.deadlines.teardown
         if hung and site.on_hang:
             timeout += site.on_hang_seconds
-        clock = WorkingClock()
-        while job_step.running and job_step.replies["hello"] and clock.now() < timeout:
-            self._save(job_step.poll())
+        stopped_at = self._clock.now()
+        while job_step.running and job_step.replies["hello"]:
+            # Output that is still on its way is waited for, as long as the job has time.
+            if self._clock.now() - stopped_at > timeout:
+                if self._clock.now() - self._busy_at > timeout:
+                    return
+                self._nodes.require_time()
+            self._receive(job_step)
 
-    def _save(self, chunks: list[Chunk]) -> None:
-        """Append each chunk to its node's log or evidence, and read the output for steps."""
-        for node, channel, data in chunks:
-            if channel != OUTPUT:
-                path = self._folder.evidence(self._launch, node, collector=channel)
-            else:
-                path = self._folder.log(self._launch, node)
-                if self._readers:
-                    self._readers[node].feed(data)
-            if path not in self._logs:
-                saved = DedupedLog(path, self._plan.launcher.log_cap)
-                self._logs[path] = self._open_files.enter_context(closing(saved))
-            self._logs[path].write(data)
+    def _lost_output(self) -> Cause | None:
+        """Return a cause that blames no build if steps may have been dropped."""
+        for node, report in self._live.reports.items():
+            if report.lost:
+                message = f"printed faster than it could be read, and {report.lost} bytes were lost"
+                return Cause(CauseKind.CLUSTER, message, node)
+        return None
+
+    def _whole_reading(self, node: str) -> Reading:
+        """Return the node's own reading or, if it died before giving it, that of its saved log."""
+        report, log = self._live.reports.get(node), self._folder.log(self._launch, node)
+        if report and report.final:
+            return report.reading
+        return read_logs([log], self._plan.launcher.log_format) if log.exists() else Reading()
 
 
-class Watchdog:
-    """Decides when a launch is hung. It goes by steps, not by output: a hung job can be chatty.
-
-    A log has either steps (training) or points (a bandwidth, a serving figure). Times are seconds
-    since the launch started on all nodes.
-    """
-
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._records = 0
-        self._progress_at = 0.0
-        self._gaps: list[float] = []
-
-    def find_hang(self, reading: Reading, now: float, all_printed: bool = False) -> Cause | None:
-        """Note any progress in the log, and return a cause if there has been none for too long.
-
-        With `all_printed`, the figures are complete, and the nodes that gave them have exited.
-        """
-        records = len(reading.steps) + len(reading.points)
-        if records > self._records:
-            if self._records:
-                self._gaps.append(now - self._progress_at)
-            self._records, self._progress_at = records, now
-        if has_steps(self._plan.launcher.log_format):
-            limit, where = self._step_limit(reading)
-        elif all_printed:
-            limit, where = self._teardown_limit()
-        else:
-            limit, where = self._point_limit(reading, now)
-        return Cause(CauseKind.HANG, f"hung {where}") if now - self._progress_at > limit else None
-
-    # Each of these returns the seconds allowed with no progress, and the words for passing them.
-
-    def _step_limit(self, reading: Reading) -> tuple[float, str]:
-        deadlines = self._plan.deadlines
-        if not reading.steps:
-            startup = deadlines.startup
-            return startup, f"at start-up: no step in {format_duration(startup)}"
-        reached = reading.steps[-1].step
-        last = max(last_step(self._plan.launcher, reading) or 0, reading.final_step or 0)
-        if last and reached >= last:
-            return self._teardown_limit()
-        # A log need not print every step, so the time between its records counts too.
-        printed = [step.seconds for step in reading.steps if step.seconds]
-        allowed = _STALL_STEPS * max(median(printed or [0]), median(self._gaps or [0]))
-        if len(reading.steps) < _WARM_STEPS:
-            allowed = min(allowed, deadlines.startup)
-        limit = deadlines.stall or max(allowed, deadlines.stall_floor)
-        return limit, f"after step {reached}: no further step in {format_duration(limit)}"
-
-    def _teardown_limit(self) -> tuple[float, str]:
-        teardown = self._plan.deadlines.teardown
-        return teardown, f"at teardown, for {format_duration(teardown)}"
-
-    def _point_limit(self, reading: Reading, now: float) -> tuple[float, str]:
-        deadlines = self._plan.deadlines
-        if deadlines.launch and now > deadlines.launch:
-            return -1, f"and had not ended after {format_duration(deadlines.launch)}"
-        if reading.points and deadlines.stall:
-            return deadlines.stall, f"with no further figure in {format_duration(deadlines.stall)}"
-        return math.inf, ""
+def _silence(seconds: float, waiting: Sequence[str]) -> Cause:
+    """Return the cause where it is the reports that have stopped, and perhaps not the steps."""
+    message = f"no node was heard for {format_duration(seconds)}: srun or the network stalled"
+    return Cause(CauseKind.CLUSTER, message, waiting[0] if len(waiting) == 1 else None)
 
 
 def _exit_statuses(job_step: JobStep) -> dict[str, int]:

@@ -2,8 +2,8 @@
 
 Those streams need neither the controller nor the shared file system, which can show files late.
 srun copies its input to every task: an `Order`, then single words. It keeps the tasks' output apart
-only for lines of up to 1024 bytes, so agents send theirs in short frames, each on a named channel.
-`JobStep` is the loop's end of the line, and `Link` is an agent's.
+only for lines of up to 1024 bytes, so agents send each message in short frames, on a named channel.
+`JobStep` is the loop's end of the line, and `job/link.py` is an agent's.
 """
 
 from __future__ import annotations
@@ -12,12 +12,11 @@ import base64
 import json
 import os
 import select
-import signal
 import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO, NamedTuple, Optional, cast
@@ -27,18 +26,20 @@ from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.plan import Build, Container, Image, LaunchSettings, NodeSite
 from gate.core.processes import Child
-from gate.core.records import Cause
-from gate.core.rundir import decode, encode
-from gate.core.tracing import declare_secrets, print_trace, redact, secret_values, start_tracing
+from gate.core.records import Cause, Reading
+from gate.core.rundir import decode
+from gate.core.tracing import print_trace
 
-BEAT, STOP, HANG = b"beat\n", b"stop\n", b"hang\n"  # the loop's words
-OUTPUT, REPLY, TRACE = "output", "reply", "trace"  # any other channel is a collector's
+# The loop's words. HOLD is a beat that also says: send no more of the logs until the next BEAT.
+BEAT, HOLD, STOP, HANG = b"beat\n", b"hold\n", b"stop\n", b"hang\n"
+REPLY, TRACE, REPORT = "reply", "trace", "report"
+OUTPUT = (
+    "output"  # it carries a `Piece` of a log, as does any other channel, which is a collector's
+)
 OK, FAILED, SKIPPED, WAIVED = "ok", "failed", "skipped", "waived"  # of a check
-STDIN = 0
-_MARK = b"@gate"
-_FRAME_BYTES = 720
+_MARK, _MORE = b"@gate", b"+"
+_FRAME_BYTES = 960
 _POLL_SECONDS = 0.25
-_RECEIPT_SECONDS = 60
 _LONGEST_TICK = 2.0
 
 
@@ -106,6 +107,7 @@ class Order:
     staging: Optional[Staging] = None
     launch: Optional[LaunchOrder] = None
     examination: Optional[Examination] = None
+    before_launch: bool = False  # run the site's command of that name
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,7 @@ def run_check(name: str, check: Callable[[], str]) -> Check:
 
 @dataclass(frozen=True)
 class Reply:
-    kind: str  # hello, exited (the launch's command) or done
+    kind: str  # hello, exited (the launch's command), gave_up (on the launch) or done
     status: int = 0
     error: Optional[Cause] = None  # why the order could not be carried out
     failed: tuple[Check, ...] = ()  # of a preflight
@@ -141,7 +143,35 @@ class Reply:
     outputs: tuple[str, ...] = ()  # result files that the loop should wait to see
 
 
-class Chunk(NamedTuple):
+@dataclass(frozen=True)
+class Report:
+    """How far a node's log has come."""
+
+    reading: Reading  # until the final report, with only its latest steps and points
+    points: int = 0  # how many it has in all
+    lag: float = 0  # the seconds for which the oldest output that is not yet read has waited
+    final: bool = False  # the whole log is read and sent
+    last_lines: tuple[str, ...] = ()
+    lost: int = 0  # bytes of output for which the node had no room
+
+
+class Piece(NamedTuple):
+    """A part of a log on a node. Whatever was sent from its offset on is no longer in that log."""
+
+    offset: int
+    size: int  # of the whole log, at present
+    data: bytes
+
+    def pack(self) -> bytes:
+        return b"%d %d %s" % self
+
+    @staticmethod
+    def unpack(message: bytes) -> Piece:
+        offset, size, data = message.split(b" ", 2)
+        return Piece(int(offset), int(size), data)
+
+
+class Message(NamedTuple):
     node: str
     channel: str
     data: bytes
@@ -171,11 +201,12 @@ class JobStep:
     ) -> None:
         self.tasks = [node for node in nodes for _ in range(tasks_per_node)]  # each rank's node
         self.replies: dict[str, dict[int, Reply]] = defaultdict(dict)  # by kind, then by rank
+        self.print_line: Callable[[str], object] = print_trace  # to the job's own log
         self._errors = b""
         self._received = b""
-        self._partial_lines: dict[tuple[int, str], bytes] = defaultdict(bytes)
-        self._unsent = _json_line(order)
-        self._beat_at = 0.0
+        self._frames: dict[bytes, list[bytes]] = defaultdict(list)  # by rank, of its next message
+        self._unsent = json_line(order)
+        self._beat, self._beat_at = BEAT, 0.0
         options = [*srun_options(len(nodes), tasks_per_node, mpi), f"--nodelist={','.join(nodes)}"]
         agent = [order.site.python, "-I", sys.argv[0], "node"]
         pipe = subprocess.PIPE
@@ -208,26 +239,30 @@ class JobStep:
         """Queue a word for every agent."""
         self._unsent += word
 
-    def poll(self) -> list[Chunk]:
-        """Send what is queued, note the replies, and return any output. It hardly waits."""
+    def hold(self, on: bool) -> None:
+        """Have the agents keep their logs for now, or go on sending them."""
+        if (beat := HOLD if on else BEAT) != self._beat:
+            self._beat, self._beat_at = beat, 0.0
+
+    def poll(self, read: bool = True) -> list[Message]:
+        """Send what is queued, note the replies, and return other messages. It hardly waits."""
         if time.monotonic() - self._beat_at >= 1:
             self._beat_at = time.monotonic()
-            self.send(BEAT)
+            self.send(self._beat)
         if self._unsent:
             with suppress(BlockingIOError, BrokenPipeError):
                 self._unsent = self._unsent[os.write(self._stdin, self._unsent) :]
-        chunks = []
-        for stream in select.select(self._open, [], [], _POLL_SECONDS)[0]:
-            data = os.read(stream, 1 << 20)
+        messages: list[Message] = []
+        for stream in select.select(self._open if read else [], [], [], _POLL_SECONDS)[0]:
+            data = os.read(stream, 1 << 16)
             if not data:
                 self._open.remove(stream)
             elif stream == self._stdout:
-                chunks += self._sort_frames(data)
+                messages += self._join_frames(data)
             else:
                 self._errors = (self._errors + data)[-4096:]
-                with suppress(OSError):
-                    os.write(sys.stderr.fileno(), data)
-        return chunks
+                self.print_line(data.decode(errors="replace").removesuffix("\n"))
+        return messages
 
     def close(self) -> None:
         """Ask the agents to stop, and after a second have Slurm kill what is left."""
@@ -243,85 +278,34 @@ class JobStep:
                 break
         self._srun.log_end()
 
-    def _sort_frames(self, data: bytes) -> list[Chunk]:
+    def _join_frames(self, data: bytes) -> Iterator[Message]:
         *lines, self._received = (self._received + data).split(b"\n")
-        by_task: dict[tuple[int, str], list[bytes]] = defaultdict(list)
-        for rank, channel, payload in filter(None, map(_unframe, lines)):
-            by_task[rank, channel].append(payload)
-        chunks = []
-        for (rank, channel), payloads in by_task.items():
-            if channel in (REPLY, TRACE):
-                self._take_lines(rank, channel, b"".join(payloads))
-            else:
-                chunks.append(Chunk(self.tasks[rank], channel, b"".join(payloads)))
-        return chunks
-
-    def _take_lines(self, rank: int, channel: str, data: bytes) -> None:
-        source = rank, channel
-        *lines, self._partial_lines[source] = (self._partial_lines[source] + data).split(b"\n")
         for line in lines:
-            if channel == TRACE:
-                print_trace(line.decode(errors="replace"))
+            # A line that is no frame, such as a prolog's, is passed over.
+            if not line.startswith(_MARK) or len(fields := line.split(b" ")) != 4:
                 continue
-            reply = decode(Reply, json.loads(line))
+            _, rank, channel, text = fields
+            self._frames[rank].append(text)
+            if channel == _MORE:
+                continue
+            try:
+                message = base64.b64decode(b"".join(self._frames.pop(rank)))
+                taken = self._take(int(rank), channel.decode(), message)
+            except ValueError:
+                continue  # its agent was killed in the middle of a frame
+            if not taken:
+                yield Message(self.tasks[int(rank)], channel.decode(), message)
+
+    def _take(self, rank: int, channel: str, message: bytes) -> bool:
+        """Deal with a reply or a line of an agent's log, and return whether it was one."""
+        if channel == TRACE:
+            self.print_line(message.decode(errors="replace"))
+        elif channel == REPLY:
+            reply = decode(Reply, json.loads(message))
             self.replies[reply.kind][rank] = reply
             if reply.kind == "done":
-                self.send(_receipt(rank))
-
-
-class Link:
-    """An agent's end of the line. It reads the order, and sends the agent's log to the job's."""
-
-    def __init__(self) -> None:
-        self.rank = int(os.environ["SLURM_PROCID"])
-        self.node = os.environ["SLURMD_NODENAME"]
-        self.signalled = False
-        self._received = b""
-        while b"\n" not in self._received:
-            self._received += os.read(STDIN, 1 << 16) or sys.exit("gate: no order came")
-        line, _, self._received = self._received.partition(b"\n")
-        self.order = decode(Order, json.loads(line))
-        self.secrets = secret_values(self.order.site.secrets)
-        declare_secrets(self.secrets)
-        start_tracing(self.node, lambda text: self.send(TRACE, f"{text}\n".encode()))
-
-    def survive_signals(self) -> None:
-        """Only note a signal from now on, so that there is time to end the container."""
-
-        def note(number: int, frame: object) -> None:
-            self.signalled = True
-
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, note)
-
-    def read_words(self) -> list[bytes]:
-        """Read the loop's words once standard input is readable. Its end means STOP."""
-        data = self._received + (os.read(STDIN, 4096) or STOP)
-        whole, newline, self._received = data.rpartition(b"\n")
-        return (whole + newline).splitlines(keepends=True)
-
-    def send(self, channel: str, data: bytes) -> None:
-        """Send data to the loop, with the secrets blanked."""
-        try:
-            sys.stdout.buffer.write(_frame(self.rank, channel, redact(data, self.secrets)))
-            sys.stdout.buffer.flush()
-        except BrokenPipeError:
-            self.signalled = True
-
-    def reply(self, reply: Reply) -> None:
-        self.send(REPLY, _json_line(reply))
-
-    def await_receipt(self) -> None:
-        """Wait until the loop has all the output.
-
-        A word that reaches an ended job step resets its connection, and srun loses unread output.
-        """
-        heard = self._received
-        while _receipt(self.rank) not in heard and not self.signalled:
-            ready = select.select([STDIN], [], [], _RECEIPT_SECONDS)[0]
-            if not ready or not (data := os.read(STDIN, 4096)):
-                return
-            heard += data
+                self.send(receipt(rank))
+        return channel in (TRACE, REPLY)
 
 
 class WorkingClock:
@@ -343,24 +327,20 @@ class WorkingClock:
         return self._seconds
 
 
-def _json_line(record: object) -> bytes:
-    return json.dumps(encode(record)).encode() + b"\n"
+def json_line(record: object) -> bytes:
+    """Encode a record. Unlike a stored one, it keeps a number that is not finite."""
+    return json.dumps(record, default=vars).encode() + b"\n"
 
 
-def _receipt(rank: int) -> bytes:
+def receipt(rank: int) -> bytes:
+    """Return the word by which the loop says that it has all of a task's messages."""
     return b"got %d\n" % rank
 
 
-def _frame(rank: int, channel: str, data: bytes) -> bytes:
-    head = b"%s %d %s " % (_MARK, rank, channel.encode())
-    parts = (data[at : at + _FRAME_BYTES] for at in range(0, len(data), _FRAME_BYTES))
-    return b"".join(head + base64.b64encode(part) + b"\n" for part in parts)
-
-
-def _unframe(line: bytes) -> tuple[int, str, bytes] | None:
-    """Return a frame's rank, channel and data, or None for another line, such as a prolog's."""
-    try:
-        mark, rank, channel, data = line.split(b" ")
-        return (int(rank), channel.decode(), base64.b64decode(data)) if mark == _MARK else None
-    except ValueError:
-        return None
+def frame(rank: int, channel: str, message: bytes) -> bytes:
+    """Cut a message into lines. Only the last one names the channel."""
+    text = base64.b64encode(message)
+    *parts, last = (text[at : at + _FRAME_BYTES] for at in range(0, len(text) or 1, _FRAME_BYTES))
+    line = b"%s %d %s %s\n"
+    first = b"".join(line % (_MARK, rank, _MORE, part) for part in parts)
+    return first + line % (_MARK, rank, channel.encode(), last)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gate.core.errors import input_error
 
+NOTE = "[gate: "  # starts the lines that the gate adds to a log
 CHUNK_BYTES = 1 << 18
 LINE_END_BYTES = 1 << 14  # an overlong line keeps this much of each end
 _GAP = b" [...] "
@@ -52,6 +53,14 @@ def plain_text(line: bytes) -> str:
     return _COLOUR.sub(b"", shorten(line)).decode(errors="replace")
 
 
+def skim(block: bytes, cue: re.Pattern[str]) -> bytes:
+    """Return only those of a block's lines in which the pattern is found."""
+    text = _COLOUR.sub(b"", block).decode(errors="replace")
+    if not re.search(cue.pattern, text, re.MULTILINE):
+        return b""
+    return b"".join(line for line in io.BytesIO(block) if cue.search(plain_text(line)))
+
+
 def read_chunks(path: Path) -> Iterator[bytes]:
     """Yield the bytes of a log, gzipped or not."""
     try:
@@ -64,6 +73,14 @@ def read_chunks(path: Path) -> Iterator[bytes]:
     except (OSError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise input_error("unreadable-log", f"cannot read the log {path}: {reason}") from error
+
+
+def last_lines(path: Path, count: int) -> list[str]:
+    """Return a saved log's last lines, less blank ones and the notes of de-duplication."""
+    with path.open("rb") as file:
+        file.seek(max(0, file.seek(0, io.SEEK_END) - CHUNK_BYTES))
+        lines = [line for line in file if line.strip() and not line.startswith(NOTE.encode())]
+    return [plain_text(line).rstrip("\n") for line in lines[-count:]]
 
 
 def grep_lines(path: Path, needles: Sequence[bytes]) -> Iterator[str]:

@@ -16,11 +16,11 @@ from enum import Enum
 from pathlib import Path
 from typing import BinaryIO
 
+from gate.logs.base import NOTE as NOTE
 from gate.logs.base import LineBuffer, plain_text, shorten
 from gate.logs.failures import EXIT_CUE, RESTART_CUE, WARNING, any_of, excerpt, stated_failure
 from gate.logs.formats import FORMATS
 
-NOTE = "[gate: "  # starts the lines that de-duplication adds
 _DIGITS = b"0123456789abcdef"
 _CACHE_BYTES = 8 << 20
 _ENTRY_BYTES = 100
@@ -131,14 +131,25 @@ class _Repeat:
 
 
 class DedupedLog:
-    """Writes a node's log as it arrives, with repeats counted and its size capped."""
+    """Writes a node's log as it arrives, with repeats counted and its size capped.
 
-    def __init__(self, path: Path, cap_bytes: int) -> None:
-        self._path = path
+    Given the `sieve` of the log's reader, it does not classify the lines a second time. The file
+    only grows, except where the cap drops its middle: `on_rewrite` is then told from which offset.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        cap_bytes: int,
+        sieve: Sieve | None = None,
+        on_rewrite: Callable[[int], None] = lambda offset: None,
+    ) -> None:
+        self.size = 0
+        self._path, self._on_rewrite = path, on_rewrite
         self._cap = max(cap_bytes, _SMALLEST_CAP)
         self._file = path.open("wb")
         self._buffer = LineBuffer()
-        self._sieve = Sieve(role_of)
+        self._sieve = sieve or Sieve(role_of)
         self._repeats: dict[int, _Repeat] = {}  # by hash, so that long lines cost no more
         self._records = 0
         self._output: list[bytes] = []
@@ -215,8 +226,10 @@ class DedupedLog:
         self._file.flush()
         size = self._file.tell()
         if size > self._cap:
+            self._on_rewrite(self._settled)
             with self._path.open("rb") as source:
                 self._drop_middle(source, size)
+        self.size = self._file.tell()
 
     def _drop_middle(self, source: BinaryIO, size: int) -> None:
         """Move the tail up in place, so that the file is always there and needs no more disk."""

@@ -76,6 +76,7 @@ _STATEMENTS = {
         r"Killed(?<!.Killed)$|Aborted(?<!.Aborted)$",  # as dash says it
         r"\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT",
         r"Error: (?:Config file not found|Datatype )",
+        r"Hooks execution failed|Patch execution failed",  # Primus, before it starts torchrun
         r"Training log not found - configuration not supported",
     ),
 }
@@ -109,6 +110,35 @@ EXIT_CUE = any_of(
 # Only after a failure does this mean that the work died: torchrun's words, and a retry loop's.
 RESTART_CUE = any_of(r"will restart worker group", r"restarting\b", r"Restarting\b")
 _BAD_EXIT = re.compile(f"(?:{EXIT_CUE.pattern})-?[1-9]")
+# Too common in healthy logs to state a failure, but suspect as a command's last words.
+COMPLAINT = re.compile(
+    r"\b(?:ERROR|FATAL|[Ee]rror:|[Ff]atal:|(?<!\b0 )[Ff]ailed\b(?![:=] ?0))"
+    r"|command not found|No such file|Permission denied"
+)
+# What a rank prints when another has gone.
+LOST_PEER = any_of(
+    r"Connection (?:closed|reset) by (?:remote )?peer",
+    r"remote process exit",
+    r"Dist(?:Store|Network)Error",
+    r"Rendezvous(?:Timeout|Connection)Error",
+    r"waiting for clients",
+    r"client socket has timed out",
+)
+# A download that was given up: by pip, apt, curl, git, or Python's and Hugging Face's clients.
+UNREACHABLE = any_of(
+    r"Retrying \(Retry\(total=0,",
+    r"satisfies the requirement .{0,200}\(from versions: none\)",
+    r"HTTPSConnectionPool\(.{0,200}(?:Max retries exceeded|Read timed out)",
+    r"(?:429|50[0234]) (?:Client|Server) Error: .{0,100} for url",
+    r"HTTP error (?:429|50[0234]) while getting",
+    r"E: Failed to fetch http",
+    r"Could not resolve (?:host|proxy)",
+    r"curl: \((?:7|28|35)\) (?!.*(?:localhost|127\.0\.0\.1))",
+    r"couldn't connect to 'https:",
+    r"<urlopen error \[Errno (?:-[23]|101)\]",
+)
+# No download causes these.
+NATIVE_CRASH = any_of(r"Segmentation fault|core dumped|[Ss]ignal|by GPU|[NR]CCL|terminate called")
 
 
 def stated_failure(text: str) -> Optional[CauseKind]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 
 from gate.core.errors import input_error
@@ -13,6 +14,8 @@ from gate.logs.dedup import NOTE, Role, Sieve, role_of
 from gate.logs.failures import RESTART_CUE, root_cause, stated_failure
 from gate.logs.formats import FORMATS
 from gate.logs.formats.base import Tally
+
+GLANCED = 4  # steps or points
 
 
 def read_logs(paths: Sequence[Path], log_format: str | None = None) -> Reading:
@@ -41,11 +44,11 @@ class LogReader:
         ]
         self._mentions: Counter[str] = Counter()
         self._buffer = LineBuffer()
-        self._sieve = Sieve(self._classify)
+        self.sieve = Sieve(self._classify)
         self._reading: Reading | None = None
 
     def feed(self, chunk: bytes) -> None:
-        for line in self._sieve.sift(self._buffer.take_whole_lines(chunk)):
+        for line in self.sieve.sift(self._buffer.take_whole_lines(chunk)):
             self._parse(line)
 
     def close(self) -> None:
@@ -58,6 +61,14 @@ class LogReader:
         if self._reading is None:
             self._reading = self._read()
         return self._reading
+
+    def glance(self) -> tuple[Reading, int]:
+        """Return the reading with only its latest steps and points, and the number of all points.
+
+        Unlike `reading`, this takes no longer as the log grows.
+        """
+        glance = self._read(latest=GLANCED)
+        return glance, len(self._tallies[glance.log_format].points) if glance.log_format else 0
 
     def _classify(self, line: str) -> Role:
         """Return a line's role, and count the formats that it mentions."""
@@ -80,7 +91,7 @@ class LogReader:
             for tally in self._tallies.values():
                 tally.note_restarting()
 
-    def _read(self) -> Reading:
+    def _read(self, latest: int | None = None) -> Reading:
         name = max(self._tallies, key=self._rank_format)
         tally, log_format = self._tallies[name], FORMATS[name]
         failure = tally.defect or log_format.final_failure(tally.stated_failures(), tally.complete)
@@ -88,11 +99,12 @@ class LogReader:
             # A mere mention names the format of a failed log, but does not make any text a log.
             named = failure and (self._mentions[name] or len(self._tallies) == 1)
             return Reading(name if named else None, failure, last_crash=tally.last_crash())
+        numbers = sorted(islice(reversed(tally.steps), latest))
         return Reading(
             log_format=name,
             failure=failure,
-            steps=tuple(tally.steps[number] for number in sorted(tally.steps)),
-            points=tuple(tally.points),
+            steps=tuple(tally.steps[number] for number in numbers),
+            points=tuple(tally.points[-latest:] if latest else tally.points),
             final_step=tally.final_step,
             ranks=tally.ranks,
             complete=tally.complete,

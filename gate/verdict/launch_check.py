@@ -14,9 +14,10 @@ from datetime import date
 
 from gate.core.enums import CauseKind, Side
 from gate.core.plan import DEFAULT_STEPS, LaunchSettings, Plan, Recipe
-from gate.core.records import Allocation, Cause, Launch, Reading, Step
+from gate.core.records import Allocation, Cause, Failure, Launch, Reading, Step
 from gate.core.rundir import RunFolder
-from gate.logs.base import plain_text
+from gate.logs.base import last_lines
+from gate.logs.failures import LOST_PEER, NATIVE_CRASH, UNREACHABLE, excerpt
 from gate.logs.formats import FORMATS
 from gate.logs.reader import merge_readings
 from gate.verdict.metrics import measured, scored_names, step_costs
@@ -25,6 +26,9 @@ from gate.verdict.proofs import LaunchEvidence, prove
 from gate.verdict.suites import merge_reports, must_run, read_reports
 
 _CAUSES_OF_HANGS = (CauseKind.OUT_OF_MEMORY, CauseKind.NAN_LOSS)
+# How a launch may end when a download fails.
+_AFTER_DOWNLOADS = (CauseKind.CRASH, CauseKind.HANG, CauseKind.STOPPED_EARLY, CauseKind.NO_RESULTS)
+_SEARCHED_LINES, _NEARBY_LINES, _QUOTED_LINES = 300, 12, 4
 _LAST_SKIPPED = 3  # once fp16 has found its loss scale, it skips a step or two at a time
 
 
@@ -48,7 +52,9 @@ def judge_launch(
     else:
         launch = check_logs(launch, readings, plan.launcher, recipe, earlier)
     if launch.failure:
-        return replace(launch, failure=_quote_log(launch.failure, folder, launch, allocation.nodes))
+        failure = _failed_download(launch.failure, folder, launch, allocation.nodes)
+        failure = _quote_log(failure or launch.failure, folder, launch, allocation.nodes)
+        return replace(launch, failure=failure)
     ranks = merge_readings(readings.values()).ranks
     earlier = earlier if launch.side == Side.BASELINE else None
     proofs = prove(LaunchEvidence(plan, recipe, folder, allocation, launch, ranks, earlier))
@@ -229,12 +235,48 @@ def _find_cause(
         # The job lives on, so a time limit or a node failure in the log is the workload's own.
         kind = stated.kind if stated.kind in FAILURE_WORDS else CauseKind.CRASH
         message = " and ".join(filter(None, (FAILURE_WORDS[kind], shortfall)))
+        if leaver := _first_to_leave(launch, readings, stated):
+            return Cause(kind, f"{message}, after {leaver} had left with status 0", leaver)
         return Cause(kind, message, node, stated.lines)
     if crashed:
         message = f"exited with status {launch.exits[crashed]} and {shortfall}"
         return Cause(CauseKind.CRASH, message, crashed)
     printed = merged.steps or merged.points
     return Cause(CauseKind.STOPPED_EARLY if printed else CauseKind.NO_RESULTS, shortfall)
+
+
+def _first_to_leave(launch: Launch, readings: Mapping[str, Reading], stated: Failure) -> str | None:
+    """Return the node that left first and without a word, if what the others state is its loss."""
+    missed = stated.kind == CauseKind.COLLECTIVE_TIMEOUT or any(map(LOST_PEER.search, stated.lines))
+    quiet = [
+        node
+        for node, status in launch.exits.items()
+        if not status and not readings.get(node, Reading()).failure
+    ]
+    is_first = quiet and quiet[0] == next(iter(launch.exits))
+    # Where most nodes leave so, that is how the script works.
+    return quiet[0] if missed and is_first and 2 * len(quiet) <= len(readings) else None
+
+
+def _failed_download(
+    cause: Cause, folder: RunFolder, launch: Launch, nodes: Sequence[str]
+) -> Cause | None:
+    """Return a cause that blames no build, if the launch failed to start for want of a download."""
+    if launch.steps or launch.points or cause.kind not in _AFTER_DOWNLOADS:
+        return None
+    if cause.kind == CauseKind.CRASH and any(map(NATIVE_CRASH.search, cause.lines)):
+        return None
+    for node in [cause.node] if cause.node else nodes:
+        log = folder.log(launch, node)
+        lines = [excerpt(line) for line in last_lines(log, _SEARCHED_LINES)] if log.exists() else []
+        # Scripts go on after downloads that they can do without, so it must be near the failure.
+        stated = cause.lines if cause.kind == CauseKind.CRASH else ()
+        stating = (at + 1 for at, line in enumerate(lines) if line in stated)
+        nearby = [*lines[: next(stating, len(lines))][-_NEARBY_LINES:], *stated]
+        if found := list(dict.fromkeys(filter(UNREACHABLE.search, nearby))):
+            message = f"node {node} could not download what its command needs: {found[-1]}"
+            return Cause(CauseKind.CLUSTER, message, node, tuple(found[-_QUOTED_LINES:]))
+    return None
 
 
 def _quote_log(cause: Cause, folder: RunFolder, launch: Launch, nodes: Sequence[str]) -> Cause:
@@ -245,10 +287,7 @@ def _quote_log(cause: Cause, folder: RunFolder, launch: Launch, nodes: Sequence[
     log = next((log for log in logs if log.exists() and log.stat().st_size), None)
     if log is None:
         return cause
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - 4096))
-        lines = [line[:300] for line in plain_text(file.read()).splitlines() if line.strip()]
-    return replace(cause, lines=tuple(lines[-4:]))
+    return replace(cause, lines=tuple(line[:300] for line in last_lines(log, _QUOTED_LINES)))
 
 
 def failed_proof(launch: Launch) -> Cause | None:

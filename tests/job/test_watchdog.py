@@ -3,8 +3,8 @@
 import pytest
 
 from gate.core.records import Point, Reading, Step
-from gate.job.monitor import Watchdog
 from gate.job.protocol import WorkingClock, time
+from gate.job.watchdog import Watchdog
 from tests.support.faults.plans import HOUR, plan_with
 
 

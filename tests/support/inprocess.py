@@ -27,6 +27,7 @@ from gate.core.errors import GateError
 from gate.core.records import Allocation
 from gate.core.rundir import RunFolder
 from gate.core.tracing import log
+from gate.job.before_launch import run_on_this_node
 from gate.job.command import launch_order, task_env
 from gate.job.loop import Attempt, Observed, measure
 from gate.job.main import close_attempt
@@ -53,6 +54,13 @@ class InProcessLauncher:
 
     def stage(self, build, tools):
         raise AssertionError("a test with images needs the mark `slurm`")
+
+    def before_launch(self):
+        failures = {}
+        for node in self.nodes:
+            command = ["env", f"SLURMD_NODENAME={node}", *self.plan.site.before_launch]
+            failures[node] = run_on_this_node(command)
+        return {node: failure for node, failure in failures.items() if failure}
 
     def launch(self, folder, launch, staged, on_progress):
         order = launch_order(self.plan, folder, launch, ["127.0.0.1"] * len(self.nodes), "0", {})
@@ -103,6 +111,9 @@ class InProcessSlurm:
 
     notices: tuple = ()
     jobs: dict = field(default_factory=dict)
+
+    def fit(self, request, faulty):
+        return request
 
     def submit(self, script, name, env):
         folder = RunFolder(script.parents[1])
