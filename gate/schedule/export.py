@@ -23,7 +23,7 @@ _LONGEST_CRON_COMMAND = 998
 _LONGEST_GITHUB_JOB = 5 * 24 * 60  # minutes, on a self-hosted runner
 _REPORTS = "gate-report"
 # Unasked, a site gives a job too little memory to unpack a library, or a whole node's.
-_WAITING_MEMORY = "4G"
+_WAITING_MEMORY = "3G"  # which a small node of 4 GB can still give
 _BILLING = ("account", "wckey", "comment", "mcs-label")
 
 

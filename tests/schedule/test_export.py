@@ -96,7 +96,7 @@ def scron_options(done):
 def test_the_waiting_job_is_billed_like_the_legs_and_asks_for_none_of_their_resources(space):
     options = ["--wckey=rccl", "--mem=1500G", "--reservation=gpus", "-A other"]
     done = export_weekly(space, "scrontab", cluster={"sbatch_options": options, "qos": "gpu"})
-    assert scron_options(done)[2:] == ["--ntasks=1", "--mem=4G", "--account=other", "--wckey=rccl"]
+    assert scron_options(done)[2:] == ["--ntasks=1", "--mem=3G", "--account=other", "--wckey=rccl"]
 
 
 def test_the_users_options_replace_those_of_the_waiting_job(space):
