@@ -8,6 +8,7 @@ removing such a tag can never take an image that somebody has given another name
 from __future__ import annotations
 
 import json
+import os
 import re
 import shutil
 import time
@@ -177,13 +178,18 @@ class DockerStore:
     @contextmanager
     def _named(self, image: Stored) -> Iterator[str]:
         """Yield a tag that cannot move meanwhile: a Dockerfile cannot start from an id."""
-        tag = f"localhost/gate-base:{cache_key(image.id, time.time())}"
+        if not image.names:
+            # It would go with its last name, and the user may want it. So this one stays.
+            tag = f"localhost/gate-base:{cache_key(image.id)}"
+            self._tag(image.id, tag)
+            yield tag
+            return
+        tag = _own_tag(cache_key(image.id, os.getpid()))  # expires if the job is killed
         self._tag(image.id, tag)
         try:
             yield tag
         finally:
-            if image.names:  # or the image would go with its last name
-                self._untag(tag)
+            self._untag(tag)
 
     # Marking the gate's images, and removing them.
 

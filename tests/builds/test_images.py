@@ -1,15 +1,20 @@
 import base64
 import json
+import os
 import socket
 import threading
+import time
 from datetime import UTC, datetime
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
 from gate.builds.resolve import resolve_build
 from gate.builds.spec import MissingBuild
 from gate.containers import references
+from gate.containers.logins import find_login
 from gate.core.errors import GateError
 from gate.core.plan import NodeSite
 from tests.support import images
@@ -21,9 +26,25 @@ LOGIN = base64.b64encode(b"user:password").decode()
 
 
 @pytest.fixture
-def resolve(tmp_path, monkeypatch):
-    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+def pauses(monkeypatch):
+    """The seconds for which the registry's client would have slept."""
+    slept = []
+    clock = SimpleNamespace(sleep=slept.append, time=time.time, monotonic=time.monotonic)
+    monkeypatch.setattr("gate.containers.registry.time", clock)
+    return slept
 
+
+@pytest.fixture(autouse=True)
+def no_logins(tmp_path, monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("APPTAINER_", "ENROOT_", "XDG_", "REGISTRY_")):
+            monkeypatch.delenv(name)
+    for name in ("HOME", "DOCKER_CONFIG", "XDG_RUNTIME_DIR", "ENROOT_SYSCONF_PATH"):
+        monkeypatch.setenv(name, str(tmp_path))
+
+
+@pytest.fixture
+def resolve(tmp_path, pauses):
     def resolve(*specs, runtime="docker", **options):
         given = {"recipe": None, "site": NodeSite(runtime=runtime), "default_image": None}
         return resolve_build(specs, home=tmp_path, base=tmp_path, **given | options)
@@ -91,6 +112,9 @@ class TokenRegistry(BaseHTTPRequestHandler):
     """Grants `public` to anyone and `private` to a login, and lists its tags on two pages."""
 
     def do_GET(self):
+        if self.server.refusals:
+            refusal = self.server.refusals.pop(0)
+            return self.answer(*refusal) if refusal else None
         authorization = self.headers["Authorization"]
         if self.path.startswith("/token"):
             granted = "public" in self.path or authorization == f"Basic {LOGIN}"
@@ -117,15 +141,94 @@ class TokenRegistry(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def host():
+def refusals():
+    """The registry's first answers, as status and headers. None drops the connection."""
+    return []
+
+
+@pytest.fixture
+def host(refusals):
     with HTTPServer(("127.0.0.1", 0), TokenRegistry) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        server.refusals = refusals
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield f"127.0.0.1:{server.server_port}"
         server.shutdown()
 
 
-def log_in(folder, host, login=LOGIN):
-    (folder / "config.json").write_text(json.dumps({"auths": {host: {"auth": login}}}))
+def log_in(folder, host, login=LOGIN, file="config.json"):
+    (folder / file).parent.mkdir(parents=True, exist_ok=True)
+    (folder / file).write_text(json.dumps({"auths": {host: {"auth": login}}}))
+
+
+@pytest.mark.parametrize(
+    ("refusal", "pause"),
+    [
+        ((503, {}), 1),
+        (None, 1),
+        ((429, {"Retry-After": "7"}), 7),
+        ((429, {"Retry-After": "21600"}), 60),
+        ((503, {"Retry-After": formatdate(time.time() + 86400, usegmt=True)}), 60),
+        ((502, {"Retry-After": "soon"}), 1),
+    ],
+    ids=["busy", "dropped", "seconds", "hours", "date", "nonsense"],
+)
+def test_a_busy_registry_is_asked_again(resolve, host, refusals, pauses, refusal, pause):
+    refusals.append(refusal)
+    assert resolve(f"image:{host}/public:d-YYYYMMDD")[0].image.digest == DIGEST
+    assert pauses == [pause]
+
+
+@pytest.mark.parametrize(("status", "slept"), [(503, [1, 4, 15]), (403, [])])
+def test_a_registry_that_goes_on_refusing(resolve, host, refusals, pauses, status, slept):
+    refusals += [(status, {})] * 9
+    with pytest.raises(GateError, match=str(status)) as caught:
+        resolve(f"image:{host}/public:d-YYYYMMDD")
+    assert (caught.value.kind, pauses) == ("registry", slept)
+
+
+@pytest.mark.parametrize(
+    ("file", "variable"),
+    [
+        (".apptainer/docker-config.json", None),
+        (".config/containers/auth.json", None),
+        ("containers/auth.json", None),
+        ("elsewhere.json", "REGISTRY_AUTH_FILE"),
+        ("elsewhere.json", "APPTAINER_AUTH_FILE"),
+    ],
+)
+def test_any_runtimes_login_is_used(resolve, tmp_path, host, monkeypatch, file, variable):
+    (tmp_path / "config.json").write_text("damaged")
+    log_in(tmp_path, host, file=file)
+    if variable:
+        monkeypatch.setenv(variable, str(tmp_path / file))
+    assert resolve(f"image:{host}/private:1", runtime="apptainer")[0].image.digest == DIGEST
+
+
+@pytest.mark.parametrize("folder", [".config/enroot", "moved"])
+def test_enroots_login_goes_before_dockers(resolve, tmp_path, host, monkeypatch, folder):
+    log_in(tmp_path, host, "expired")
+    if folder == "moved":
+        (tmp_path / "enroot.conf").write_text("ENROOT_CONFIG_PATH   ${HOME}/moved\n")
+    (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / folder / ".credentials").write_text(
+        "# Ours\nmachine 127.0.0.1 login user password $WORD\n"
+        "machine auth.docker.io login user password password\n"
+    )
+    monkeypatch.setenv("WORD", "password")
+    assert resolve(f"image:{host}/private:1", runtime="pyxis")[0].image.digest == DIGEST
+    assert find_login("pyxis", references.parse("rocm/primus")) == LOGIN
+    assert find_login("pyxis", references.parse("example.org/a")) is None
+
+
+def test_the_narrowest_login_wins(tmp_path, monkeypatch):
+    names = ("example.org", "example.org/team", "https://index.docker.io/v1/")
+    logins = {name: {"auth": name} for name in names}
+    (tmp_path / "config.json").write_text(json.dumps({"auths": logins}))
+    wanted = map(references.parse, ("example.org/teams/a", "example.org/team/a", "ubuntu"))
+    assert tuple(find_login("podman", image) for image in wanted) == names
+    monkeypatch.setenv("APPTAINER_DOCKER_USERNAME", "user")
+    monkeypatch.setenv("APPTAINER_DOCKER_PASSWORD", "password")
+    assert find_login("apptainer", references.parse("ubuntu")) == LOGIN
 
 
 def test_tokens_pages_and_dockers_login(resolve, tmp_path, host):

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -175,3 +176,16 @@ def test_a_damaged_library_never_crashes_the_reader(library, tmp_path, at, noise
     assert elf.read(file) is None
     file.write_bytes(library[:at] + noise + library[at:][len(noise) :])
     assert isinstance(elf.read(file), elf.Elf | None)
+
+
+def test_nccl_is_known_by_its_soname_and_only_for_nvidias_gpus(resolve, tmp_path):
+    file = images.make_library(tmp_path / "build/libnccl.so.2.30.4", soname="libnccl.so.2")
+    shutil.copy(file, tmp_path / "renamed.so")
+    pack(tmp_path / "build.tar.zst", {"lib/libnccl.so.2": file})
+    nvidia = replace(SITE, gpu_vendor="nvidia")
+    for spec in ("lib:build", "lib:renamed.so", "lib:build.tar.zst"):
+        build = resolve(spec, site=nvidia)
+        assert (build.library.name, build.library.version) == ("libnccl.so", "2.30.4")
+    assert resolve(*build.pinned).library == build.library
+    with pytest.raises(InputError, match=r"is a libnccl\.so, and the cluster's GPUs use librccl"):
+        resolve("lib:build", site=replace(SITE, gpu_vendor="amd"))

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import pytest
 
-from gate.containers.launch import RUNTIMES, command_line
-from gate.containers.runtime import ContainerRun
+from gate.containers.launch import RUNTIMES, command_line, prepare_container, runtime_of
+from gate.containers.runtime import ContainerRun, User
 from gate.core.errors import GateError
 from gate.core.plan import Container, Mount, NodeSite
 from tests.support import images
@@ -90,3 +90,57 @@ def test_enroot_refuses_a_path_that_it_would_split():
 def test_an_unknown_runtime_is_named():
     with pytest.raises(GateError, match="is lxc, not one of docker, podman"):
         command_line(NodeSite(runtime="lxc"), RUN)
+
+
+@pytest.mark.parametrize(
+    ("runtime", "option"),
+    [
+        ("docker", "--gpus all"),
+        ("podman", "--device nvidia.com/gpu=all"),
+        ("apptainer", "--nv"),
+        (
+            "pyxis",
+            "--env NVIDIA_VISIBLE_DEVICES=all --env NVIDIA_DRIVER_CAPABILITIES=compute,utility",
+        ),
+    ],
+)
+def test_nvidias_gpus_are_asked_for_in_each_runtimes_words(runtime, option):
+    site, nvidia = NodeSite(runtime=runtime), replace(RUN, container=Container(nvidia_gpus=True))
+    assert f" {option} " in " ".join(command_line(site, nvidia))
+    assert option not in " ".join(command_line(site, RUN))
+
+
+@pytest.mark.parametrize(
+    ("uid", "command", "rootless"),
+    [
+        (0, ("podman",), False),
+        (1234, ("/usr/bin/sudo", "-E", "podman"), False),
+        (1234, ("sh", "-c", "echo false"), False),
+        (1234, ("sh", "-c", "echo true"), True),
+    ],
+    ids=["root", "sudo", "a wrapper that becomes root", "rootless"],
+)
+def test_podman_keeps_the_users_ids_only_without_root(
+    tmp_path, monkeypatch, uid, command, rootless
+):
+    monkeypatch.setattr(os, "geteuid", lambda: uid)
+    rank = replace(RUN, user=User(1234, 1234, (109,)), control=str(tmp_path))
+    words = command_line(NodeSite(runtime="podman", runtime_command=command), rank)
+    found = [word in words for word in ("keep-id", "keep-groups", "109", "video")]
+    assert found == [rootless, rootless, not rootless, not rootless]
+
+
+@pytest.mark.parametrize("exists", [True, False])
+def test_a_session_that_the_node_lacks_is_forgotten(tmp_path, monkeypatch, exists):
+    folder = tmp_path if exists else tmp_path / "absent"
+    site = NodeSite(runtime="podman", runtime_command=("env",))
+
+    def inherit():
+        monkeypatch.setenv("XDG_RUNTIME_DIR", str(folder))
+        monkeypatch.setenv("DBUS_SESSION_BUS_ADDRESS", f"unix:path={folder}/bus")
+
+    inherit()
+    assert runtime_of(site).call().stdout.count(f"={folder}") == 2 * exists
+    inherit()
+    prepare_container(site, replace(RUN, control=str(tmp_path / "control")))
+    assert ("XDG_RUNTIME_DIR" in os.environ) == exists

@@ -134,6 +134,7 @@ def test_a_missing_source_is_named_and_not_made(site, plan, tmp_path):
     ],
     ids=["banner", "memory map"],
 )
+@images.without_docker
 def test_the_loaded_library_is_hashed(site, plan, tree, env, path):
     run = plan("train", env={"TRAIN_LIBRARY": path, **env})
     assert run_to_end(site, run)[1] == 0
@@ -143,6 +144,7 @@ def test_the_loaded_library_is_hashed(site, plan, tree, env, path):
     assert {line.split()[3] for line in lines} == {wanted}
 
 
+@images.without_docker
 def test_it_lives_with_the_heartbeat_and_ends_without(site, plan):
     run = plan("trap '' TERM; echo up; sleep 600", heartbeat_seconds=3)
     with start(site, run) as child:
@@ -179,6 +181,7 @@ def test_what_the_command_left_running_ends_with_it(site, plan, host_pids):
 
 
 @pytest.mark.parametrize("shell", ["dash", "bash"])
+@images.without_docker
 def test_the_entry_script_works_in_other_shells(site, plan, tmp_path, shell):
     image = images.install_image(site, images.make_tree(tmp_path / "tree", shell=shell), shell)
     run = plan("train; sleep 600 & exit 5", env={"NCCL_DEBUG_FILE": "/gate/debug/%p.log"})

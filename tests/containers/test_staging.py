@@ -1,5 +1,6 @@
 """Builds staged into real images, and then loaded by a real program."""
 
+import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -10,11 +11,12 @@ import pytest
 
 from gate.builds.libraries import install_tools
 from gate.builds.resolve import resolve_build
-from gate.containers.launch import run_in_image
+from gate.containers.launch import command_line, prepare_container, run_in_image
 from gate.containers.library_swap import StagedBuild, stage_build
+from gate.containers.runtime import ContainerRun
 from gate.core.errors import GateError
 from gate.core.files import hash_file, temporary_folder
-from gate.core.plan import ImageRecipe
+from gate.core.plan import Container, ImageRecipe
 from gate.core.rundir import decode, encode
 from tests.support import images
 
@@ -56,6 +58,7 @@ def search_path(file):
     return [(line.split()[1], line.split()[-1]) for line in lines if "PATH)" in line]
 
 
+@images.without_docker
 def test_a_stock_image_is_pinned_and_described(site, image, tree, resolve, stage):
     build = resolve(site, f"image:{image}", "env:NCCL_MIN_CHANNELS=4")
     variables = ["NCCL_DEBUG", "RCCL_NOTHING", "NCCL_TESTS_SPLIT", "TORCH_NCCL_X"]
@@ -104,10 +107,13 @@ def test_nodes_on_one_machine_agree(site, image, tmp_path, resolve, stage):
     with ThreadPoolExecutor(3) as pool:
         results = set(pool.map(lambda _: stage(site, build), range(3)))
     assert len(results) == 1
+    (warning,) = next(iter(results)).warnings
+    assert warning.startswith("the build does not load libamd_smi.so.26, as the image's")
     assert "2.30.4" in output(site, results.pop(), "train")
     assert len(list((tmp_path / "node").iterdir())) == 1
 
 
+@images.without_docker
 def test_a_missing_dependency_is_refused(site, image, tmp_path, resolve, stage):
     needs = [images.make_dependency(tmp_path / "libamdhip64.so.9")]
     images.make_library(tmp_path / "librccl.so", needs=needs)
@@ -115,6 +121,7 @@ def test_a_missing_dependency_is_refused(site, image, tmp_path, resolve, stage):
         stage(site, resolve(site, f"image:{image}", "lib:librccl.so"))
 
 
+@images.without_docker
 def test_copies_that_differ_or_have_no_search_path(site, tmp_path, resolve, stage):
     tree = images.make_tree(tmp_path / "tree", libraries=False)
     images.make_library(tree / "a b/librccl.so", version="2.1.0")
@@ -132,6 +139,7 @@ def test_copies_that_differ_or_have_no_search_path(site, tmp_path, resolve, stag
     }
 
 
+@images.without_docker
 def test_an_image_without_the_library(site, tmp_path, resolve, stage):
     tree = images.make_tree(tmp_path / "tree", libraries=False)
     spec = f"image:{images.install_image(site, tree, 'bare')}"
@@ -140,6 +148,27 @@ def test_an_image_without_the_library(site, tmp_path, resolve, stage):
     images.make_library(tmp_path / "librccl.so")
     with pytest.raises(GateError, match=r"has no librccl\.so to replace"):
         stage(site, resolve(site, spec, "lib:librccl.so"))
+
+
+@pytest.mark.parametrize("site", ["podman"], indirect=True)
+def test_nccl_is_replaced_on_an_nvidia_cluster(site, tmp_path, resolve, stage):
+    site, copy = replace(site, gpu_vendor="nvidia"), "/usr/lib/libnccl.so.2"
+    tree = images.make_tree(tmp_path / "tree", libraries=False)
+    images.make_library(tree / copy[1:], version="2.21.5", soname="libnccl.so.2")
+    spec = f"image:{images.install_image(site, tree, 'cuda')}"
+    assert stage(site, resolve(site, spec)).version == "2.21.5"
+    images.make_library(tmp_path / "build/libnccl.so.2.30.4", soname="libnccl.so.2")
+    ready = stage(site, resolve(site, spec, "lib:build"))
+    run = ContainerRun(
+        *("gate-nccl", "job", ready.image, ("train",), "/", str(tmp_path / "control")),
+        env={"TRAIN_LIBRARY": copy, "GATE_STEPS": "100"},
+        container=Container(mounts=ready.mounts),
+    )
+    env = os.environ | prepare_container(site, run)
+    assert "2.30.4" in subprocess.check_output(command_line(site, run), env=env, text=True)
+    # NCCL does not say where it lies, so only the memory map shows it.
+    hashes = Path(run.control, "debug/hashes").read_text()
+    assert hashes == f"gate: loaded library {ready.hashes[0]} {copy}\n"
 
 
 def test_an_image_that_is_not_the_pinned_one_is_refused(site, image, resolve, stage):

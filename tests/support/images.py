@@ -30,6 +30,9 @@ ROCM_COPY = "/opt/rocm/lib/librccl.so.1.0"
 SDK_COPY = "/opt/venv/_rocm_sdk_libraries/lib/librccl.so.1"
 STOCK_VERSION, STOCK_COMMIT = "2.27.7", "HEAD:0d2c4fd"
 
+# For a slow test of what happens inside a container, where Docker and Podman do not differ.
+without_docker = pytest.mark.parametrize("site", ["podman", "apptainer"], indirect=True)
+
 LIBRARY = r"""
 #include <unistd.h>
 const char *rccl_version(void) { return VERSION; }
@@ -212,7 +215,7 @@ def make_archive(tree, archive, name="localhost/gate-test:1"):
         "history": [{"created": "2026-01-01T00:00:00Z"}],
         "rootfs": {"type": "layers", "diff_ids": layers},
     }
-    manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]
+    manifest = [{"Config": "config.json", "RepoTags": name and [name], "Layers": ["layer.tar"]}]
     files = {"layer.tar": layer.getvalue(), "config.json": json.dumps(config).encode()}
     with tarfile.open(archive, "w") as tar:
         for file, content in (files | {"manifest.json": json.dumps(manifest).encode()}).items():
@@ -353,11 +356,11 @@ def _await(host, server):
     raise RuntimeError("the registry did not start")
 
 
-def push(tree, reference):
+def push(tree, reference, *options):
     """Pushes the tree as `host:port/name:tag`, and returns its digest."""
     archive, digest = tree.with_suffix(".tar"), tree.with_suffix(".digest")
     make_archive(tree, archive)
     command = ["skopeo", "--insecure-policy", "copy", "--quiet", "--dest-tls-verify=false"]
     names = [f"docker-archive:{archive}", f"docker://{reference}"]
-    subprocess.run([*command, "--digestfile", digest, *names], check=True)
+    subprocess.run([*command, *options, "--digestfile", digest, *names], check=True)
     return digest.read_text()
