@@ -17,7 +17,11 @@ from gate.logs.dedup import NOTE
 
 _HASH = re.compile(r"gate: loaded library ([0-9a-f]{64}) (.*)")
 # A launcher's `RCCL version: 2.27.7`, with no space, is what PyTorch was compiled against.
-_BANNER = re.compile(r"RCCL version (?:: )?(\d+\.\d+\.\d+)(?:(?:-|\S* )\S*?:([0-9a-f]{7,}))?")
+# So is an `NCCL version 2.21.5` with no `+cuda`.
+_BANNER = re.compile(
+    r"(?:RCCL version (?:: )?|NCCL version (?=\S+\+cuda))"
+    r"(\d+\.\d+\.\d+)(?:(?:-|\S* )\S*?:([0-9a-f]{7,}))?"
+)
 _NETWORK = re.compile(r"(?:Using network |Assigned NET plugin |via NET/)([\w-]+)")
 _GENERIC_ON_AMD = (
     "RCCL used its generic network IB on AMD's NICs, so its own transport for them is not "
@@ -79,7 +83,7 @@ def _prove_library_on(node: str, evidence: LaunchEvidence, loaded: PreparedBuild
         return Proof("library", status, message, node)
 
     hashes = [m.groups() for m in map(_HASH.search, evidence.lines(node, "gate: loaded")) if m]
-    banners = [m for line in evidence.lines(node, "RCCL version") for m in _BANNER.finditer(line)]
+    banners = [m for line in evidence.lines(node, "CCL version") for m in _BANNER.finditer(line)]
     expected = "-".join(filter(None, (loaded.version, loaded.commit)))
     for digest, path in hashes:
         if digest not in loaded.hashes.get(node, ()):
@@ -91,7 +95,7 @@ def _prove_library_on(node: str, evidence: LaunchEvidence, loaded: PreparedBuild
         return proof("not_found", "RCCL printed no version banner")
     if not hashes:
         return proof("not_found", "no loaded RCCL could be hashed")
-    return proof("proved", f"RCCL {expected} ({hashes[0][0][:12]}) on every node")
+    return proof("proved", f"{banners[0][0][:4]} {expected} ({hashes[0][0][:12]}) on every node")
 
 
 def _names_another_build(banner: re.Match[str], loaded: PreparedBuild) -> bool:
