@@ -6,9 +6,20 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from gate.cli.options import ClusterOption, ConfigOption, JsonOption, load_site_option, shared
+from gate.cli.options import (
+    ClusterOption,
+    ConfigOption,
+    JobidOption,
+    JsonOption,
+    NodelistOption,
+    ReservationOption,
+    SbatchOption,
+    load_site_option,
+    shared,
+)
 from gate.cli.output import Done, print_json
 from gate.config.site import site_file
+from gate.plan.request import SlurmChoices
 from gate.setup.doctor import Diagnosis, diagnose
 from gate.setup.init import initialise
 from gate.store.home import gate_home
@@ -43,13 +54,18 @@ def doctor(
         str | None, Option(metavar="REF", help="To try the runtime with; by default Primus's.")
     ] = None,
     nodes: Annotated[int, Option(metavar="N", help="How many nodes to try.")] = 2,
+    nodelist: NodelistOption = None,
+    reservation: ReservationOption = None,
+    sbatch_option: SbatchOption = None,
+    jobid: JobidOption = None,
     json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
     """Check the site, in one short job on its compute nodes too."""
     site = load_site_option(config)
     print_once = cache(lambda activity: print(activity, file=sys.stderr))
-    diagnosis = diagnose(site, gate_home(), site.cluster(cluster), image, nodes, print_once)
+    slurm = SlurmChoices(nodelist, reservation, tuple(sbatch_option or ()), jobid)
+    diagnosis = diagnose(site, gate_home(), site.cluster(cluster), image, nodes, slurm, print_once)
     if json:
         print_json(diagnosis)
     else:

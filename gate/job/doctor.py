@@ -2,38 +2,29 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import platform
-import shutil
 import signal
-import subprocess
 import sys
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 from gate.containers.launch import (
-    command_line,
-    prepare_container,
     probe_runtime,
-    remove_container,
-    runtime_of,
 )
-from gate.containers.runtime import ContainerRun
 from gate.core.enums import CauseKind
-from gate.core.errors import GateError
-from gate.core.files import remove_folder, temporary_folder, write_bytes
-from gate.core.plan import Container, Image, Mount, NodeSite
-from gate.core.processes import Child, require_success, run_command, wait_until
+from gate.core.files import remove_folder, write_bytes
+from gate.core.plan import NodeSite
+from gate.core.processes import require_success, run_command
 from gate.core.rundir import load, save
 from gate.core.tracing import declare_secrets, start_tracing
-from gate.job.allocation import job_nodes, resolve_addresses
-from gate.job.command import scratch_root
+from gate.job.allocation import forget_step_options, job_nodes, measure_memory, resolve_addresses
 from gate.job.preflight import Unfit, check_paths, port_states, preflight
 from gate.job.protocol import (
     FAILED,
@@ -48,14 +39,19 @@ from gate.job.protocol import (
     run_check,
     srun_options,
 )
-from gate.job.verbs import add_host_verbs, require_active_ports
+from gate.job.trials import skip_containers, try_containers
 
 ORDER_FILE, REPORT_FILE = "order.json", "report.json"
-_WORK, _SHARED = "/myworkspace", "/run_logs"
-_START_SECONDS = 300
-_HEARTBEAT_SECONDS = 3
-_END_SECONDS = 45
-_PLAIN = Container()
+_DOWNLOAD_SECONDS = 30
+# An answer such as 404 shows that the server is in reach; a proxy refuses with 403, 407 or 5xx.
+_FETCH = """
+import sys, urllib.error, urllib.request
+try:
+    urllib.request.urlopen(urllib.request.Request(sys.argv[1], method="HEAD"), timeout=15)
+except OSError as error:
+    code = getattr(error, "code", 500)
+    sys.exit(str(error) if code in (403, 407) or code >= 500 else 0)
+"""
 
 
 def main(folder: str) -> None:
@@ -65,6 +61,7 @@ def main(folder: str) -> None:
     assert order.examination
     declare_secrets(order.site.secrets)
     start_tracing("doctor")
+    forget_step_options()
     nodes, shared = job_nodes(), Path(order.examination.shared)
     addresses = resolve_addresses(nodes) or dict.fromkeys(nodes, "")
     exam = replace(order.examination, addresses=addresses)
@@ -121,15 +118,11 @@ def examine_node(order: Order, exam: Examination, node: str) -> Reply:
     checks, digest = list(_check_node(order.site, exam, node)), None
     blocking = [c.name for c in checks if c.status == FAILED and c.name in ("disk", "runtime")]
     if exam.image and blocking:
-        checks.append(_skip_containers(blocking[0]))
+        checks.append(skip_containers(blocking[0]))
     elif exam.image:
-        trials, digest = _try_containers(order, exam, exam.image, node)
+        trials, digest = try_containers(order, exam, exam.image, node)
         checks += trials
     return Reply("done", checks=tuple(replace(check, node=node) for check in checks), digest=digest)
-
-
-def _skip_containers(blocking: str) -> Check:
-    return Check("containers", SKIPPED, f"`{blocking}` must work first")
 
 
 def _check_node(site: NodeSite, exam: Examination, node: str) -> Iterator[Check]:
@@ -141,6 +134,8 @@ def _check_node(site: NodeSite, exam: Examination, node: str) -> Iterator[Check]
         return failed.get(name, Check(name, OK, if_well))
 
     yield outcome("disk", f"{site.scratch} is writable, and has room")
+    memory = measure_memory(node)
+    yield Check("memory", FAILED if memory.is_scarce else OK, str(memory))
     if site.gpu_vendor:
         yield outcome("gpus", f"{exam.gpus} GPUs, all idle")
     else:
@@ -152,6 +147,8 @@ def _check_node(site: NodeSite, exam: Examination, node: str) -> Iterator[Check]
         yield run_check("mounts", partial(_check_mounts, paths))
     if exam.models:
         yield run_check("models", partial(_list_models, Path(exam.models)))
+    for name, url in exam.downloads.items():
+        yield _check_download(site, exam, name, url)
     if exam.runtime:
         yield run_check("runtime", partial(_check_runtime, site))
 
@@ -193,168 +190,26 @@ def _list_models(folder: Path) -> str:
     return f"{folder} holds {', '.join(sorted(e.name for e in folder.iterdir())[:8]) or 'nothing'}"
 
 
+def _check_download(site: NodeSite, exam: Examination, name: str, url: str) -> Check:
+    """Ask a server that launches download from, through the proxy that a container would have."""
+
+    def fetch(env: Mapping[str, str]) -> str:
+        done = run_command([sys.executable, "-I", "-c", _FETCH, url], _DOWNLOAD_SECONDS, env=env)
+        require_success(done, CauseKind.SOURCE, f"{url} is out of reach")
+        return f"{url} answers"
+
+    passed = {name for pattern in site.pass_env for name in fnmatch.filter(os.environ, pattern)}
+    kept_back = sorted(n for n in os.environ.keys() - passed if n.lower().endswith("_proxy"))
+    in_a_launch = {name: value for name, value in os.environ.items() if name not in kept_back}
+    check = run_check(name, partial(fetch, in_a_launch | exam.env))
+    if check.status == OK or not kept_back:
+        return check
+    if run_check(name, partial(fetch, os.environ | exam.env)).status == OK:
+        fix = f"give containers the proxy too, with `pass_env: [{', '.join(kept_back)}]`"
+        return replace(check, fix=fix)
+    return check
+
+
 def _check_runtime(site: NodeSite) -> str:
     probe_runtime(site)
     return f"{site.runtime} answers"
-
-
-def _try_containers(
-    order: Order, exam: Examination, image: Image, node: str
-) -> tuple[list[Check], str | None]:
-    """Pull the image and try short containers. Return the checks, and the image's digest."""
-    try:
-        held = runtime_of(order.site).hold(image, exam.leader)
-    except (GateError, OSError) as error:
-        return [Check("image", FAILED, str(error)), _skip_containers("image")], None
-    pulled = Check("image", OK, "; ".join((f"{image.reference} is {held.digest}", *held.warnings)))
-    with temporary_folder(scratch_root(order.site)) as folder:
-        trials = _Trials(order.job, order.site, exam, held.image, folder, node)
-        return [pulled, *trials.run()], held.digest
-
-
-@dataclass
-class _Trials:
-    """Short containers in the site's real runtime."""
-
-    job: str
-    site: NodeSite
-    exam: Examination
-    image: str
-    folder: Path  # on local scratch
-    node: str
-    started: int = 0
-
-    def run(self) -> Iterator[Check]:
-        plain = run_check("container", self._check_scratch)
-        yield plain
-        if plain.status == FAILED:
-            yield _skip_containers("container")
-            return
-        yield self._check_options()
-        if self.exam.has_fabric:
-            yield self._check_verbs()
-        yield run_check("shared", self._check_shared)
-        yield run_check("copy", self._check_copy)
-        yield run_check("kill", self._check_kill)
-
-    def _plan(self, script: str, container: Container = _PLAIN) -> tuple[ContainerRun, Path]:
-        """Return a container that runs the script, and its new work folder."""
-        self.started += 1
-        work = self.folder / f"work-{self.started}"
-        work.mkdir()
-        (work / "given").write_text(self.node)
-        run = ContainerRun(
-            name=f"{self.job}-{self.node}-{self.started}",
-            job=self.job,
-            image=self.image,
-            command=("/bin/sh", "-c", script),
-            workdir=_WORK,
-            control=str(self.folder / f"control-{self.started}"),
-            container=replace(container, mounts=(Mount(str(work), _WORK), *container.mounts)),
-            writable=(_WORK,),
-        )
-        return run, work
-
-    def _run_script(self, script: str, container: Container = _PLAIN) -> Path:
-        """Run the script in a container to its end, and return the work folder."""
-        run, work = self._plan(script, container)
-        env = os.environ | prepare_container(self.site, run)
-        done = run_command(command_line(self.site, run), _START_SECONDS, env=env)
-        require_success(done, CauseKind.NODE_FAILURE, "the container fails")
-        return work
-
-    def _check_scratch(self) -> str:
-        work = self._run_script("cp given seen")
-        if not (work / "seen").exists():
-            raise Unfit(f"the runtime sees another {work} than the job does")
-        return f"a container starts, and shares {self.site.scratch} with the job"
-
-    def _check_options(self) -> Check:
-        """Try a launch's options together and, if that fails, each alone to name the refused."""
-
-        def try_with(container: Container) -> Check:
-            return run_check("options", lambda: str(self._run_script("true", container)))
-
-        whole = try_with(self.exam.container)
-        if whole.status == OK:
-            return replace(whole, message="a container starts with the options of a launch")
-        alone = _single_options(self.exam.container)
-        refused = ", ".join(f'"{name}"' for name in alone if try_with(alone[name]).status == FAILED)
-        fix = f"have the site allow these, or add them to `refused_options`: {refused}"
-        return replace(whole, fix=fix if refused else "")
-
-    def _check_verbs(self) -> Check:
-        """Run `ibv_devinfo` in the image, with the devices and the host's files of a launch."""
-        script = "if command -v ibv_devinfo; then ibv_devinfo >devinfo 2>&1; fi; true"
-        if self.site.verbs:
-            script = f"export RDMAV_DRIVERS={self.site.verbs.driver}; {script}"
-        if "ACTIVE" not in port_states().values():
-            return Check("verbs", SKIPPED, "the node has no active RDMA port")
-        try:
-            mounts = add_host_verbs(self.exam.container.mounts, self.site.verbs)
-            said = self._run_script(script, replace(self.exam.container, mounts=mounts)) / "devinfo"
-            if not said.exists():
-                return Check("verbs", SKIPPED, "the image has no ibv_devinfo")
-            ports = require_active_ports(said.read_text(errors="replace"), self.site.fabric_ports)
-        except (GateError, OSError) as error:
-            fix = "name the NICs' `preset` under `fabric`, or the host's files in `host_mounts`"
-            return Check("verbs", FAILED, str(error), fix=fix)
-        return Check("verbs", OK, f"in the image, ibv_devinfo finds {', '.join(ports)}")
-
-    def _check_shared(self) -> str:
-        shared = Path(self.exam.shared)
-        wait_until(shared.exists, _END_SECONDS, pause=0.5)  # NFS can show a new folder late
-        script = f"cp given {_SHARED}/{self.node} && chmod a+r {_SHARED}/{self.node}"
-        self._run_script(script, Container(mounts=(Mount(str(shared), _SHARED),)))
-        (shared / self.node).read_text()
-        return "a container writes the folder that all nodes share"
-
-    def _check_copy(self) -> str:
-        work = self._run_script("umask 077 && mkdir private && cp given private/result")
-        if (work / "private/result").stat().st_uid != os.getuid():
-            raise Unfit("what the container wrote stays another user's")
-        shutil.copytree(work, Path(self.exam.folder, self.node))
-        return "what a container wrote comes back as the user's"
-
-    def _check_kill(self) -> str:
-        site, (run, work) = self.site, self._plan(": >running; sleep 600")
-        run = replace(run, heartbeat_seconds=_HEARTBEAT_SECONDS)
-        env = os.environ | prepare_container(site, run)
-
-        def beat() -> bool:
-            Path(run.control, "heartbeat").write_text(str(time.time()))
-            return (work / "running").exists() or client.poll() is not None
-
-        def is_gone() -> bool:
-            return run.name not in runtime_of(site).jobs()
-
-        quiet = subprocess.DEVNULL
-        client = Child(command_line(site, run), env=env, stdin=quiet, stdout=quiet, stderr=quiet)
-        try:
-            if not wait_until(beat, _START_SECONDS, pause=0.5) or is_gone():
-                raise Unfit("the runtime does not list a container that was started")
-            client.kill()  # as Slurm does, which reaches the runtime's client and not its daemon
-            if not wait_until(is_gone, _END_SECONDS, pause=0.5):
-                raise Unfit(f"a container lives {_END_SECONDS} s with no heartbeat")
-        finally:
-            remove_container(site, run.name)
-            client.kill()
-            client.wait()
-            client.log_end()
-        return "a container whose heartbeat stops ends itself"
-
-
-def _single_options(whole: Container) -> dict[str, Container]:
-    """Each by the words with which `refused_options` names it."""
-    options = {
-        "--privileged": Container(privileged=whole.privileged),
-        "--security-opt": Container(unconfined=whole.unconfined),
-        "--shm-size": Container(shm_size=whole.shm_size),
-        "--init": Container(init=whole.init),
-        "--pid": Container(host_pids=whole.host_pids),
-        **{f"--device {path}": Container(devices=(path,)) for path in whole.devices},
-        **{f"--group-add {name}": Container(groups=(name,)) for name in whole.groups},
-        **{f"--cap-add {name}": Container(capabilities=(name,)) for name in whole.capabilities},
-        **{f"--ulimit {k}={v}": Container(limits={k: v}) for k, v in whole.limits.items()},
-    }
-    return {name: option for name, option in options.items() if option != _PLAIN}

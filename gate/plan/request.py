@@ -96,21 +96,25 @@ def check_slurm_keys(site: Site, cluster: Cluster) -> Iterator[Finding]:
         yield finding(("clusters", cluster.name, "pass_env"), "pass-env", cause, fix)
 
 
-def apply_choices(plan: Plan, choices: SlurmChoices) -> Plan:
-    """Return the plan with the user's choices over its job. It raises InputError for wrong ones."""
+def choose_job(job: JobRequest, choices: SlurmChoices) -> JobRequest:
+    """Return the request with the user's choices over it. It raises InputError for wrong ones."""
     named = {"nodelist": choices.nodelist, "reservation": choices.reservation}
     options = parse_options(choices.sbatch_options)
     options |= {name: value for name, value in named.items() if value is not None}
-    job = replace(plan.job, held_job=None)
-    if choices.jobid is not None:
-        if not re.fullmatch(r"[1-9][0-9]{0,9}", choices.jobid):
-            fix = "give the number that `squeue --me --format=%A` shows"
-            raise input_error("option", f"--jobid {choices.jobid!r} is no job's id", fix)
-        if idle := sorted(options.keys() - {"nodelist", "exclude", "time"}):
-            cause = f"--{idle[0]} asks for a new job, and --jobid runs in one that exists"
-            raise input_error("option", cause, "leave one of them out")
-        job = replace(job, held_job=choices.jobid, nodelist=())
-    job = apply_options(job, options)
+    if choices.jobid is None:
+        return apply_options(replace(job, held_job=None), options)
+    if not re.fullmatch(r"[1-9][0-9]{0,9}", choices.jobid):
+        fix = "give the number that `squeue --me --format=%A` shows"
+        raise input_error("option", f"--jobid {choices.jobid!r} is no job's id", fix)
+    if idle := sorted(options.keys() - {"nodelist", "exclude", "time"}):
+        cause = f"--{idle[0]} asks for a new job, and --jobid runs in one that exists"
+        raise input_error("option", cause, "leave one of them out")
+    return apply_options(replace(job, held_job=choices.jobid, nodelist=()), options)
+
+
+def apply_choices(plan: Plan, choices: SlurmChoices) -> Plan:
+    """Return the plan with the user's choices over its job, and the budget that follows."""
+    job = choose_job(plan.job, choices)
     limit = parse_duration(job.time_limit)
     budget = replace(plan.budget, time_limit=limit if math.isfinite(limit) else None)
     return replace(plan, job=job, budget=budget)

@@ -1,44 +1,61 @@
 """`gate doctor`: checks the submit host, and then the compute nodes in one short job."""
 
 import os
+import re
 import secrets
-import shutil
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from gate.builds.images import find_image
 from gate.builds.spec import parse_spec
 from gate.config.site import Cluster, Site
 from gate.config.workload import find_workload, load_workload
-from gate.core.durations import format_duration
+from gate.core.durations import format_duration, slurm_time
 from gate.core.enums import CauseKind
-from gate.core.errors import GateError, input_error
+from gate.core.errors import GateError, InputError, input_error
 from gate.core.files import remove_folder, write_bytes
-from gate.core.plan import Image
+from gate.core.plan import Image, JobRequest
 from gate.core.processes import wait_until
 from gate.core.rundir import load, save
 from gate.core.tracing import TraceRelay, read_job_output
 from gate.job import protocol
 from gate.job.doctor import ORDER_FILE, REPORT_FILE
-from gate.job.protocol import FAILED, OK, SKIPPED, WAIVED, Check, run_check
-from gate.plan.request import job_request, node_site, slurm_access
+from gate.job.protocol import FAILED, OK, SKIPPED, WAIVED, Check
+from gate.plan.request import (
+    SlurmChoices,
+    check_slurm_keys,
+    choose_job,
+    job_request,
+    node_site,
+    slurm_access,
+)
 from gate.plan.scenario import container_for
 from gate.run.new_run import write_loop
 from gate.run.waiting import LOCAL, REMOTE
+from gate.setup.host_checks import check_host, check_shell, check_slurm
 from gate.setup.init import locate_slurm
 from gate.slurm.client import Slurm, connect
 from gate.slurm.commands import job_environment
+from gate.slurm.held import slurm_for
 from gate.slurm.script import LOG_NAME, job_script
 from gate.slurm.types import CouldNotAsk
 from gate.store.home import Home
 
 _TYPICAL_WORKLOAD = "llama-3.1-70b-training"  # gives the container's options, and its image
 _JOB_SECONDS, _JOB_SECONDS_WITH_PULL = 600, 3600
+# By check: the variable that names another server, the usual one, and the one that turns it off.
+_DOWNLOADS = {
+    "pypi": ("PIP_INDEX_URL", "https://pypi.org/simple/pip/", "PIP_NO_INDEX"),
+    "huggingface": ("HF_ENDPOINT", "https://huggingface.co", "HF_HUB_OFFLINE"),
+}
+_UNCHECKED = (
+    "only a run shows whether RCCL uses the fabric between nodes, whether the workload's image "
+    "builds and a candidate's library loads, and what the other nodes, the QOS's limits on long "
+    "jobs, preemption and the registry's rate limit will do"
+)
 # The version is in the log even where this Python is too old to read the gate's code.
 _START = '"$0" --version && exec "$0" "$@"'
 
@@ -53,7 +70,7 @@ class Diagnosis:
 @dataclass(frozen=True)
 class _DoctorJob:
     cluster: Cluster
-    nodes: int
+    request: JobRequest
     order: protocol.Order
     folder: Path
     on_progress: Callable[[str], None]
@@ -71,20 +88,24 @@ def diagnose(
     cluster: Cluster,
     image: str | None,
     nodes: int,
+    choices: SlurmChoices,
     on_progress: Callable[[str], None],
 ) -> Diagnosis:
     """Run every check, and return each one's outcome, with a fix for those that fail."""
     if nodes < 1:
         raise input_error("option", f"--nodes must be 1 or more, not {nodes}")
+    if findings := list(check_slurm_keys(site, cluster)):
+        raise InputError(*findings)
     folder = home.path / f"doctor-{secrets.token_hex(4)}"
     order = _plan_examination(site, home, cluster, image, folder)
-    doctor = _DoctorJob(cluster, nodes, order, folder, on_progress, TraceRelay(folder / LOG_NAME))
-    checks = list(_check_host(cluster, home))
+    request = _plan_job(cluster, nodes, choices, order)
+    doctor = _DoctorJob(cluster, request, order, folder, on_progress, TraceRelay(folder / LOG_NAME))
+    checks = [*check_host(cluster, home), *check_shell(request)]
     try:
         if checks[0].status == OK:
             with connect(locate_slurm(slurm_access(cluster, site.root)), home.path) as slurm:
-                checks += _check_slurm(cluster, slurm)
-                checks += _run_job(doctor, slurm)
+                checks += check_slurm(site, cluster, request, slurm)
+                checks += _run_job(doctor, slurm_for(slurm, request))
     except GateError as error:
         checks.append(Check("slurm", FAILED, str(error)))
     finally:
@@ -102,7 +123,7 @@ def _plan_examination(
     if cluster.gpu_vendor:
         # The serving and the collective workloads add these.
         container = replace(container, init=True, host_pids=True)
-    image = image or (None if cluster.embedded else workload.image)
+    image = image or (None if cluster.embedded or not cluster.runtime else workload.image)
     found = None
     if image:
         # Only a dated tag needs the registry from here; the first node pins any other.
@@ -117,8 +138,32 @@ def _plan_examination(
         runtime=bool(image or cluster.runtime_command or not cluster.on_cpu),
         image=Image(found.reference, found.digest) if found else None,
         models=cluster.models,
+        downloads=_find_downloads(cluster),
+        env=cluster.env,
     )
     return protocol.Order(f"gate-{folder.name}", nodes, examination=examination)
+
+
+def _find_downloads(cluster: Cluster) -> dict[str, str]:
+    """Return the servers that the shipped workloads fetch packages and tokenizers from."""
+    env = job_environment(os.environ, cluster.pass_env) | cluster.env
+    usual = bool(cluster.gpu_vendor) and not cluster.embedded
+    return {
+        name: re.sub(r"//[^/]*@", "//", env.get(variable, default))  # without a password
+        for name, (variable, default, offline) in _DOWNLOADS.items()
+        if (usual or variable in env) and env.get(offline, "0").lower() in ("", "0", "false", "no")
+    }
+
+
+def _plan_job(
+    cluster: Cluster, nodes: int, choices: SlurmChoices, order: protocol.Order
+) -> JobRequest:
+    """Return a run's request, but for a short time."""
+    limit = (
+        _JOB_SECONDS_WITH_PULL if order.examination and order.examination.image else _JOB_SECONDS
+    )
+    request = choose_job(job_request(cluster, nodes, cluster.gpus_per_node, limit), choices)
+    return replace(request, time_limit=slurm_time(limit), time_min=slurm_time(_JOB_SECONDS))
 
 
 def _run_job(doctor: _DoctorJob, slurm: Slurm) -> list[Check]:
@@ -137,23 +182,25 @@ def _run_job(doctor: _DoctorJob, slurm: Slurm) -> list[Check]:
 
 
 def _submit(doctor: _DoctorJob, slurm: Slurm) -> str:
-    cluster, order, folder = doctor.cluster, doctor.order, doctor.folder
-    limit = _JOB_SECONDS_WITH_PULL if doctor.examination.image else _JOB_SECONDS
-    request = job_request(cluster, doctor.nodes, cluster.gpus_per_node, limit)
+    order, folder = doctor.order, doctor.folder
+    # Only the partition's limit may cut the time: backfill would give a pull too little.
+    request = replace(slurm.fit(doctor.request, ()), time_min=None)
     loop, script = folder / "loop.pyz", folder / "job.sh"
     command = ["/bin/sh", "-c", _START, order.site.python, "-I", str(loop), "doctor", str(folder)]
     folder.mkdir()
     write_loop(loop)
     save(folder / ORDER_FILE, order)
     write_bytes(script, os.fsencode(job_script(request, order.job, folder, command)))
-    return slurm.submit(script, order.job, job_environment(os.environ, order.site.secrets))
+    env = job_environment(os.environ, (*order.site.secrets, *order.site.pass_env))
+    return slurm.submit(script, order.job, env)
 
 
 def _wait(doctor: _DoctorJob, slurm: Slurm, job_id: str) -> tuple[str, ...]:
     """Wait until the job has ended, and return its nodes."""
     cluster = doctor.cluster
     nodes: tuple[str, ...] = ("an unknown node",)
-    submitted = answered = time.monotonic()
+    submitted = answered = hopeful = time.monotonic()
+    patience = (LOCAL if cluster.embedded else REMOTE).hopeless
     while True:
         doctor.trace.print_new_lines()
         with suppress(CouldNotAsk):
@@ -166,7 +213,8 @@ def _wait(doctor: _DoctorJob, slurm: Slurm, job_id: str) -> tuple[str, ...]:
                 return nodes
             doctor.on_progress(f"job {job_id} is {job.state.lower()} {job.reason}".rstrip())
             overdue = job.phase == "queued" and answered - submitted > cluster.queue_budget
-            if job.hopeless or overdue:
+            hopeful = hopeful if job.hopeless else answered
+            if answered - hopeful > patience or overdue:
                 reason = f"job {job_id} does not start; Slurm says: {job.reason}"
                 raise GateError(CauseKind.QUEUE, reason)
         if time.monotonic() - answered > cluster.controller_timeout:
@@ -197,6 +245,7 @@ def _skipped_checks(examination: protocol.Examination, checks: list[Check]) -> I
     elif not examination.image:
         what = "containers" if examination.runtime else "runtime"
         yield Check(what, SKIPPED, "no container was tried: name an image with --image")
+    yield Check("unchecked", SKIPPED, _UNCHECKED)
 
 
 def _add_fix(check: Check, cluster: Cluster) -> Check:
@@ -209,68 +258,6 @@ def _add_fix(check: Check, cluster: Cluster) -> Check:
     return replace(check, fix=check.fix or usual)
 
 
-# The checks on the submit host.
-
-
-def _check_host(cluster: Cluster, home: Home) -> Iterator[Check]:
-    yield run_check("home", partial(_check_home, home))
-    if cluster.on_cpu:
-        return
-    yield run_check("git", _check_git)
-    for name in cluster.secrets:
-        if os.environ.get(name):
-            yield Check("secrets", OK, f"{name} is set")
-        else:
-            yield Check("secrets", SKIPPED, f"{name} is not set; some workloads need it")
-
-
-def _check_home(home: Home) -> str:
-    home.path.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=home.path, buffering=0) as probe:
-        probe.write(bytes(4096))
-        os.fsync(probe.fileno())
-    return f"{home.path} is writable"
-
-
-def _check_git() -> str:
-    if not shutil.which("git"):
-        raise GateError(CauseKind.SOURCE, "git is not on PATH")
-    return "git is there to fetch the launch scripts"
-
-
-def _check_slurm(cluster: Cluster, slurm: Slurm) -> Iterator[Check]:
-    yield Check("slurm", OK, "; ".join((f"Slurm {slurm.version()} answers", *slurm.notices)))
-    if cluster.partitions:
-        yield run_check("partitions", partial(_check_partitions, cluster.partitions, slurm))
-    if cluster.account or cluster.qos:
-        yield run_check("account", partial(_check_account, cluster, slurm))
-
-
-def _check_partitions(wanted: Sequence[str], slurm: Slurm) -> str:
-    known = {partition.name: partition for partition in slurm.partitions()}
-    if missing := [name for name in wanted if name not in known]:
-        reason = f"no partition is {missing[0]}; Slurm has {', '.join(known)}"
-        raise GateError(CauseKind.CLUSTER, reason)
-    if not any(known[name].up for name in wanted):
-        raise GateError(CauseKind.CLUSTER, f"{', '.join(wanted)}: not up")
-    limits = {name: known[name].max_seconds for name in wanted}
-    return ", ".join(
-        name if limit == float("inf") else f"{name} (jobs of up to {format_duration(limit)})"
-        for name, limit in limits.items()
-    )
-
-
-def _check_account(cluster: Cluster, slurm: Slurm) -> str:
-    accounts = {account.name: account.qos for account in slurm.accounts()}
-    if not accounts:
-        return "Slurm lists no accounts, so the job will show whether it accepts this one"
-    if cluster.account and cluster.account.lower() not in accounts:
-        reason = f"{cluster.account} is not among yours: {', '.join(accounts)}"
-        raise GateError(CauseKind.CLUSTER, reason)
-    listed = (f"{name} (QOS {', '.join(qos) or 'unlisted'})" for name, qos in accounts.items())
-    return f"yours: {', '.join(listed)}"
-
-
 # How to fix each check.
 _FIXES = {
     "home": "set GATE_HOME to a folder that this host and every compute node can write",
@@ -279,8 +266,15 @@ _FIXES = {
     "the packages slurmctld, slurmd, slurm-client and munge",
     "partitions": "correct `partitions`",
     "account": "correct `account` and `qos`",
-    "job": "correct what Slurm names: `partitions`, `account`, `qos`, `constraint`, `exclude` or "
-    "`gpus_per_node`, or lower --nodes; where Slurm has no GPU GRES, set `gres: false`",
+    "job": "correct what Slurm names: `partitions`, `account`, `qos`, `constraint`, `exclude`, "
+    "`sbatch_options` or `gpus_per_node`, or lower --nodes; where Slurm has no GPU GRES, set "
+    "`gres: false`, and where it refuses the memory, name a size: `sbatch_options: [--mem=1500G]`",
+    "memory": "ask for more under `sbatch_options`, where --mem=0 is all; if the site cuts every "
+    "request, ask its administrators",
+    "pypi": "Primus runs `pip install` in every launch: set a proxy, or PIP_INDEX_URL under `env`",
+    "huggingface": "launches download their tokenizer: set a proxy, or HF_ENDPOINT under `env`",
+    "store": "make room in the runtime's store, or lower `keep_images` or `min_free_disk`",
+    "sharing": "let the runtime save and load images, and give GATE_HOME room for them",
     "mpi": "set `mpi` to a type that `srun --mpi=list` shows, or waive `mpi`: only "
     "rccl-collectives needs it",
     "python": "set `python` to the path of Python 3.9 or newer on the compute nodes",

@@ -6,9 +6,11 @@ import re
 import shutil
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import yaml
 
@@ -20,6 +22,7 @@ from gate.core.files import write_bytes
 from gate.core.plan import SlurmAccess
 from gate.job.preflight import port_states
 from gate.slurm.client import connect
+from gate.slurm.commands import Hidden
 from gate.slurm.types import Account, Node, Partition
 from gate.store.home import Home
 
@@ -34,6 +37,8 @@ class Setting:
     guess: bool = False
 
 
+T = TypeVar("T")
+
 _SHIPPED, _LOCAL = "mi355x", "local"
 _USUAL_GPU = "MI355X"
 _USUAL_PLACES = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf", "/usr/local/etc")
@@ -41,6 +46,8 @@ _SUGGESTED = (
     Setting("scratch", None, "On each node's own disk, and seen by the runtime. Unset: /var/tmp."),
     Setting("models", None, "The shared folder of model weights, which serving workloads need."),
     Setting("python", None, "Python 3.9 or newer on the compute nodes. Unset: python3."),
+    Setting("sbatch_options", None, "What else the site wants, such as [--mem=1500G]."),
+    Setting("pass_env", None, "This shell's variables that launches need: [https_proxy]."),
     Setting("refused_options", None, "What the site's runtime refuses, such as [--privileged]."),
 )
 _HEAD = "# Written by `gate init`. Look at each GUESS, and then try it all with `gate doctor`."
@@ -80,7 +87,8 @@ def initialise(file: Path, home: Home, name: str | None, force: bool) -> InitRes
 def _survey(name: str, home: Home) -> list[Setting]:
     try:
         with connect(locate_slurm(SlurmAccess()), home.path) as slurm:
-            reported = slurm_settings(slurm.nodes(), slurm.partitions(), slurm.accounts())
+            nodes, partitions = _unless_hidden(slurm.nodes), _unless_hidden(slurm.partitions)
+            reported = slurm_settings(nodes, partitions, slurm.accounts())
     except GateError as error:
         advice = "Run it on a Slurm login node, or use `gate init --cluster local`"
         raise GateError(error.kind, f"{error}. Nothing was written. {advice}") from error
@@ -91,6 +99,12 @@ def _survey(name: str, home: Home) -> list[Setting]:
         reason = "From SLURM_CONF, which a scheduled run may lack."
         settings.append(Setting("slurm_conf", str(Path(conf).absolute()), reason))
     return [*settings, *reported, runtime_setting(), fabric_setting(port_states()), *_SUGGESTED]
+
+
+def _unless_hidden(ask: Callable[[], list[T]]) -> list[T]:
+    with suppress(Hidden):
+        return ask()
+    return []
 
 
 def site_text(name: str, settings: Sequence[Setting]) -> str:
@@ -116,6 +130,10 @@ def slurm_settings(
     nodes: Sequence[Node], partitions: Sequence[Partition], accounts: Sequence[Account]
 ) -> Iterator[Setting]:
     """Yield the settings that follow from Slurm's nodes, partitions and accounts."""
+    if not nodes:
+        yield from _guess_hidden_nodes(partitions)
+        yield from _account_settings(accounts)
+        return
     gpu, chosen = _choose_gpu(nodes)
     yield gpu
     yield from _gres_settings(chosen)
@@ -131,6 +149,17 @@ def slurm_settings(
         reason = f"No node shows a GPU, so this is Slurm's default. It has: {every}."
         yield Setting("partitions", default or None, reason, guess=True)
     yield from _account_settings(accounts)
+
+
+def _guess_hidden_nodes(partitions: Sequence[Partition]) -> Iterator[Setting]:
+    hidden = "The site hides its nodes (PrivateData)"
+    yield Setting("gpu", _USUAL_GPU, f"{hidden}. Known GPUs: {', '.join(GPUS)}.", guess=True)
+    yield Setting("gres", True, f"{hidden}. Set false if Slurm refuses --gres=gpu.", guess=True)
+    yield Setting("gpus_per_node", 8, f"{hidden}.", guess=True)
+    known = ", ".join(partition.name for partition in partitions)
+    where = f"Slurm has: {known}" if known else "The site's own guide names them"
+    reason = f"{hidden}, so name those with the GPUs. {where}. Unset: Slurm's default."
+    yield Setting("partitions", None, reason, guess=True)
 
 
 def _gpu_model(node: Node) -> str | None:

@@ -85,6 +85,12 @@ class Slurm:
     def partitions(self) -> list[Partition]:
         return self.backend.partitions()
 
+    def time_limit(self, partitions: Sequence[str]) -> float:
+        """Return the longest job that any of these partitions takes, or else the default one."""
+        known = self.partitions()
+        chosen = [p for p in known if (p.name in partitions if partitions else p.default)]
+        return max((partition.max_seconds for partition in chosen), default=float("inf"))
+
     def version(self) -> str:
         """Return the controller's release, such as 22.05.8."""
         return self.backend.version()
@@ -104,17 +110,11 @@ class Slurm:
             return "slurmdbd" in self.backend.setting("AccountingStorageType")
         return True
 
-    def _time_limit(self, partitions: Sequence[str]) -> float:
-        """Return the longest job that any of these partitions takes, or else the default one."""
-        known = self.partitions()
-        chosen = [p for p in known if (p.name in partitions if partitions else p.default)]
-        return max((partition.max_seconds for partition in chosen), default=float("inf"))
-
     def _cap_time(self, request: JobRequest) -> JobRequest:
         """Ask for no more than the partition allows, if that is enough to start with."""
         if not request.time_min:
             return request
-        limit = self._time_limit(request.partitions)
+        limit = self.time_limit(request.partitions)
         fits = parse_duration(request.time_min) <= limit < parse_duration(request.time_limit)
         return replace(request, time_limit=slurm_time(limit)) if fits else request
 
@@ -180,9 +180,9 @@ class Slurm:
     def _explain_shortage(self, script: Path, job: Job) -> str:
         """Say so if none of the job's partitions has enough time or nodes; else return nothing."""
         asked = read_directives(script.read_text(errors="replace"))
-        if job.reason == "PartitionTimeLimit":
+        if job.reason in ("PartitionConfig", "PartitionTimeLimit"):
             least = parse_duration(asked.get("time-min", asked["time"]))
-            if least > (limit := self._time_limit(job.partitions)):
+            if least > (limit := self.time_limit(job.partitions)):
                 needed, allowed = format_duration(least), format_duration(limit)
                 return f"it needs {needed}, and its partition allows {allowed}"
         excluded = set(types.expand_hostlist(asked.get("exclude", "")))

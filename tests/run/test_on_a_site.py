@@ -163,3 +163,26 @@ def test_an_allocation_that_cannot_serve_is_wrong_input(site):
         done = site.run("--jobid", job)
         assert (done.status, words in done.text) == (2, True), done.text
     assert site.space.home.run_ids() == []
+
+
+def checks_of(done):
+    return {check["name"]: check for check in done.json["checks"]}
+
+
+@needs_lua
+def test_the_doctor_reports_the_memory_that_a_step_gets(site):
+    done = site.space.gate("doctor", "--json", "--nodes=1", SBATCH_RESERVATION="ours")
+    assert done.status == 0, done.text
+    assert checks_of(done)["memory"]["message"] == "a step gets all of the node's 3.9 GiB"
+    assert "--reservation=ours" in checks_of(done)["shell"]["message"]
+    cut = site.space.gate("doctor", "--json", "--nodes=1", "--sbatch-option=--comment=shrink")
+    assert (cut.status, checks_of(cut)["memory"]["status"]) == (3, "failed")
+    assert "0.1 GiB of the node's 3.9 GiB" in checks_of(cut)["memory"]["message"]
+
+
+def test_the_doctor_names_the_workloads_that_a_partition_is_too_short_for(site):
+    site.configure(partitions=["short"])
+    with site.cluster.having("PartitionName=short", "Nodes=ALL", "MaxTime=10"):
+        done = site.space.gate("doctor", "--json", "--jobid", site.allocate("-N2", "--mem=0"))
+    assert (done.status, checks_of(done)["time"]["status"]) == (0, "warning"), done.text
+    assert checks_of(done)["time"]["message"].endswith("and a job gets 10 min")

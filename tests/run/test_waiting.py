@@ -1,14 +1,15 @@
 """Following a job on a site's cluster, with a stand-in for Slurm and for the passing of time."""
 
+import errno
 import time
 from contextlib import nullcontext
 
 import pytest
 
-from gate.core.enums import Side
+from gate.core.enums import CauseKind, Side
 from gate.core.errors import GateError
-from gate.core.records import Allocation, Launch, Step
-from gate.core.rundir import RunFolder, save
+from gate.core.records import Allocation, Cause, Launch, Step
+from gate.core.rundir import RunFolder, load_if_present, save
 from gate.job.main import main
 from gate.run import supervisor, waiting
 from gate.run.supervisor import start_run
@@ -152,3 +153,48 @@ def test_a_host_with_no_slurm_clients_still_leaves_a_record(site):
 
     site.submit = site.cancel = missing
     assert site.run({}).cause.message == "sbatch is not on PATH"
+
+
+def test_a_reason_that_passes_is_waited_out(site):
+    site.events[HOUR] = site.record_a_pass
+    states = {0: "PENDING InvalidAccount", 200: "PENDING Priority", 260: "PENDING InvalidAccount"}
+    result = site.run(states | {460: "RUNNING", HOUR: "COMPLETED"})
+    assert (result.verdict, site.cancelled) == ("pass", [])
+
+
+def test_a_long_epilog_does_not_hide_a_preemption(site):
+    ended = Allocation(1, "1", NODES, 0, 600, Cause(CauseKind.INTERRUPTED, "Slurm ended the job"))
+    site.events[600] = lambda: save(site.folder.allocation_file(1), ended)
+    site.run({0: "RUNNING", 600: "COMPLETING", 2400: "PREEMPTED"})
+    assert site.folder.allocations()[0].cause.kind == "preempted"
+    assert 2400 <= site.submitted[1] < 2460
+
+
+def test_a_file_that_cannot_be_read_for_a_time_is_not_the_end_of_the_job(site, monkeypatch):
+    def read_badly(file, kind):
+        if site.now < 600:
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return load_if_present(file, kind)
+
+    monkeypatch.setattr(waiting, "load_if_present", read_badly)
+    site.events[HOUR] = site.record_a_pass
+    assert site.run({0: "RUNNING", HOUR: "COMPLETED"}).verdict == "pass"
+
+
+def test_a_detached_run_returns_though_its_job_starts_at_once(site):
+    def start_at_once(script, name, env):
+        save(site.folder.allocation_file(1), Allocation(1, "1", NODES, 0))
+        return "1"
+
+    site.submit, site.states = start_at_once, {0: "RUNNING"}
+    save(site.folder.plan_file, plan_with())
+    assert start_run(site.folder, Home(site.folder.path), print, wait=False) is None
+    assert site.now == 0
+
+
+def test_a_job_that_died_of_a_full_disk_says_so(site):
+    def fill():
+        (site.folder.attempt(1) / "slurm.log").write_text("OSError: No space left on device\n")
+
+    site.events[60] = fill
+    assert site.run({0: "RUNNING", 120: "FAILED"}).cause.kind == "disk_full"

@@ -1,6 +1,9 @@
 """`gate doctor` on the real local Slurm."""
 
 import shlex
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -40,6 +43,7 @@ def test_a_real_runtime_passes_every_trial(lab):
             c["name"] for c in done.json["checks"] if (c["node"], c["status"]) == (node, "ok")
         }
         assert passed >= {"runtime", "image", "container", "options", "shared", "copy", "kill"}
+        assert passed >= {"memory", "store", "sharing"}
     assert "this machine has none" in by_name(done, "waived")["gpus"]["message"]
     assert_nothing_is_left(lab.space)
 
@@ -120,3 +124,19 @@ def test_a_wrong_file_is_wrong_input(space):
     space.site({"partition": "gpu"})
     done = space.gate("doctor")
     assert (done.status, "partitions" in done.stderr) == (2, True)
+
+
+def test_a_server_that_only_the_jobs_proxy_reaches_is_named_with_the_fix(space):
+    class Proxy(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_error(404)
+
+    with HTTPServer(("127.0.0.1", 0), Proxy) as proxy, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        near, far = (f"http://127.0.0.1:{s.getsockname()[1]}" for s in (proxy.socket, closed))
+        space.site({"env": {"PIP_INDEX_URL": far, "HF_ENDPOINT": near}})
+        done = space.gate("doctor", "--json", "--nodes=1", http_proxy=near, no_proxy="")
+        proxy.shutdown()
+    assert by_name(done, "ok")["huggingface"]["message"] == f"{near} answers"
+    assert "http_proxy" in by_name(done, "failed")["pypi"]["fix"].partition("pass_env")[2]

@@ -40,7 +40,9 @@ def test_it_describes_a_real_slurm_that_the_doctor_then_reaches(space):
         assert text.count("# GUESS: ") == len(done.json["guesses"])
         assert space.gate("validate", "--offline").status == 0
 
-        space.write("gate.yaml", text.replace("# python:", "runtime_command: ['false']"))
+        offline = "env: {PIP_NO_INDEX: 1, HF_HUB_OFFLINE: 1}"
+        text = text.replace("# python:", "runtime_command: ['false']")
+        space.write("gate.yaml", text.replace("# models:", offline))
         checks = space.gate("doctor", "--image", "localhost/none:1", "--json").json["checks"]
     found = {(check["name"], check["status"]) for check in checks}
     assert found >= {("partitions", "ok"), ("job", "ok"), ("python", "ok"), ("gpus", "failed")}
@@ -52,6 +54,16 @@ def test_it_never_overwrites_unless_forced(space):
     assert (done.status, file.read_text(), "--force" in done.stderr) == (2, "# mine\n", True)
     assert space.gate("init", "--cluster", "local", "--force").status == 0
     assert load_valid_site(file).cluster(None).embedded
+
+
+def test_a_site_that_hides_its_nodes_gets_marked_guesses(space):
+    denied = "#!/bin/sh\necho 'slurm_load_partitions: Access/permission denied' >&2; exit 1\n"
+    space.write("bin/sinfo", denied).chmod(0o755)
+    conf = space.write("slurm.conf", "")
+    done = space.gate("init", "--json", SLURM_CONF=conf, PATH=space.root / "bin")
+    assert done.status == 0, done.text
+    assert {"gpu", "gres", "gpus_per_node", "partitions"} <= set(done.json["guesses"])
+    assert load_valid_site(space.root / "gate.yaml").cluster(None).gres
 
 
 def test_with_no_slurm_it_says_so_and_writes_nothing(space):

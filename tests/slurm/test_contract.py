@@ -103,8 +103,11 @@ def test_slurm_gets_the_whole_request(slurm, tmp_path):
     assert re.search(r"TresPerNode=\S*gpu:8", shown)
 
 
-@pytest.mark.parametrize("options", [("--mem=1G",), ("--mem-per-cpu=128", "--comment=a b")])
-def test_slurm_gets_the_users_choices(slurm, tmp_path, options):
+@pytest.mark.parametrize(
+    ("options", "memory"),
+    [(["--mem=1G"], "MinMemoryNode=1G"), (["--mem-per-cpu=128"], "MinMemoryCPU=128M")],
+)
+def test_slurm_gets_the_users_choices(slurm, tmp_path, options, memory):
     window = ("StartTime=now", "Duration=30", "Nodes=n[3-4]", f"Users={getpass.getuser()}")
     scontrol(slurm, "create", "ReservationName=ours", *window)
     try:
@@ -115,7 +118,7 @@ def test_slurm_gets_the_users_choices(slurm, tmp_path, options):
     finally:
         clear(slurm)
         scontrol(slurm, "delete", "ReservationName=ours")
-    assert re.search(r"Reservation=ours.*TRES=cpu=8,mem=1G|TRES=cpu=8,mem=1G.*=ours", shown, re.S)
+    assert {"Reservation=ours", memory} <= set(shown.split())
 
 
 @pytest.mark.parametrize("text", ['it\'s "a" $(touch x) `y` #1 %j 100%% é;', "back\\slash\\ %j"])

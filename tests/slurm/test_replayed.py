@@ -7,7 +7,7 @@ import pytest
 
 from gate.config.site import Cluster
 from gate.core.errors import GateError, InputError
-from gate.core.plan import SlurmAccess
+from gate.core.plan import JobRequest, SlurmAccess
 from gate.plan.request import node_site
 from gate.slurm.client import connect
 from gate.slurm.commands import SEPARATOR
@@ -220,3 +220,52 @@ def test_pyslurms_calls_are_logged(site, monkeypatch):
     with capture_calls() as calls:
         assert site.open("pyslurm").nodes() == []
     assert [call.rpartition("/")[2] for call in calls] == ["pyslurm_calls.py nodes -> exit 0"]
+
+
+def pending(reason, start="N/A"):
+    return says(SEPARATOR.join(("7", "PENDING", "", "gpu", reason, start, "run")) + "\n")
+
+
+@pytest.mark.parametrize(
+    ("storage", "start", "hopeless"),
+    [("slurmdbd", "N/A", True), ("none", "N/A", False), ("slurmdbd", "1800000000", False)],
+)
+def test_an_invalid_account_counts_only_with_accounts_and_no_start(site, storage, start, hopeless):
+    site.replay("sbatch", says("7\n"))
+    site.replay("squeue", pending("InvalidAccount", start))
+    site.replay("sinfo", says())
+    site.replay("scontrol", says(f"AccountingStorageType   = accounting_storage/{storage}\n"))
+    assert site.submit() == "7"
+    assert site.open().job("run", "7").hopeless is hopeless
+
+
+def test_a_federated_job_is_followed_to_the_cluster_that_runs_it(site):
+    revoked = queue("7", state="REVOKED", nodes="").removesuffix("exit 0")
+    site.replay("squeue", revoked + queue("7"), revoked)
+    assert site.open().job("run", "7").state == "RUNNING"
+    assert site.open().job("run", "7").phase == "unknown"
+
+
+def test_a_job_that_pends_on_two_clusters_is_not_its_own_repeat(site):
+    site.replay("sbatch", LOST)
+    site.replay("squeue", queue("7", "7", state="PENDING", nodes=""))
+    site.replay("sinfo", says())
+    site.replay("scancel", says())
+    assert (site.submit(), site.calls("scancel")) == ("7", [])
+
+
+def test_a_site_that_hides_its_nodes_gets_the_request_as_it_is(site):
+    site.replay("sinfo", says(error="slurm_load_partitions: Access/permission denied", code=1))
+    site.replay("scontrol", says("SLURM_VERSION = 22.05.8\n"))
+    request = JobRequest(1, "04:00:00", "01:00:00", nodelist=("n1", "n2"))
+    assert site.open().fit(request, ()) == request
+
+
+@pytest.mark.parametrize(("named", "left"), [("n1 n2 n3", "n1 n3"), ("n1 n2", None), ("n2", None)])
+def test_a_failed_node_is_replaced_only_from_the_users_list(site, named, left):
+    request = JobRequest(2, "04:00:00", nodelist=tuple(named.split()))
+    if left:
+        assert site.open().fit(request, ["n2"]).nodelist == tuple(left.split())
+    else:
+        with pytest.raises(GateError, match="--nodelist leaves no node to replace n2"):
+            site.open().fit(request, ["n2"])
