@@ -64,8 +64,8 @@ class Departures:
             patience = self._patience(node, reading)
             if now - max(self._left_at[node], self._progress_at) > patience:
                 message = (
-                    f"left one node with status 0 {self._when(reading)}, "
-                    f"and the others gave nothing in the {format_duration(patience)} after that"
+                    f"exited with status 0 on {node} {self._when(reading)}, "
+                    f"and the other nodes gave none in the next {format_duration(patience)}"
                 )
                 return Cause(CauseKind.STOPPED_EARLY, message, node, self._last_lines[node])
         return None

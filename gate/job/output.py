@@ -28,10 +28,10 @@ from gate.core.tracing import redact
 from gate.job.command import job_folder
 from gate.job.link import Link
 from gate.job.protocol import STOP, LaunchOrder, Reply
-from gate.job.scribe import HANDED_IN, Scribe
 from gate.job.spool import Spool
 from gate.logs.base import LineBuffer
 
+_SCRIBES = "scribe"  # its part of the node's folder
 _SET_PIPE_SIZE = 1031  # F_SETPIPE_SZ, which Python 3.9 does not name
 _WRITE_NOW = os.O_WRONLY | os.O_NONBLOCK  # fails while the pipe has no reader
 _PIPE_BYTES = 1 << 20
@@ -67,7 +67,7 @@ class TaskOutput:
     def hand_in(self, channel: str, blocks: Iterable[bytes]) -> None:
         """Add whole lines to a collector's evidence or, for OUTPUT, to the end of the log."""
         self._count += 1
-        file = self._folder / HANDED_IN / f"{self._link.rank:06}-{self._count:06}.{channel}"
+        file = self._folder / _SCRIBES / f"{self._link.rank:06}-{self._count:06}.{channel}"
         with write_by_rename(file) as draft, draft.open("wb") as stream:
             stream.writelines(redact(block, self._link.secrets) for block in blocks)
 
@@ -115,11 +115,13 @@ def _reading(
     if not ranks:
         yield None
         return
+    from gate.job.scribe import Scribe  # its patterns are slow to compile, and few agents need it
+
     try:
-        (folder / HANDED_IN).mkdir(parents=True)
+        (folder / _SCRIBES).mkdir(parents=True)
         sys.setswitchinterval(_TURN_SECONDS)
         spool = Spool(folder)
-        scribe = Scribe(link, order.launcher, folder, spool)
+        scribe = Scribe(link, order.launcher, folder / _SCRIBES, spool)
         intake = _Intake(folder, ranks, spool, scribe.report)
         work = [_start_thread(link, intake.run), _start_thread(link, scribe.run)]
         try:

@@ -93,6 +93,8 @@ class Examination:
     runtime: bool  # whether to try the runtime at all
     image: Optional[Image] = None
     models: Optional[str] = None
+    downloads: dict[str, str] = field(default_factory=dict)  # by name, what launches fetch from
+    env: dict[str, str] = field(default_factory=dict)  # the cluster's, for every launch
     addresses: dict[str, str] = field(default_factory=dict)  # the job fills these in
     leader: bool = True
 

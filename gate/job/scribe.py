@@ -21,7 +21,6 @@ from gate.logs.failures import excerpt
 from gate.logs.formats import FORMATS
 from gate.logs.reader import LogReader
 
-HANDED_IN = "handed-in"  # the folder in which tasks leave files, each named for its channel
 _PIECE_BYTES = 1 << 16
 _QUOTED_LINES = 4
 _QUEUE_BYTES = 1 << 18  # of the log, ahead of any report
@@ -32,7 +31,10 @@ _FAR_BEHIND_BYTES, _FAR_BEHIND_SECONDS = 64 << 20, 10
 
 
 class Scribe:
-    """Turns the spool's blocks into the node's log and its reading."""
+    """Turns the spool's blocks into the node's log and its reading.
+
+    It keeps the logs in `folder`, where the tasks hand in files named `RANK-NUMBER.CHANNEL`.
+    """
 
     def __init__(self, link: Link, settings: LaunchSettings, folder: Path, spool: Spool) -> None:
         self._link, self._folder, self._spool, self._cap = link, folder, spool, settings.log_cap
@@ -116,7 +118,7 @@ class Scribe:
     def _take_files(self, with_output: bool) -> None:
         """Add the files that tasks have handed in. Those for the log wait until its end."""
         self._looked_at = time.monotonic()
-        for file in sorted((self._folder / HANDED_IN).glob("[0-9]*")):
+        for file in sorted(self._folder.glob("[0-9]*")):
             channel = file.name.partition(".")[2]
             if with_output or channel != OUTPUT:
                 for chunk in read_chunks(file):

@@ -158,7 +158,7 @@ def call_gate(arguments, cwd, env):
         patch.setattr(sys, "stderr", streams[1])
         patch.setattr(supervisor, "connect", connect_in_process)
         patch.setattr(os, "fsync", lambda descriptor: None)  # no test cuts the power
-        patch.setattr(new_run, "write_loop", lambda file: file.write_bytes(_packed_loop()))
+        patch.setattr(new_run, "write_loop", lambda file: file.write_bytes(packed_loop()))
         with pytest.raises(SystemExit) as ending:
             main()
     for stream in streams:
@@ -167,7 +167,7 @@ def call_gate(arguments, cwd, env):
 
 
 @cache
-def _packed_loop():
+def packed_loop():
     """Pack the nodes' code once: that takes longer than a whole scripted run."""
     with tempfile.TemporaryDirectory() as folder:
         write_loop(Path(folder, "loop"))

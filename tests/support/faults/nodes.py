@@ -102,6 +102,40 @@ def preflight_always_fails(scene):
     return done
 
 
+@fault("pass", shows="node n1 fails `before_launch`: sh exited with status 7: no entry")
+def before_launch_fails(scene):
+    """`before_launch` fails on one node, and on another it outlasts the start-up limit"""
+    script = (
+        f'cd "{scene.state}"; [ $SLURMD_NODENAME != n1 ] || {{ echo "no entry"; exit 7; }}; '
+        "[ $SLURMD_NODENAME != n3 ] || sleep 6; echo >>$SLURMD_NODENAME"
+    )
+    scene.site({"before_launch": ["sh", "-c", script]})
+    scene.workload(startup_timeout="5s", env={"AT_START": 'wc -l <"$STATE/n3"'})
+    done = _without("n1", scene.run())
+    logs = [scene.last.log(launch, "n2") for launch in scene.last.launches()[1:]]
+    assert [log.read_text().split()[0] for log in logs] == ["1", "2"]
+    return done
+
+
+@fault("error", "invalid", "every node fails `before_launch`")
+def before_launch_fails_everywhere(scene):
+    """`before_launch` fails on every node; the run is not submitted again"""
+    scene.site({"before_launch": ["false"]})
+    scene.workload()
+    done = scene.run()
+    assert done.json["attempts"] == 1
+    return done
+
+
+@fault("error", "cluster", "node n2 could not download")
+def download_fails(scene):
+    """Under the candidate, pip cannot reach its index from one node, whose script exits 0"""
+    pip = "ERROR: Could not find a version that satisfies the requirement x (from versions: none)"
+    script = f"((NODE_RANK)) || sleep 600; echo '{pip}'; echo Hooks execution failed; exit 0"
+    scene.workload()
+    return scene.run("--candidate", f"env:AT_START={script}")
+
+
 def _killed_in_candidate(scene, victim):
     """The lost launch's trainers must be gone before the next one is measured."""
     overlap = 'for f in "$STATE"/trainer-*; do [[ -e /proc/$(cat "$f")/cwd ]] && exit 1; done'

@@ -121,10 +121,12 @@ def slow_reader(scene):
     throttle = "import os, time\nwhile os.write(1, os.read(0, 65536)): time.sleep(0.1)"
     slowly = f'{shutil.which("srun")} "$@" | {sys.executable} -c "{throttle}"; exit'
     scene.wrap("srun", before=slowly)
-    burst = "((launch > 1)) || yes 'Warning: again' | head -c 12000000"
+    # Every copy of this line is kept, so all of it passes through srun.
+    burst = '((launch > 1)) || yes "RCCL version $(printf %987s)" | head -n 12000'
     scene.workload(required_nodes=1, env={"MIDWAY": burst})
     done = scene.run()
     assert scene.story == "b c", scene.story
+    assert scene.last.log(scene.last.launches()[0], "n1").stat().st_size > 12_000_000
     return done
 
 

@@ -73,6 +73,32 @@ def startup_hang(scene):
     return done
 
 
+@fault("error", "stopped_early", "exited with status 0 on n2 before any step")
+def node_leaves(scene):
+    """A node exits 0 before any step, without a word; only the first launch sits out the limit"""
+    scene.workload(startup_timeout="20s", env={"AT_START": "((NODE_RANK)) && exit 0; sleep 600"})
+    done = scene.run()
+    first, second = scene.last.launches()
+    assert (first.failure.node, second.failure.node) == ("n2", "n2")
+    assert second.seconds < first.seconds - 10
+    return done
+
+
+@fault("regression", "hang", "after n2 had left with status 0")
+def node_leaves_midway(scene):
+    """Under the candidate a node exits 0 after step 4, and the other waits"""
+    return _keeps_failing(scene, "MIDWAY=((NODE_RANK)) && exit 0; sleep 600", stall_timeout="3s")
+
+
+@fault("pass")
+def idle_node_leaves(scene):
+    """A node with nothing to do leaves at once, and the other is silent for most of the limit"""
+    scene.workload(startup_timeout="16s", env={"AT_START": "((NODE_RANK)) && sleep 10"})
+    done = scene.run()
+    assert scene.story == "b c", scene.story
+    return done
+
+
 @fault("regression", "hang", "hung at teardown")
 def teardown_hang(scene):
     """The candidate hangs after its last step"""
