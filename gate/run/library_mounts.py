@@ -1,7 +1,8 @@
 """Works out, for `gate plan`, the mounts with which a node will swap a build's library in.
 
 The node finds the image's copies itself. Here they are known only if an earlier run has surveyed
-that image; otherwise the targets are placeholders, which no runtime accepts.
+that image; otherwise the targets are placeholders, which are no full paths and so do not run.
+They have no spaces, which enroot would refuse already here.
 """
 
 import posixpath
@@ -36,7 +37,7 @@ def preview_library_mounts(
         targets = {copy: posixpath.normpath(f"{copy}/../../{KPACK}") for copy in copies}
         where = f"The mounts of {library.name} cover the copies that {run} found in this image."
     else:
-        targets = {f"<each copy of {library.name}>": f"<that copy's folder>/../{KPACK}"}
+        targets = {f"<each-copy-of-{library.name}>": f"<its-folder>/../{KPACK}"}
         where = (
             f"Repeat the mounts of {library.name} for each path that `find / -xdev -type f -name "
             f"'{library.name}*'` prints in the image. Without them the stock library runs."
@@ -59,8 +60,8 @@ def _find_sources(
         kernels = [path for path in kernels if "rccl" in path.name] or kernels
         if (kernels or not has_kernels) and hash_file(file) == library.sha256:
             return str(file), {path.name: str(path) for path in kernels if has_kernels}
-    packed = {"<its name>": f"<each {KPACK} file of {named}>"} if has_kernels else {}
-    return f"<{library.name} unpacked from {named}>", packed
+    packed = {"<each-file>": f"<unpacked-build>/{KPACK}/<each-file>"} if has_kernels else {}
+    return f"<unpacked-build>/lib/{library.name}", packed
 
 
 def _files_at(named: str, name: str, bases: Sequence[Path]) -> Iterator[Path]:

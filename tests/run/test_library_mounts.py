@@ -33,14 +33,21 @@ def test_an_image_that_no_run_has_seen_gets_placeholders_and_a_line_on_them(spac
     kernels = space.root / "monday/.kpack/rccl.kpack"
     assert mounts_of(baseline) == set()
     assert mounts_of(candidate) == {
-        f"{built},destination=<each copy of librccl.so>,ro",
-        f"{kernels},destination=<that copy's folder>/../.kpack/rccl.kpack,ro",
+        f"{built},destination=<each-copy-of-librccl.so>,ro",
+        f"{kernels},destination=<its-folder>/../.kpack/rccl.kpack,ro",
     }
     assert "# Repeat the mounts of librccl.so for each path" in plan(space).stdout
     assert not space.home.libraries.exists()
 
 
-def test_an_archive_is_named_as_the_place_to_unpack_from(space, built):
+@pytest.mark.usefixtures("built")
+@pytest.mark.parametrize("runtime", ["podman", "apptainer", "pyxis"])
+def test_every_runtime_shows_the_mounts(space, runtime):
+    space.site(clusters={"lab": {"extends": "mi355x", "runtime": runtime}}, default_cluster="lab")
+    assert "<each-copy-of-librccl.so>" in plan(space).stdout
+
+
+def test_an_archives_files_are_shown_as_to_be_unpacked(space, built):
     with (
         zstandard.open(space.root / "monday.tar.zst", "wb") as packed,
         tarfile.open(fileobj=packed, mode="w|") as archive,
@@ -48,8 +55,8 @@ def test_an_archive_is_named_as_the_place_to_unpack_from(space, built):
         archive.add(built.parents[1], "monday")
     candidate = plan(space, "monday.tar.zst", "--json").json["launches"][1]
     command = " ".join(candidate["command"])
-    assert "source=<librccl.so unpacked from monday.tar.zst>," in command
-    assert "source=<each .kpack file of monday.tar.zst>," in command
+    assert "source=<unpacked-build>/lib/librccl.so," in command
+    assert "source=<unpacked-build>/.kpack/<each-file>," in command
 
 
 def test_an_earlier_survey_of_the_same_image_gives_the_true_paths(space, built, monkeypatch):
@@ -70,4 +77,4 @@ def test_an_earlier_survey_of_the_same_image_gives_the_true_paths(space, built, 
         *(images.SDK_COPY, "/opt/venv/_rocm_sdk_libraries/.kpack/rccl.kpack"),
     }
     assert folder.path.name in candidate["notes"][0]
-    assert "<each copy" in plan(space, "monday", "--candidate", "image:rocm/primus:v26.5").stdout
+    assert "<each-copy" in plan(space, "monday", "--candidate", "image:rocm/primus:v26.5").stdout
