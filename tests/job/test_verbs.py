@@ -8,7 +8,7 @@ import pytest
 from gate.config.fabric import Fabric
 from gate.core.errors import GateError
 from gate.core.plan import Container, Mount, NodeSite
-from gate.job import doctor, verbs
+from gate.job import trials, verbs
 from gate.job.protocol import Examination
 from gate.job.verbs import add_host_verbs, find_verbs_mounts
 
@@ -106,10 +106,10 @@ def test_the_doctor_runs_ibv_devinfo_with_a_launchs_files(
         program = f'#!/bin/sh\n[ "$RDMAV_DRIVERS" = bnxt_re ] && printf "{printed}"\nexit 255\n'
         (tmp_path / "ibv_devinfo").write_text(program)
         (tmp_path / "ibv_devinfo").chmod(0o755)
-    monkeypatch.setattr(doctor._Trials, "_run_script", run_here)
-    monkeypatch.setattr(doctor, "port_states", lambda: {"bnxt_re0:1": "ACTIVE"})
+    monkeypatch.setattr(trials._Trials, "_run_script", run_here)
+    monkeypatch.setattr(trials, "port_states", lambda: {"bnxt_re0:1": "ACTIVE"})
     site = NodeSite(fabric_ports=("bnxt_re0:1", "bnxt_re1"), verbs=BROADCOM)
     exam = Examination("", 8, Container(), "", has_fabric=True, runtime=True)
-    check = doctor._Trials("job", site, exam, "image", tmp_path, "n1")._check_verbs()
+    check = trials._Trials("job", site, exam, "image", tmp_path, "n1")._check_verbs()
     assert (check.name, check.status) == ("verbs", status)
     assert words in check.message
