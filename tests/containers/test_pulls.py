@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 from gate.containers import cache, pipes, retries
-from gate.containers.launch import runtime_of
+from gate.containers.launch import prepare_container, runtime_of
+from gate.containers.runtime import ContainerRun
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-from gate.core.plan import Image
+from gate.core.plan import Image, NodeSite
 from gate.run.manage import prune_runs
 from gate.store.home import Home
 
@@ -88,6 +89,24 @@ def test_the_runtime_sees_only_a_pipe(tmp_path):
 def test_a_full_disk_ends_the_save():
     with pytest.raises(OSError, match="No space left"):
         pipes.pipe_to_file(["cat", "/dev/zero"], Path("/dev/full"), 60, os.environ)
+
+
+def test_an_image_file_stays_in_the_cache_while_it_is_started(tmp_path):
+    # In enroot's place: `import --output FILE ADDRESS` writes the address into the file.
+    enroot = ("sh", "-c", 'printf %s "$4" >"$3"', "enroot")
+    site = NodeSite(runtime="pyxis", runtime_command=enroot, shared_cache=str(tmp_path))
+
+    def hold(digit):
+        image = Image("rocm/primus:1", f"sha256:{digit * 64}")
+        return Path(runtime_of(site).hold(image, leader=True).image)
+
+    started, unused = hold("a"), hold("b")
+    assert started.read_text() == f"docker://registry-1.docker.io#rocm/primus:sha256:{'a' * 64}"
+    for file in (started, unused):
+        os.utime(file.parent, (time.time() - 8 * DAY,) * 2)
+    prepare_container(site, ContainerRun("a", "job", str(started), (), "/", str(tmp_path / "run")))
+    hold("c")
+    assert (started.exists(), unused.exists()) == (True, False)
 
 
 def test_prune_removes_only_images_that_no_job_can_be_using(tmp_path):
