@@ -40,6 +40,7 @@ from gate.job.link import Link
 from gate.job.output import TaskOutput, task_output
 from gate.job.preflight import preflight
 from gate.job.protocol import HANG, OUTPUT, LaunchOrder, Reply
+from gate.job.rendezvous import awaits_all_nodes
 
 _CANNOT_EXECUTE = 127
 _GRACE_SECONDS = 1.0
@@ -134,7 +135,7 @@ def _run_command(link: Link, order: LaunchOrder, folder: Path, output: TaskOutpu
     task = Task(link.rank, site, order.launcher, control / "debug", shared, child.pid, container)
     heartbeat = control / "heartbeat"
     try:
-        if _follow(link, child, heartbeat) == HANG:
+        if _follow(link, order, child, heartbeat) == HANG:
             _beat_during(heartbeat, lambda: _hand_in_evidence(output, order, task, hung=True))
     finally:
         try:
@@ -147,7 +148,7 @@ def _run_command(link: Link, order: LaunchOrder, folder: Path, output: TaskOutpu
     _hand_in_evidence(output, order, task, hung=False)
 
 
-def _follow(link: Link, child: Child, heartbeat: Path) -> bytes | None:
+def _follow(link: Link, order: LaunchOrder, child: Child, heartbeat: Path) -> bytes | None:
     """Wait until the command exits or the loop says STOP or HANG, and return that word.
 
     It renews `heartbeat` each second. A container ends itself when that stops, since Slurm
@@ -160,6 +161,10 @@ def _follow(link: Link, child: Child, heartbeat: Path) -> bytes | None:
         if beat != int(time.monotonic()):
             beat = int(time.monotonic())
             heartbeat.write_text(str(beat))
+        if link.asked_who_waits:
+            link.asked_who_waits = False
+            if awaits_all_nodes(order.env):
+                link.reply(Reply("waits"))
         link.listen(_EXIT_NOTICED_SECONDS)
     link.reply(Reply("exited", child.returncode))
     return None

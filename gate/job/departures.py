@@ -55,6 +55,15 @@ class Departures:
         """Note that the node's output has been read to its end, which may hold the figures."""
         self._last_lines[node] = lines
 
+    def note_rendezvous(self) -> None:
+        """Note that a node runs a launcher which waits for all the others."""
+        self._needs_all = True
+
+    def is_in_doubt(self, reading: Reading) -> bool:
+        """Tell whether a node has left before any figure, and nothing says that it is needed."""
+        started = reading.steps or reading.points
+        return not started and not all(map(self._is_needed, self._suspects(reading)))
+
     def note_progress(self, now: float) -> None:
         self._first_progress_at, self._progress_at = min(self._first_progress_at, now), now
 

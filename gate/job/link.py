@@ -21,6 +21,7 @@ from gate.job.protocol import (
     REPLY,
     STOP,
     TRACE,
+    WHO_WAITS,
     Order,
     Reply,
     WorkingClock,
@@ -43,6 +44,7 @@ class Link:
         self.signalled = False  # the job step is being ended, or the loop is gone
         self.stop_word: bytes | None = None  # STOP or HANG, once the loop has said it
         self.on_hold = False  # the loop has no room for more of the logs
+        self.asked_who_waits = False
         self.queued = 0  # the bytes that wait to be sent
         self._outbox: deque[bytes] = deque()
         self._outbox_changed = threading.Condition()
@@ -83,6 +85,8 @@ class Link:
                 self.stop_word = self.stop_word or word
             elif word in (BEAT, HOLD):
                 self.on_hold = word == HOLD
+            elif word == WHO_WAITS:
+                self.asked_who_waits = True
             elif word == receipt(self.rank):
                 self._has_receipt = True
 

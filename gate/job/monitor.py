@@ -41,6 +41,7 @@ from gate.job.protocol import (
     OUTPUT,
     REPORT,
     STOP,
+    WHO_WAITS,
     JobStep,
     LaunchOrder,
     Piece,
@@ -56,6 +57,7 @@ from gate.verdict.variants import UNSTARTED
 # One node may exit, even badly, a moment before another prints the last step.
 _GRACE_SECONDS = 2.0
 _CHECK_EVERY_SECONDS = 0.1
+_ASK_EVERY_SECONDS = 5
 _LATE_FILES_SECONDS = 90  # NFS can show another node's files late
 # With so much unwritten, the nodes are told to keep their logs, and srun is no longer read.
 _HOLD_BYTES, _DEAF_BYTES = 4 << 20, 48 << 20
@@ -112,6 +114,7 @@ class _Monitor:
         self._started_at = 0.0  # on all nodes
         self._read_to = 0.0  # the seconds of the launch whose output every node has read
         self._heard_at = 0.0  # any node's report
+        self._ask_at = 0.0  # who waits for a node that has left
         self._busy_at = 0.0  # when output was last on its way
 
     def run(self, order: LaunchOrder, on_progress: Callable[[Reading], None]) -> Observed:
@@ -227,15 +230,26 @@ class _Monitor:
         # A step may be in the output that a node has yet to read.
         elapsed = now - self._started_at
         self._read_to = max(self._read_to, elapsed - min(live.lag, _LONGEST_LAG))
-        for node in _exit_statuses(job_step) if self._is_read else ():
-            if node not in waiting:
-                self._departures.note_exit(node, elapsed)
+        if self._is_read:
+            self._note_departures(job_step, reading, elapsed)
         all_printed = reading.complete and live.printing().isdisjoint(waiting)
         hang = self._watchdog.find_hang(reading, self._read_to, all_printed, live.records)
         cause = hang or self._departures.find_desertion(reading, self._read_to)
         if cause and now - max(self._heard_at, self._started_at) > _SILENT_SECONDS:
             return _silence(now - max(self._heard_at, self._started_at), waiting)
         return self._departures.explain_hang(hang, reading, waiting) if hang else cause
+
+    def _note_departures(self, job_step: JobStep, reading: Reading, elapsed: float) -> None:
+        """Note the nodes that have left, and ask the others now and then whether they need them."""
+        waiting = job_step.lacking("exited")
+        for node in _exit_statuses(job_step):
+            if node not in waiting:
+                self._departures.note_exit(node, elapsed)
+        if job_step.replies["waits"]:
+            self._departures.note_rendezvous()
+        elif elapsed >= self._ask_at and self._departures.is_in_doubt(reading):
+            self._ask_at = elapsed + _ASK_EVERY_SECONDS
+            job_step.send(WHO_WAITS)
 
     def _stop(self, job_step: JobStep, hung: bool) -> None:
         """Tell the agents to end their commands, and save their last output and evidence."""

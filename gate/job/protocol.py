@@ -32,6 +32,7 @@ from gate.core.tracing import print_trace
 
 # The loop's words. HOLD is a beat that also says: send no more of the logs until the next BEAT.
 BEAT, HOLD, STOP, HANG = b"beat\n", b"hold\n", b"stop\n", b"hang\n"
+WHO_WAITS = b"who waits\n"  # for all the nodes; an agent whose command does replies `waits`
 REPLY, TRACE, REPORT = "reply", "trace", "report"
 OUTPUT = (
     "output"  # it carries a `Piece` of a log, as does any other channel, which is a collector's
@@ -133,7 +134,7 @@ def run_check(name: str, check: Callable[[], str]) -> Check:
 
 @dataclass(frozen=True)
 class Reply:
-    kind: str  # hello, exited (the launch's command), gave_up (on the launch) or done
+    kind: str  # hello or done; in a launch also exited (its command), waits or gave_up
     status: int = 0
     error: Optional[Cause] = None  # why the order could not be carried out
     failed: tuple[Check, ...] = ()  # of a preflight

@@ -1,10 +1,14 @@
 """A node's command exits with status 0 before the work is done."""
 
+import subprocess
+from dataclasses import replace
+
 import pytest
 
 from gate.core.enums import CauseKind, Side
 from gate.core.records import Cause, Launch, Point, Reading, Step
 from gate.job.departures import Departures, Roles
+from gate.job.rendezvous import awaits_all_nodes
 from tests.support.faults.plans import HOUR, plan_with
 from tests.support.many_nodes import Job, stand_in_srun
 
@@ -46,6 +50,15 @@ def test_the_wait_is_as_short_as_the_evidence_allows(known, seconds):
     assert patience(left(**known)) == seconds
 
 
+def test_a_frameworks_layout_needs_every_node():
+    plan = plan_with()
+    plan = replace(plan, recipes=(replace(plan.recipes[0], layout="DP16"),))
+    departures = Departures(plan, Launch(1, 1, "BF16", Side.BASELINE, 1, 0), Roles())
+    departures.note_exit("n1", 0)
+    departures.note_last_lines("n1", ())
+    assert patience(departures) == 30
+
+
 def test_a_build_sits_out_the_limit_only_once():
     roles = Roles()
     assert left(roles=roles).explain_hang(HANG, NOTHING, ["n2"]).node == "n1"
@@ -78,10 +91,21 @@ def test_a_launch_that_ends_well_shows_each_nodes_role():
     assert roles == Roles(needed={"n2", "n3"}, spare={"n1"})
 
 
-def test_a_needed_node_that_leaves_ends_the_launch_and_is_quoted(tmp_path):
-    script = "((NODE_RANK)) || sleep 600; echo 'see you'"
+@pytest.mark.parametrize(
+    ("arguments", "waits"),
+    [("--nnodes 44", True), ("--nnodes=44", True), ("--nnodes=1", False), ("--nnodes=2:44", False)],
+)
+def test_only_a_launcher_that_needs_every_node_counts_as_waiting(arguments, waits):
+    command = ["sh", "-c", "echo; read line", *arguments.split()]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as launcher:
+        launcher.stdout.readline()
+        assert awaits_all_nodes({"NNODES": "44", "MASTER_PORT": "1"}) == waits
+
+
+def test_a_node_that_torchrun_waits_for_ends_the_launch_and_is_quoted(tmp_path):
+    script = "((NODE_RANK)) || sh -c 'sleep 600; :' torchrun --nnodes $NNODES; echo 'see you'"
     with stand_in_srun(tmp_path):
-        launch = Job(tmp_path, 2, script, layout="DP16", deadlines={"startup": 20}).launch()
+        launch = Job(tmp_path, 2, script, deadlines={"startup": 20}).launch()
     cause = launch.failure
     assert (cause.kind, cause.node, cause.lines) == (CauseKind.STOPPED_EARLY, "n2", ("see you",))
 

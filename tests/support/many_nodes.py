@@ -76,11 +76,11 @@ class _Launcher(SrunLauncher):
 class Job:
     """A job whose nodes run a bash script, which finds the folder `state` in STATE."""
 
-    def __init__(self, root, nodes, script, layout=None, **parts):
+    def __init__(self, root, nodes, script, **parts):
         self.state, self.folder = root / "state", RunFolder(root / "run")
         site = {"python": sys.executable, "scratch": str(root), **parts.pop("site", {})}
         plan = plan_with(site=site, job={"nodes": nodes}, **parts)
-        recipe = replace(plan.recipes[0], command=("bash", "-c", STEP + script), layout=layout)
+        recipe = replace(plan.recipes[0], command=("bash", "-c", STEP + script))
         self.plan = replace(plan, recipes=(recipe,))
         for folder in (self.folder.files, self.folder.attempt(1), scratch_root(plan.site)):
             folder.mkdir(parents=True, exist_ok=True)
