@@ -265,12 +265,13 @@ def prune(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Remove old runs' logs and libraries. Results and step times stay."""
+    """Remove old runs' logs and libraries, and unused cached images. Results and step times stay."""
     age = parse_option("--older-than", "time-span", older_than)
     pruned = prune_runs(gate_home(), load_site_option(config).root, age, dry_run)
     if as_json:
         print_json(pruned)
     else:
         libraries = plural(len(pruned.libraries), "library", "libraries")
-        what = f"{libraries} and the logs of {plural(len(pruned.runs), 'run')}"
+        images = plural(len(pruned.images), "cached image")
+        what = f"{libraries}, {images} and the logs of {plural(len(pruned.runs), 'run')}"
         print(f"{'Would remove' if dry_run else 'Removed'} {what}: {pruned.bytes / 1e6:.1f} MB.")

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gate.config.fabric import FABRICS as FABRICS
 from gate.config.fabric import Fabric
 from gate.config.loader import Document, conform, convert, overlay, read_yaml, suggest
 from gate.config.workload import shipped_path
@@ -73,7 +72,7 @@ class Cluster:
     log_cap: int = 64 << 20
     checks: dict[str, tuple[str, ...]] = field(default_factory=dict)
     before_launch: tuple[str, ...] = ()
-    keep_images: float = 7 * 86400
+    keep_images: float = 10 * 86400
     on_hang: tuple[str, ...] = ()
     waivers: dict[str, str] = field(default_factory=dict)
     startup_timeout: float = 3600

@@ -168,13 +168,20 @@ class Survey:
     plugin_variables: tuple[str, ...]
 
 
+def survey_file(cache: Path, image_id: str, name: str) -> Path:
+    """Return where a cache keeps what an image holds of the library with this name."""
+    return cache / f"survey-{cache_key(image_id, name, _FIND)}" / "survey.json"
+
+
 def _survey_image(site: NodeSite, image: HeldImage, name: str, scratch: Path) -> Survey:
     """Find the library's copies in an image. That is slow, so all nodes share the answer."""
 
     def survey_in(folder: Path) -> Survey:
-        entry = folder / f"survey-{cache_key(image.image_id, name, _FIND)}"
-        make_once(entry, lambda new: save(new / "survey.json", _search(site, image, name, scratch)))
-        return load(entry / "survey.json", Survey)
+        file = survey_file(folder, image.image_id, name)
+        make_once(
+            file.parent, lambda new: save(new / file.name, _search(site, image, name, scratch))
+        )
+        return load(file, Survey)
 
     if site.shared_cache:
         with suppress(OSError):  # a cache that cannot be written only costs time

@@ -168,7 +168,7 @@ class NodeSite:
     min_free_bytes: int = 0
     checks: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the site's own preflight
     before_launch: tuple[str, ...] = ()  # a command, run on each node
-    keep_images_seconds: float = 7 * 86400  # after its last use, for one that the gate brought
+    keep_images_seconds: float = 10 * 86400  # after its last use, for one that the gate brought
     on_hang: tuple[str, ...] = ()
     on_hang_seconds: float = 120
     heartbeat_seconds: float = 30  # a container ends itself this long after its agent

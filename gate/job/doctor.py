@@ -25,11 +25,12 @@ from gate.core.processes import require_success, run_command
 from gate.core.rundir import load, save
 from gate.core.tracing import declare_secrets, start_tracing
 from gate.job.allocation import forget_step_options, job_nodes, measure_memory, resolve_addresses
-from gate.job.preflight import Unfit, check_paths, port_states, preflight
+from gate.job.preflight import Unfit, check_default_route, check_paths, port_states, preflight
 from gate.job.protocol import (
     FAILED,
     OK,
     SKIPPED,
+    WARNING,
     Check,
     Examination,
     JobStep,
@@ -141,6 +142,8 @@ def _check_node(site: NodeSite, exam: Examination, node: str) -> Iterator[Check]
     else:
         yield Check("gpus", SKIPPED, "the cluster has no GPU of a known vendor")
     yield _describe_fabric(site, exam, failed.get("fabric"))
+    if site.interface and exam.has_fabric:
+        yield _check_route(site.interface)
     yield outcome("name", "the node's name resolves to the node")
     yield from (outcome(name, "the site's own check passes") for name in site.checks)
     if paths := [*(mount.source for mount in exam.container.mounts), *exam.container.devices]:
@@ -179,6 +182,14 @@ def _describe_fabric(site: NodeSite, exam: Examination, failed: Check | None) ->
         return Check("fabric", SKIPPED, f"the cluster states none; RDMA ports here: {found}")
     addressed = f"; {site.interface} has an address" if site.interface else ""
     return Check("fabric", OK, f"RDMA ports here: {found}{addressed}")
+
+
+def _check_route(interface: str) -> Check:
+    try:
+        check_default_route(interface)
+    except Unfit as error:
+        return Check("route", WARNING, f"SGLang cannot run: {error}")
+    return Check("route", OK, f"the default route has the address of {interface}")
 
 
 def _check_mounts(paths: list[str]) -> str:

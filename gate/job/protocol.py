@@ -38,6 +38,7 @@ OUTPUT = (
     "output"  # it carries a `Piece` of a log, as does any other channel, which is a collector's
 )
 OK, FAILED, SKIPPED, WAIVED = "ok", "failed", "skipped", "waived"  # of a check
+WARNING = "warning"  # of a check of the doctor's: some runs will not work, or not as expected
 _MARK, _MORE = b"@gate", b"+"
 _FRAME_BYTES = 960
 _POLL_SECONDS = 0.25

@@ -152,8 +152,7 @@ class _Trials:
                 return Check("verbs", SKIPPED, "the image has no ibv_devinfo")
             ports = require_active_ports(said.read_text(errors="replace"), self.site.fabric_ports)
         except (GateError, OSError) as error:
-            fix = "name the NICs' `preset` under `fabric`, or the host's files in `host_mounts`"
-            return Check("verbs", FAILED, str(error), fix=fix)
+            return Check("verbs", FAILED, str(error))
         return Check("verbs", OK, f"in the image, ibv_devinfo finds {', '.join(ports)}")
 
     def _check_shared(self) -> str:

@@ -18,7 +18,7 @@ from gate.config.workload import (
 )
 from gate.core.errors import Finding, GateError, InputError
 from gate.plan.checks import check_cluster, check_layout, check_rules, check_scripts, script_folder
-from gate.plan.request import node_site
+from gate.plan.request import check_slurm_keys, node_site
 from gate.plan.scenario import Scenario, scenario_for
 from gate.plan.workload_image import warn_of_unused_image
 from gate.store.home import gate_home, load_accepted
@@ -70,6 +70,7 @@ def validate_site(
     else:
         clusters = site.own_clusters or [site.clusters["mi355x"]]
     findings = list(site.document.findings)
+    findings += [found for cluster in clusters for found in check_slurm_keys(site, cluster)]
     names = list(references or workload_files(site.root))
     for name in names:
         try:

@@ -14,9 +14,9 @@ from pathlib import Path
 from gate.builds.patterns import find_newest
 from gate.builds.spec import parse_label
 from gate.containers.cache import image_cache
-from gate.containers.library_swap import _FIND, KPACK, Survey
+from gate.containers.library_swap import KPACK, Survey, survey_file
 from gate.core.errors import GateError, InputError
-from gate.core.files import cache_key, hash_file
+from gate.core.files import hash_file
 from gate.core.plan import Build, Image, Library, Mount, NodeSite
 from gate.core.rundir import load
 from gate.store.home import Home
@@ -83,8 +83,7 @@ def _surveyed_copies(
             loaded = {k: v for each in folder.allocations() for k, v in each.loaded.items()}
             for index, prepared in loaded.items():
                 if _is_same_image(image, builds[int(index)].with_digest(prepared.digest).image):
-                    entry = f"survey-{cache_key(prepared.image_id, name, _FIND)}"
-                    survey = load(image_cache(site) / entry / "survey.json", Survey)
+                    survey = load(survey_file(image_cache(site), prepared.image_id, name), Survey)
                     yield run, [copy.path for copy in survey.copies]
 
 

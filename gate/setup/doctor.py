@@ -273,6 +273,7 @@ _FIXES = {
     "request, ask its administrators",
     "pypi": "Primus runs `pip install` in every launch: set a proxy, or PIP_INDEX_URL under `env`",
     "huggingface": "launches download their tokenizer: set a proxy, or HF_ENDPOINT under `env`",
+    "verbs": "name the NICs' `preset` under `fabric`, or the host's files in `host_mounts`",
     "store": "make room in the runtime's store, or lower `keep_images` or `min_free_disk`",
     "sharing": "let the runtime save and load images, and give GATE_HOME room for them",
     "mpi": "set `mpi` to a type that `srun --mpi=list` shows, or waive `mpi`: only "

@@ -13,15 +13,13 @@ from gate.core.durations import format_duration
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.plan import JobRequest
-from gate.job.protocol import OK, SKIPPED, Check, run_check
+from gate.job.protocol import OK, SKIPPED, WARNING, Check, run_check
 from gate.plan.scenario import PAIRS_TO_FIT, scenario_for
 from gate.slurm.client import Slurm
 from gate.slurm.commands import Hidden
 from gate.slurm.options import find_dropped_variables
 from gate.slurm.types import Partition
 from gate.store.home import Home
-
-WARNING = "warning"  # a check's status: runs will work, but not all, or not as the user expects
 
 
 def check_host(cluster: Cluster, home: Home) -> Iterator[Check]:

@@ -14,7 +14,8 @@ from typing import TypeVar
 
 import yaml
 
-from gate.config.site import FABRICS, GPUS
+from gate.config.fabric import FABRICS
+from gate.config.site import GPUS
 from gate.containers.launch import RUNTIMES
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError, input_error

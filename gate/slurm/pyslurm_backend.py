@@ -34,6 +34,7 @@ _ATTRIBUTES = {
     "output": "standard_output",
 }
 _FIXED = {"exclusive": "", "no-requeue": "", "export": "ALL"}
+_MEM_PER_CPU = 1 << 63
 _FIND_PYSLURM = ("PYTHONPATH", "LD_LIBRARY_PATH")
 _OR_CLI = "or use the `cli` back end"
 
@@ -70,6 +71,9 @@ class PyslurmBackend(Backend):
         for option in ("time", "time-min"):
             if option in options:
                 description[_ATTRIBUTES[option]] = slurm_time(parse_duration(options[option]))
+        if options.get("mem") == "0":
+            # pyslurm takes 0 for unset. Slurm reads the bare flag for "per CPU" as --mem=0.
+            description |= {"memory_per_node": None, "memory_per_cpu": _MEM_PER_CPU}
         description |= {
             "script": text,
             "ntasks": int(options.get("nodes", 1)),

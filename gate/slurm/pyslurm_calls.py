@@ -73,7 +73,8 @@ def main(call: str, *arguments: str) -> None:
     try:
         print(json.dumps(_CALLS[call](pyslurm, *arguments)))
     except (pyslurm.RPCError, ValueError) as error:
-        sys.exit(str(error))
+        # In sbatch's words, which tell Slurm's own answer from what a site's plugin has said.
+        sys.exit(f"Batch job submission failed: {error}" if call == "submit" else str(error))
 
 
 if __name__ == "__main__":

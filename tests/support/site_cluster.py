@@ -7,6 +7,7 @@ slurm.conf and runs until its input ends.
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -117,6 +118,7 @@ def site_cluster():
 
 if __name__ == "__main__":
     daemons = _SiteDaemons(Path(tempfile.mkdtemp(prefix="gate-site-", dir="/tmp")))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         daemons.start(bind_address(), 1)
         print(daemons.conf, flush=True)
