@@ -265,7 +265,7 @@ def prune(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Remove old runs' logs and libraries, and unused cached images. Results and step times stay."""
+    """Remove old runs' logs and libraries, and unused images. Results and step times stay."""
     age = parse_option("--older-than", "time-span", older_than)
     pruned = prune_runs(gate_home(), load_site_option(config).root, age, dry_run)
     if as_json:

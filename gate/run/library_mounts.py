@@ -83,7 +83,9 @@ def _surveyed_copies(
             loaded = {k: v for each in folder.allocations() for k, v in each.loaded.items()}
             for index, prepared in loaded.items():
                 if _is_same_image(image, builds[int(index)].with_digest(prepared.digest).image):
-                    survey = load(survey_file(image_cache(site), prepared.image_id, name), Survey)
+                    survey = load(
+                        survey_file(image_cache(site), prepared.image_id or "", name), Survey
+                    )
                     yield run, [copy.path for copy in survey.copies]
 
 
