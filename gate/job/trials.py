@@ -80,7 +80,7 @@ class _Trials:
     started: int = 0
 
     def run(self) -> Iterator[Check]:
-        plain = run_check("container", self._check_scratch)
+        plain = self._check_plain()
         yield plain
         if plain.status == FAILED:
             yield skip_containers("container")
@@ -117,6 +117,18 @@ class _Trials:
         done = run_command(command_line(self.site, run), _START_SECONDS, env=env)
         require_success(done, CauseKind.NODE_FAILURE, "the container fails")
         return work
+
+    def _check_plain(self) -> Check:
+        """Try a container with no option but those of every one, and name `--ipc` if it fails."""
+        plain = run_check("container", self._check_scratch)
+        if plain.status == OK:
+            return plain
+        site = replace(self.site, refused_options=(*self.site.refused_options, "--ipc"))
+        other = replace(self, site=site)
+        if run_check("container", other._check_scratch).status == OK:
+            fix = 'add "--ipc" to `refused_options`, and give the ranks shared memory with '
+            return replace(plain, fix=f"{fix}`runtime_options: [--shm-size, 64G]`")
+        return plain
 
     def _check_scratch(self) -> str:
         work = self._run_script("cp given seen")

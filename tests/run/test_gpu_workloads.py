@@ -28,7 +28,7 @@ def containers(lab):
     return runtime_of(site).jobs()
 
 
-@both_runtimes
+@pytest.mark.parametrize("runtime", ["podman", "apptainer", "docker"], indirect=True)
 def test_a_slower_library_is_a_regression_with_every_proof(lab):
     space = lab.space
     lab.training(env={"NCCL_MIN_NCHANELS": 32})

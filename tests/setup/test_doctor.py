@@ -48,23 +48,25 @@ def test_a_real_runtime_passes_every_trial(lab):
     assert_nothing_is_left(lab.space)
 
 
-def test_the_option_that_the_runtime_refuses_is_named(lab):
+@pytest.mark.parametrize(("option", "check"), [("--privileged", "options"), ("--ipc", "container")])
+def test_the_option_that_the_runtime_refuses_is_named(lab, option, check):
     podman = shlex.join(lab.runtime.runtime_command)
     wrapper = lab.space.write(
         "podman.sh",
-        'case " $* " in *" --privileged "*) echo "denied by policy" >&2; exit 125 ;; esac\n'
+        f'case " $* " in *" {option} "*) echo "denied by policy" >&2; exit 125 ;; esac\n'
         f'exec {podman} "$@"\n',
     )
     lab.configure(
         runtime_command=["sh", str(wrapper)],
-        refused_options=[*lab.refused[1:]],
+        refused_options=[each for each in lab.refused if each != option],
         fabric={"preset": "none"},
     )
     done = lab.space.gate("doctor", "--image", lab.image, "--nodes", 1, "--json")
-    options = by_name(done, "failed")["options"]
+    options = by_name(done, "failed")[check]
     assert (done.status, options["node"]) == (3, "n1")
     assert "denied by policy" in options["message"]
-    assert options["fix"].endswith('`refused_options`: "--privileged"')
+    assert f'"{option}"' in options["fix"]
+    assert options["fix"].count('"') == 2
 
 
 def test_all_that_the_nodes_lack_is_reported_at_once(space):

@@ -19,6 +19,7 @@ import tempfile
 import time
 import urllib.request
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -229,7 +230,6 @@ def podman_command(folder):
     """Podman with a store of its own, set up to work inside another container too."""
     require("podman", "runc")
     _require_unless_root(shutil.which("newuidmap"), "newuidmap")
-    _require_unless_root(Path("/dev/mqueue").is_dir(), "/dev/mqueue")
     conf = folder / "containers.conf"
     _write(
         conf,
@@ -308,7 +308,10 @@ def runtime_site(runtime, folder):
     try:
         # One --ulimit of a launch drops all of containers.conf's.
         options = ("--ulimit", "nproc=4096:4096", "--ulimit", "nofile=1024:1024")
-        yield NodeSite(runtime=runtime, runtime_command=command, runtime_options=options, **paths)
+        site = NodeSite(runtime=runtime, runtime_command=command, runtime_options=options, **paths)
+        # Without root, the host's IPC takes a /dev/mqueue, which a container may lack.
+        lacks_ipc = os.geteuid() != 0 and not Path("/dev/mqueue").is_dir()
+        yield replace(site, refused_options=("--ipc",) if lacks_ipc else ())
     finally:
         subprocess.run([*command, "rm", "--all", "--force", "--time", "0"], capture_output=True)
         # Rootless Podman keeps a process that holds its user namespace; this ends it.

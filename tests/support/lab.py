@@ -32,7 +32,7 @@ class Lab:
             "runtime": self.runtime.runtime,
             "runtime_command": list(self.runtime.runtime_command),
             "runtime_options": list(self.runtime.runtime_options),
-            "refused_options": list(self.refused),
+            "refused_options": [*self.refused, *self.runtime.refused_options],
             "devices": [],
             "fabric": {"preset": "auto"},
             "waivers": {"gpus": "this machine has none", **(waivers or {})},
