@@ -139,9 +139,12 @@ def measure_memory(node: str, root: Path = Path("/")) -> Memory:
     # Slurm's default for a node's memory is 1 MB, where the site states none.
     total = next((int(n) << 20 for n in listed.split() if n.isdigit() and int(n) > 1), physical)
     limits = [Memory(total, total)]
-    # A job's nodes are alike. Mem=0 stands for all, where Slurm does not count memory.
-    for granted in re.findall(r"CPU_IDs=\S+ Mem=([1-9]\d+)", _describe_job()):
-        limits.append(Memory(int(granted) << 20, total, "Slurm's grant"))
+    job = _describe_job()
+    granted = re.findall(r"\b(?:Alloc)?TRES=\S*mem=([\d.]+)([MGT]),node=(\d+)", job)
+    if granted and not re.search(r"MinMemoryNode=0\s(?!.*MemPerTres)", job, re.DOTALL):
+        size, unit, nodes = granted[-1]
+        each = float(size) * 1024 ** (2 + "MGT".index(unit)) / int(nodes)
+        limits.append(Memory(round(each), total, "Slurm's grant"))
     limits += [Memory(limit, total, "its cgroup") for limit in _cgroup_limits(root)]
     return min(limits, key=lambda memory: memory.granted)
 
@@ -159,7 +162,7 @@ def _cgroup_limits(root: Path) -> list[int]:
 
 
 def _describe_job() -> str:
-    return _ask_slurm("scontrol", "--details", "show", "job", os.environ["SLURM_JOB_ID"]) or ""
+    return _ask_slurm("scontrol", "show", "job", os.environ["SLURM_JOB_ID"]) or ""
 
 
 def warn_of_partial_nodes(request: JobRequest, node: str) -> tuple[str, ...]:

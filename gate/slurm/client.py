@@ -15,7 +15,7 @@ from gate.core.enums import CauseKind
 from gate.core.errors import GateError, input_error
 from gate.core.plan import JobRequest, SlurmAccess
 from gate.slurm import types
-from gate.slurm.commands import Backend, Refused, client_environment, unless_gone
+from gate.slurm.commands import Backend, Hidden, Refused, client_environment, unless_gone
 from gate.slurm.local.client import lease
 from gate.slurm.pyslurm_backend import PyslurmBackend
 from gate.slurm.script import read_directives
@@ -122,7 +122,10 @@ class Slurm:
         """Let an old Slurm choose among more nodes than the job needs, by excluding all others."""
         if len(request.nodelist) <= request.nodes or self.version() >= _CHOOSES_FROM_A_NODELIST:
             return request
-        known = [node.name for node in self.nodes()]
+        try:
+            known = [node.name for node in self.nodes()]
+        except Hidden:
+            return replace(request, nodelist=request.nodelist[: request.nodes])
         if not set(request.nodelist) <= set(known):
             return request  # sbatch names the mistake
         others = tuple(node for node in known if node not in request.nodelist)
@@ -150,7 +153,8 @@ class Slurm:
         except Refused as error:
             if _TOO_MANY_QUEUED.search(str(error)):
                 raise
-            raise GateError(CauseKind.REJECTED, str(error)) from None
+            words = str(error).replace("sbatch: error: ", "")
+            raise GateError(CauseKind.REJECTED, f"Slurm refuses the job: {words}") from None
 
     def _find_submitted(self, name: str) -> str | None:
         """Return the job's id if the request arrived though its answer did not."""

@@ -27,7 +27,8 @@ GIB = 1 << 30
 def test_memory_is_the_tightest_limit(
     monkeypatch, tmp_path, cgroup, file, grant, limit, gibibytes, scarce
 ):
-    answers = {"sinfo": "2097152", "scontrol": f"  Nodes=n1 CPU_IDs=0-127 Mem={grant} GRES="}
+    job = f"AllocTRES=cpu=256,mem={2 * grant or 4194304}M,node=2\n MinMemoryNode={grant} \n"
+    answers = {"sinfo": "2097152", "scontrol": job}
     monkeypatch.setattr(allocation, "_ask_slurm", lambda program, *rest: answers[program])
     monkeypatch.setenv("SLURM_JOB_ID", "1")
     for name, content in (("proc/self/cgroup", cgroup), (f"sys/fs/cgroup/{file}", limit)):

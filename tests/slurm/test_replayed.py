@@ -254,11 +254,11 @@ def test_a_job_that_pends_on_two_clusters_is_not_its_own_repeat(site):
     assert (site.submit(), site.calls("scancel")) == ("7", [])
 
 
-def test_a_site_that_hides_its_nodes_gets_the_request_as_it_is(site):
+def test_a_site_that_hides_its_nodes_gets_the_time_asked_and_the_first_nodes_named(site):
     site.replay("sinfo", says(error="slurm_load_partitions: Access/permission denied", code=1))
     site.replay("scontrol", says("SLURM_VERSION = 22.05.8\n"))
     request = JobRequest(1, "04:00:00", "01:00:00", nodelist=("n1", "n2"))
-    assert site.open().fit(request, ()) == request
+    assert site.open().fit(request, ()) == JobRequest(1, "04:00:00", "01:00:00", nodelist=("n1",))
 
 
 @pytest.mark.parametrize(("named", "left"), [("n1 n2 n3", "n1 n3"), ("n1 n2", None), ("n2", None)])
