@@ -15,8 +15,8 @@ from gate.core.tracing import redact
 from gate.job.link import Link
 from gate.job.protocol import OUTPUT, REPORT, Piece, Report, json_line
 from gate.job.spool import Block, Spool
-from gate.logs.base import NOTE, last_lines, read_chunks, skim
-from gate.logs.dedup import DedupedLog, Sieve
+from gate.logs.base import NOTE, last_lines, read_chunks
+from gate.logs.dedup import DedupedLog, Sieve, skim
 from gate.logs.failures import excerpt
 from gate.logs.formats import FORMATS
 from gate.logs.reader import LogReader
@@ -96,7 +96,7 @@ class Scribe:
             self._note(f"{block.gap} bytes lost above: the node had no room for them")
         data, lag = block.data, time.monotonic() - block.printed_at
         if self._spool.waiting > _FAR_BEHIND_BYTES and lag > _FAR_BEHIND_SECONDS:
-            data = skim(data, self._format.cue) if self._format else b""
+            data = skim(data, self._format.cue if self._format else None)
             self._skimmed += len(block.data) - len(data)
         else:
             self._note_skimming()

@@ -53,14 +53,6 @@ def plain_text(line: bytes) -> str:
     return _COLOUR.sub(b"", shorten(line)).decode(errors="replace")
 
 
-def skim(block: bytes, cue: re.Pattern[str]) -> bytes:
-    """Return only those of a block's lines in which the pattern is found."""
-    text = _COLOUR.sub(b"", block).decode(errors="replace")
-    if not re.search(cue.pattern, text, re.MULTILINE):
-        return b""
-    return b"".join(line for line in io.BytesIO(block) if cue.search(plain_text(line)))
-
-
 def read_chunks(path: Path) -> Iterator[bytes]:
     """Yield the bytes of a log, gzipped or not."""
     try:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import io
 import math
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from gate.logs.formats import FORMATS
 _DIGITS = b"0123456789abcdef"
 _CACHE_BYTES = 8 << 20
 _ENTRY_BYTES = 100
+_FLOOD_SHARE = 0.05  # of its lines; a block with no more shapes than that is a flood of repeats
 
 # How many copies are written before the rest are only counted.
 _WARNING_COPIES = 1
@@ -120,6 +122,16 @@ def _one_period(block: bytes) -> bytes:
     first_line = block[: block.find(b"\n") + 1]
     period = block.find(b"\n" + first_line, 0, 1 << 13) + 1
     return block[:period] if period and block.startswith(memoryview(block)[period:]) else block
+
+
+def skim(block: bytes, cue: re.Pattern[str] | None) -> bytes:
+    """Return a block's lines that hold the cue and, if it mostly repeats, one of each shape."""
+    lines, shapes = list(io.BytesIO(block)), list(io.BytesIO(_shape_of(block)))
+    firsts = dict(zip(reversed(shapes), reversed(range(len(shapes)))))
+    kept = set(firsts.values()) if len(firsts) <= _FLOOD_SHARE * len(shapes) else set()
+    if cued := {shape for shape, at in firsts.items() if cue and cue.search(plain_text(lines[at]))}:
+        kept.update(at for at, shape in enumerate(shapes) if shape in cued)
+    return b"".join(lines[at] for at in sorted(kept))
 
 
 @dataclass

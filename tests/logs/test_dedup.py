@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gate.logs.dedup import DedupedLog
+from gate.logs.dedup import DedupedLog, skim
+from gate.logs.formats import FORMATS
 from tests.logs.samples import OOM, TRACEBACK, kind, read, row, summary, table, training
 
 WARNING = "[rank{0}]:[W822 10:00:{0:02}.5 comm.cpp:4] Warning: retrying ... still slow\n"
@@ -69,6 +70,12 @@ def test_cap_keeps_head_tail_and_steps_and_counts_the_rest(tmp_path, chunk_bytes
     [note] = re.finditer(r"\[gate: (\d+) bytes left out.*\n", saved)
     assert int(note[1]) + len(saved) - len(note[0]) == len(text)
     assert (len(read(saved).steps), kind(read(saved))) == (2, "out_of_memory")
+
+
+def test_skimming_a_flood_keeps_the_steps_and_one_of_each_other_line():
+    flood = "".join(WARNING.format(n % 60) for n in range(200))
+    kept = skim((flood + training(1, 2) + flood + OOM).encode(), FORMATS["megatron"].cue)
+    assert kept.decode() == WARNING.format(0) + training(1, 2) + OOM
 
 
 def test_log_is_readable_while_live(tmp_path):
