@@ -11,6 +11,7 @@ def failing_on(space, pattern, **keys):
     space.site({"before_launch": ["sh", "-c", script], **keys})
 
 
+@pytest.mark.slow
 def test_it_runs_once_on_each_node_and_ends_before_any_command(tmp_path):
     script = '[ $SLURMD_NODENAME = n1 ] || sleep 0.5; echo $SLURMD_NODENAME >>"$STATE/ran"'
     mpi = {"task_per_gpu": True, "gpus_per_node": 2}
@@ -30,6 +31,7 @@ def test_a_command_that_fails_everywhere_is_the_sites_setting(space, nodes, atte
     assert result["cause"]["kind"] == "invalid"
     assert "every node fails `before_launch`" in result["cause"]["message"]
     assert result["cause"]["message"].endswith("exited with status 7: sudo: no entry")
+    assert space.gate("rescore", "last", "--json").json == result
 
 
 def test_a_waiver_makes_the_failure_a_warning(space):

@@ -102,6 +102,7 @@ def test_only_a_launcher_that_needs_every_node_counts_as_waiting(arguments, wait
         assert awaits_all_nodes({"NNODES": "44", "MASTER_PORT": "1"}) == waits
 
 
+@pytest.mark.slow
 def test_a_node_that_torchrun_waits_for_ends_the_launch_and_is_quoted(tmp_path):
     script = "((NODE_RANK)) || sh -c 'sleep 600; :' torchrun --nnodes $NNODES; echo 'see you'"
     with stand_in_srun(tmp_path):

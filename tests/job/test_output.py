@@ -17,6 +17,8 @@ STEPS = "for n in {1..12}; do step $n; done"
 BURST = 'yes "RCCL version $(printf %1000s)" | head -n 8000'
 AWAIT = 'until [ -e "$STATE/go" ]; do sleep 0.02; done'
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _srun(tmp_path):
