@@ -9,7 +9,7 @@ share only the run's folder, and the last two talk through srun's pipes:
 2. The job's batch script (`job/loop.py`) launches the baseline and the candidate in turn, until
    `verdict/variants.py` and `verdict/statistics.py` can tell whether the candidate is slower.
 3. In each launch an agent on every node (`job/agent.py`) starts the command or its container, and
-   streams the output to the loop, where `job/monitor.py` saves it and watches for hangs.
+   reads its output. The loop's `job/monitor.py` gets the steps and the log, and watches for hangs.
 """
 
 from collections.abc import Callable
