@@ -165,14 +165,21 @@ def _describe_job() -> str:
     return _ask_slurm("scontrol", "show", "job", os.environ["SLURM_JOB_ID"]) or ""
 
 
-def warn_of_partial_nodes(request: JobRequest, node: str) -> tuple[str, ...]:
-    """Return warnings where the job has little of its nodes' memory, or may have to share them."""
+def warn_of_partial_nodes(request: JobRequest, nodes: Sequence[str]) -> tuple[str, ...]:
+    """Return warnings where the job has little of its nodes' memory, or has to share them."""
     warnings = []
-    if (memory := measure_memory(node)).is_scarce:
+    if (memory := measure_memory(nodes[0])).is_scarce:
         warnings.append(f"{memory}; --mem=0 asks for all of it")
-    if request.held_job and re.search(r"OverSubscribe=(OK|YES|USER|MCS)", _describe_job()):
+    if not request.held_job:
+        return tuple(warnings)
+    if re.search(r"OverSubscribe=(OK|YES|USER|MCS)", _describe_job()):
         warnings.append(
             f"the allocation {request.held_job} is not --exclusive, so other jobs may have "
             "disturbed the figures"
         )
+    where = (f"--jobs={request.held_job}", f"--nodelist={','.join(nodes)}")
+    steps = _ask_slurm("squeue", "--noheader", "--all", "--steps", "--format=%i %j", *where)
+    for step, name in re.findall(r"^(\S+\.\d+) (.*)$", steps or "", re.MULTILINE):
+        if name != os.environ["SLURM_JOB_NAME"]:
+            warnings.append(f"your step {step} ({name}) ran on the same nodes as the launches")
     return tuple(warnings)

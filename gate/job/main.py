@@ -37,7 +37,7 @@ def main(run_folder: str, attempt_number: str) -> None:
     budget_end = load(folder.submission_file(number), Submission).deadline or math.inf
     stop_by = min(granted_end(plan.job), budget_end) - plan.deadlines.closing
     launcher = SrunLauncher(plan, os.environ["SLURM_JOB_NAME"], nodes, stop_by)
-    job_id, warnings = os.environ["SLURM_JOB_ID"], warn_of_partial_nodes(plan.job, nodes[0])
+    job_id, warnings = os.environ["SLURM_JOB_ID"], warn_of_partial_nodes(plan.job, nodes)
     state.allocations.append(Allocation(number, job_id, nodes, started, warnings=warnings))
     attempt = Attempt(folder, state, launcher)
     error = _measure_until_signal(attempt)

@@ -34,9 +34,8 @@ from gate.core.tracing import print_trace
 BEAT, HOLD, STOP, HANG = b"beat\n", b"hold\n", b"stop\n", b"hang\n"
 WHO_WAITS = b"who waits\n"  # for all the nodes; an agent whose command does replies `waits`
 REPLY, TRACE, REPORT = "reply", "trace", "report"
-OUTPUT = (
-    "output"  # it carries a `Piece` of a log, as does any other channel, which is a collector's
-)
+OUTPUT = "output"  # carries a `Piece` of a log, as does any other channel: a collector's
+AGENTS = "+agents"  # after the job's name in a job step's, to find one that outlives its loop
 OK, FAILED, SKIPPED, WAIVED = "ok", "failed", "skipped", "waived"  # of a check
 WARNING = "warning"  # of a check of the doctor's: some runs will not work, or not as expected
 _MARK, _MORE = b"@gate", b"+"
@@ -212,6 +211,7 @@ class JobStep:
         self._unsent = json_line(order)
         self._beat, self._beat_at = BEAT, 0.0
         options = [*srun_options(len(nodes), tasks_per_node, mpi), f"--nodelist={','.join(nodes)}"]
+        options.append(f"--job-name={order.job}{AGENTS}")
         agent = [order.site.python, "-I", sys.argv[0], "node"]
         pipe = subprocess.PIPE
         try:

@@ -13,10 +13,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from gate.core.durations import slurm_time
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError, as_gate_error, input_error, storage_errors
 from gate.core.files import write_by_rename, write_bytes
-from gate.core.plan import Plan
+from gate.core.plan import JobRequest, Plan
 from gate.core.records import Allocation, Cause, Finished, Progress, Result, Submission
 from gate.core.rundir import RunFolder, save
 from gate.core.tracing import declare_secrets
@@ -68,13 +69,13 @@ def attach_run(
 
 
 def supervise(
-    folder: RunFolder, slurm: Slurm, on_progress: OnProgress, *, resubmit: bool = True
+    folder: RunFolder, slurm: Slurm, on_progress: OnProgress, *, cancelled: bool = False
 ) -> Result:
     """Wait for the job, resubmit where `CauseKind.resubmit` allows, and write result.json."""
     while True:
-        state = _wait_for_attempt(folder, slurm, on_progress)
+        state = _wait_for_attempt(folder, slurm, on_progress, cancelled)
         result = explain_run(folder, state)
-        if not resubmit or folder.pruned_file.exists() or not _should_resubmit(state, result):
+        if cancelled or folder.pruned_file.exists() or not _should_resubmit(state, result):
             return _finish(folder, result)
         last = state.allocations[-1]
         faulty = [node for allocation in state.allocations for node in allocation.faulty_nodes]
@@ -87,14 +88,21 @@ def supervise(
         on_progress(Progress("submitting again", finished=(line,)))
 
 
-def _wait_for_attempt(folder: RunFolder, slurm: Slurm, on_progress: OnProgress) -> RunState:
+def _wait_for_attempt(
+    folder: RunFolder, slurm: Slurm, on_progress: OnProgress, cancelled: bool
+) -> RunState:
     """Wait until the latest job has ended, record why it did, and return the run's records."""
     plan, submissions = folder.plan(), folder.submissions()
     if not submissions:
         return _state_without_job(folder, _UNSUBMITTED)
     submission = submissions[-1]
-    waiter = Waiter(folder, plan, slurm, submission, LOCAL if plan.slurm.local else REMOTE)
+    waiter = Waiter(
+        folder, plan, slurm, submission, LOCAL if plan.slurm.local else REMOTE, cancelled
+    )
     given_up = waiter.wait(on_progress)
+    if plan.job.held_job:
+        with suppress(CouldNotAsk):  # a loop that was killed leaves its launch running
+            slurm.cancel(submission.name, submission.job_id)
     allocation = explain_ending(folder, slurm, submission, waiter.job, given_up)
     allocation = replace(allocation, warnings=(*allocation.warnings, *waiter.warnings))
     folder.reserve.unlink(missing_ok=True)  # a full disk now has room for the result
@@ -169,7 +177,7 @@ def _cancel(folder: RunFolder, slurm: Slurm) -> Result:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    return supervise(folder, slurm, lambda progress: None, resubmit=False)
+    return supervise(folder, slurm, lambda progress: None, cancelled=True)
 
 
 def job_name(plan: Plan, attempt: int) -> str:
@@ -213,7 +221,7 @@ def check_submission(plan: Plan, home: Home) -> None:
 def _submit(folder: RunFolder, slurm: Slurm, attempt: int, excluded: Sequence[str] = ()) -> bool:
     """Submit an attempt, and return whether Slurm has it. A refusal is recorded as its end."""
     plan = folder.plan()
-    plan = replace(plan, job=slurm.fit(plan.job, excluded))
+    plan = replace(plan, job=_fit_job(plan, slurm, excluded))
     script, name = script_for(plan, folder, attempt), job_name(plan, attempt)
     deadline = plan.created + plan.budget.total if plan.budget.total else None
     submission = Submission(attempt, name, time.time(), None, tuple(excluded), deadline)
@@ -240,6 +248,14 @@ def _submit(folder: RunFolder, slurm: Slurm, attempt: int, excluded: Sequence[st
         with suppress(OSError):  # the job is found by its name too
             save(folder.submission_file(attempt), replace(submission, job_id=job_id))
     return True
+
+
+def _fit_job(plan: Plan, slurm: Slurm, excluded: Sequence[str]) -> JobRequest:
+    if not plan.bisect or plan.job.time_min:
+        return slurm.fit(plan.job, excluded)
+    # A search can go on in a later job, so it takes what the partition allows, but no less.
+    least = replace(plan.job, time_min=slurm_time(plan.budget.least or 60))
+    return replace(slurm.fit(least, excluded), time_min=None)
 
 
 def _claim_attempt(folder: RunFolder, submission: Submission, script: str) -> bool:

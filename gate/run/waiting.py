@@ -62,6 +62,7 @@ class Waiter:
     slurm: Slurm
     submission: Submission
     intervals: PollIntervals
+    cancelled: bool = False  # by the gate, which then need not ask how it ended
     job: Job | None = None  # as last seen
     gone: bool = False  # Slurm answered that it has ended, or is not there
     unreachable: bool = False
@@ -91,7 +92,7 @@ class Waiter:
                 soon=self._seconds_in("recorded" if recorded else "waiting") < _EAGER_SECONDS
             )
             progress = _read(self.folder.progress_file(attempt), Progress) or progress
-            on_progress(progress or Progress(self._queue_state()))
+            on_progress(self._describe(progress))
             if allocation and recorded and self._has_left(allocation):
                 return None
             if self.gone and self._seconds_in("gone") > self._timeout_for_files(allocation):
@@ -106,9 +107,19 @@ class Waiter:
     def _has_left(self, allocation: Allocation) -> bool:
         """Tell whether Slurm has nothing more to add to a record that the loop has closed."""
         patience = self.intervals.leaving
-        if self.job and self.job.state in _EPILOG_STATES:
-            patience = _EPILOG_SECONDS if _needs_explaining(allocation) else _EAGER_SECONDS
+        if self._is_in_epilog():
+            # A node that has failed its checks is the likeliest to stick in its epilog.
+            in_doubt = _needs_explaining(allocation) and not allocation.faulty_nodes
+            patience = _EPILOG_SECONDS if in_doubt else _EAGER_SECONDS
         return self.gone or self._seconds_in("recorded") > patience
+
+    def _is_in_epilog(self) -> bool:
+        return self.job is not None and self.job.state in _EPILOG_STATES
+
+    def _describe(self, progress: Progress | None) -> Progress:
+        if progress and self._is_in_epilog() and self._seconds_in("epilog") > _EAGER_SECONDS:
+            return Progress("waiting for Slurm's epilog", finished=progress.finished)
+        return progress or Progress(self._queue_state())
 
     def _seconds_in(self, state: str) -> float:
         """Return the seconds since this state was first seen."""
@@ -124,6 +135,9 @@ class Waiter:
             self.unreachable = True
             self.warnings = self.warnings or [f"Slurm did not answer for a time: {error}"]
         else:
+            in_epilog = job and job.state in _EPILOG_STATES
+            if job and in_epilog and self.cancelled and self._seconds_in("epilog") > _EAGER_SECONDS:
+                job = replace(job, state="CANCELLED")
             self.job, self.unreachable = job or self.job, False
             self.gone = job is None or job.phase == "ended"
             if not self.gone:
@@ -245,8 +259,9 @@ def _cause_of_lost_job(allocation: Allocation, job: Job | None, log: str) -> Cau
     if allocation.job_id is None and not log:
         return Cause(CauseKind.JOB_LOST, "the job never reached Slurm")
     state = f"ended as {job.state}" if job and job.phase == "ended" else "is gone from Slurm"
+    state = state.removesuffix(" as COMPLETED")  # all that is known of a step that has gone
     message = f"the job {state} and left no result"
-    if allocation.started is None and job and job.state == "FAILED":
+    if allocation.started is None and job and job.state in ("FAILED", "COMPLETED"):
         message += "; check that its nodes have the cluster's `python`, and see the run's folder"
     return Cause(CauseKind.JOB_LOST, message, lines=lines)
 

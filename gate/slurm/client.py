@@ -17,6 +17,8 @@ from gate.core.plan import JobRequest, SlurmAccess
 from gate.slurm import types
 from gate.slurm.commands import Backend, Hidden, Refused, client_environment, unless_gone
 from gate.slurm.local.client import lease
+from gate.slurm.memory import find_memory_option
+from gate.slurm.options import MEMORY, own_options
 from gate.slurm.pyslurm_backend import PyslurmBackend
 from gate.slurm.script import read_directives
 from gate.slurm.types import Account, CouldNotAsk, Job, Node, Partition, Timeouts
@@ -43,10 +45,9 @@ class Slurm:
             lost = ", ".join(node for node in request.nodelist if node in faulty)
             raise GateError(CauseKind.REJECTED, f"--nodelist leaves no node to replace {lost}")
         request = replace(request, nodelist=named, exclude=(*request.exclude, *faulty))
-        with suppress(CouldNotAsk):  # the submission meets the reason, if it matters
-            request = self._cap_time(request)
-        with suppress(CouldNotAsk):
-            request = self._widen_nodelist(request)
+        for adapt in (self._cap_time, self._cap_memory, self._widen_nodelist):
+            with suppress(GateError):  # the submission meets the reason, if it matters
+                request = adapt(request)
         return request
 
     def submit(self, script: Path, name: str, env: Mapping[str, str]) -> str:
@@ -118,6 +119,13 @@ class Slurm:
         fits = parse_duration(request.time_min) <= limit < parse_duration(request.time_limit)
         return replace(request, time_limit=slurm_time(limit)) if fits else request
 
+    def _cap_memory(self, request: JobRequest) -> JobRequest:
+        """Ask for no more memory than the site allows, unless the request names its own."""
+        if own_options(request).keys() & MEMORY:
+            return request
+        option = find_memory_option(self.backend, request.partitions)
+        return replace(request, options=(*request.options, option)) if option else request
+
     def _widen_nodelist(self, request: JobRequest) -> JobRequest:
         """Let an old Slurm choose among more nodes than the job needs, by excluding all others."""
         if len(request.nodelist) <= request.nodes or self.version() >= _CHOOSES_FROM_A_NODELIST:
@@ -188,7 +196,8 @@ class Slurm:
             least = parse_duration(asked.get("time-min", asked["time"]))
             if least > (limit := self.time_limit(job.partitions)):
                 needed, allowed = format_duration(least), format_duration(limit)
-                return f"it needs {needed}, and its partition allows {allowed}"
+                fix = f"--sbatch-option=--time={slurm_time(limit)} asks for less"
+                return f"it needs {needed}, and its partition allows {allowed}; {fix}"
         excluded = set(types.expand_hostlist(asked.get("exclude", "")))
         nodes = self.nodes()
         sizes = [

@@ -20,12 +20,14 @@ from gate.core.errors import GateError
 from gate.core.plan import JobRequest
 from gate.core.processes import Child, wait_until
 from gate.core.tracing import read_job_output
+from gate.job.protocol import AGENTS
 from gate.slurm.client import Slurm
 from gate.slurm.commands import SEPARATOR, unless_gone
 from gate.slurm.script import LOG_NAME
 from gate.slurm.types import CouldNotAsk, Job, expand_hostlist
 
-_RUNS_STEP = re.compile(r"gate-\d{8}-\d{6}-.+")
+_GATES_STEP = re.compile(r"gate-(\d{8}-\d{6}|doctor)-.+")
+_CANNOT_EXECUTE = (126, 127)
 _CLOSING_SECONDS = 30
 
 
@@ -33,6 +35,10 @@ class _Step(NamedTuple):
     id: str
     name: str
     nodes: tuple[str, ...]
+
+    @property
+    def number(self) -> int:
+        return int(self.id.rpartition(".")[2])
 
 
 @dataclass(frozen=True)
@@ -46,11 +52,13 @@ class HeldAllocation(Slurm):
         held = self._require_running().nodes
         if foreign := [node for node in request.nodelist if node not in held]:
             raise self._refusal(f"has no node {foreign[0]}; it has {', '.join(held)}")
-        steps = [step for step in self._list_steps() if _RUNS_STEP.fullmatch(step.name)]
-        unfit = {node: f"runs {step.name}" for step in steps for node in step.nodes}
+        steps = self._list_steps()
+        gates = [step for step in steps if _GATES_STEP.fullmatch(step.name)]
+        unfit = {node: f"runs {step.name}" for step in reversed(gates) for node in step.nodes}
         unfit |= dict.fromkeys(expand_hostlist(",".join(request.exclude)), "is excluded")
         unfit |= dict.fromkeys(faulty, "has failed")
-        free = [node for node in held if node not in unfit]
+        busy = {node for step in steps for node in step.nodes}
+        free = sorted((node for node in held if node not in unfit), key=busy.__contains__)
         named = [node for node in free if node in request.nodelist]
         # As for sbatch, a list that is too short is only the start.
         others = [node for node in free if node not in named]
@@ -78,13 +86,14 @@ class HeldAllocation(Slurm):
         deadline, pause = time.monotonic() + self.timeouts.retry, 0.1
         while srun.returncode is None:
             with suppress(CouldNotAsk):
-                if self._find_step(name):
+                if step := self._find_step(name):
+                    self._yield_to_earlier_run(step)
                     return self.allocation
             if time.monotonic() > deadline:
                 srun.terminate()
                 break
             time.sleep(pause := min(2 * pause, 5))
-        if srun.returncode == 0:
+        if srun.returncode in (0, *_CANNOT_EXECUTE):  # the step did start
             return self.allocation
         raise self._refusal(
             f"starts no step: {'; '.join(read_job_output(log)[-3:]) or 'no answer'}"
@@ -101,12 +110,24 @@ class HeldAllocation(Slurm):
         return replace(allocation, name=name, state=state, nodes=(step or allocation).nodes)
 
     def cancel(self, name: str, job_id: str | None) -> None:
-        """End the run's step, first so that it can write its result."""
+        """End the run's job steps, first so that they can clear up and write the result."""
+
+        def find_own() -> list[str]:
+            return [step.id for step in self._list_steps() if step.name in (name, name + AGENTS)]
+
         for number in ("TERM", "KILL"):
-            if step := self._find_step(name):
+            if steps := find_own():
                 with unless_gone():
-                    self.backend.run(["scancel", f"--signal={number}", step.id])
-                wait_until(lambda: not self._find_step(name), _CLOSING_SECONDS, pause=0.5)
+                    self.backend.run(["scancel", f"--signal={number}", *steps])
+                wait_until(lambda: not find_own(), _CLOSING_SECONDS, pause=0.5)
+
+    def _yield_to_earlier_run(self, own: _Step) -> None:
+        """Withdraw if another run has taken one of these nodes at the same moment."""
+        for step in self._list_steps():
+            shared = [node for node in step.nodes if node in own.nodes]
+            if shared and step.number < own.number and _GATES_STEP.fullmatch(step.name):
+                self.cancel(own.name, None)
+                raise self._refusal(f"has just given {shared[0]} to {step.name}")
 
     def _require_running(self) -> Job:
         job = self.find_by_id(self.allocation)
@@ -122,7 +143,8 @@ class HeldAllocation(Slurm):
         layout = "--format=" + SEPARATOR.join(("%i", "%j", "%N"))
         command = ["squeue", "--noheader", "--all", "--steps", f"--jobs={self.allocation}", layout]
         with unless_gone():
-            rows = self.backend.rows(command, 3)
+            # The others are `batch`, `extern` and `interactive`, which do no work.
+            rows = [row for row in self.backend.rows(command, 3) if row[0][-1:].isdigit()]
             return [_Step(step, name, expand_hostlist(nodes)) for step, name, nodes in rows]
         return []
 

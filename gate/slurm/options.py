@@ -77,7 +77,7 @@ _FIELDS = ("partition", "account", "qos", "constraint", "reservation", "nodelist
 MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")  # sbatch takes only one of these
 GPUS = ("gpus", "gpus-per-node")
 _NEED_A_VALUE = (*_FIELDS, *MEMORY, *GPUS, "gres", "time", "time-min")
-_KNOWN = (*_REFUSED, *_NEED_A_VALUE, "exclusive", "no-requeue")
+_KNOWN = (*_REFUSED, *_NEED_A_VALUE, "exclusive", "no-requeue", "ntasks")
 _HOSTLIST = re.compile(r"(?:[\w.,\s-]|\[\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*\])*", re.ASCII)
 
 # The variables whose option is not just their name in lower case.
@@ -103,19 +103,24 @@ def parse_options(texts: Sequence[str]) -> Options:
         for place, word in enumerate(_split_words(text)):
             if re.match(r"--?[A-Za-z]", word):
                 found += _read_names(word)
-            elif found and (place or (len(found[-1]) == 1 and "=" not in word)):
+            elif found and (place or len(found[-1]) == 1):
                 found[-1].append(word)
             else:
                 raise input_error(_RULE, f"`{word}` is no option of sbatch", f"write --{word}")
     options: Options = {}
     for name, *words in found:
         _check_option(name, value := " ".join(words) if words else None)
+        if name in ("exclude", "gres") and value and options.get(name):
+            value = f"{options[name]},{value}"
         _set_option(options, name, value)
     return options
 
 
 def _split_words(text: str) -> list[str]:
     text = text.strip().removeprefix("#SBATCH")
+    if re.fullmatch(r"--(comment|extra)=[^'\"].*", text):
+        return [text]  # free text, whose quotes the shell has taken
+    text = re.sub(r"""\s+#[^'"]*$""", "", text)
     try:
         return shlex.split(text)
     except ValueError:  # an apostrophe in a value
@@ -170,6 +175,9 @@ def apply_options(request: JobRequest, options: Options) -> JobRequest:
     for name, value in options.items():
         if name not in (*_FIELDS, "time", "time-min", "no-requeue"):
             _set_option(own, name, value)
+    if given.get("ntasks", "").isdigit() and int(given["ntasks"]) < request.nodes:
+        cause = f"--ntasks={given['ntasks']} would leave some of the {request.nodes} nodes out"
+        raise input_error(_RULE, cause, "use --ntasks-per-node")
     partitions = given.get("partition", ",".join(request.partitions))
     request = replace(
         request,
@@ -181,7 +189,7 @@ def apply_options(request: JobRequest, options: Options) -> JobRequest:
         options=tuple(
             f"--{name}" if value is None else f"--{name}={value}"
             for name, value in own.items()
-            if value != ""
+            if value != "" or name in MEMORY  # with no memory option, the script has its own
         ),
     )
     return _apply_times(_apply_nodes(request, given), given)
@@ -192,7 +200,7 @@ def _apply_nodes(request: JobRequest, given: Mapping[str, str]) -> JobRequest:
     named, left_out = (_read_hosts(name, given.get(name, "")) for name in ("nodelist", "exclude"))
     if both := [node for node in named if node in left_out]:
         raise input_error(_RULE, f"{both[0]} is both named and excluded", "take it out of one list")
-    earlier = request.exclude
+    earlier = () if given.get("exclude") == "" else request.exclude
     if named:
         earlier = tuple(n for hosts in earlier for n in expand_hostlist(hosts) if n not in named)
     kept = tuple(node for node in request.nodelist if node not in left_out)

@@ -1,7 +1,9 @@
 """Whole commands against a Slurm that is set up like a site's."""
 
 import getpass
+import os
 import re
+import subprocess
 import sys
 
 import pytest
@@ -89,6 +91,8 @@ def test_a_job_that_fits_only_through_its_least_time_runs(site):
         done = site.run("--sbatch-option=-pshort")
         assert done.status == 0, done.text
         assert "--time=00:30:00" in (site.space.last.attempt(1) / "job.sh").read_text()
+        search = ("bisect", "scripted", "stock", "env:A=1", "--sbatch-option=-pshort")
+        assert site.space.gate(*search).status == 0
         too_long = site.run("--sbatch-option=-pshort", "--sbatch-option=--time-min=")
     assert too_long.json["cause"]["kind"] == "rejected"
     assert "it needs 4 h, and its partition allows 30 min" in too_long.json["cause"]["message"]
@@ -130,14 +134,23 @@ def test_runs_share_the_users_allocation_and_leave_it_standing(site):
     assert (done.status, done.json["job_id"], done.json["nodes"]) == (0, job, ["n3", "n4"])
     assert (done.json["warnings"], "new job" in done.text) == ([], False)
 
+    assert f"gate-{waiting}-1+agents" in site.ask("squeue", "--steps", "--format=%j")
     assert site.space.gate("cancel", waiting).stdout == f"{waiting} is cancelled.\n"
     assert site.ask("squeue", "--noheader", "--format=%i %T") == f"{job} RUNNING\n"
     site.space.wait_until(lambda: not site.ask("squeue", "--noheader", "--steps"))
 
 
-def test_an_allocation_that_is_not_whole_nodes_is_said_to_be_so(site):
-    done = site.run("--jobid", site.allocate("-N2"))
-    memory, sharing = done.json["warnings"]
+def test_a_run_avoids_the_users_own_steps_and_says_what_it_had_to_share(site):
+    job = site.allocate("-N3")
+    own = ["srun", f"--jobid={job}", "-N2", "-wn1,n2", "-Jmine", "sleep", "120"]
+    with subprocess.Popen(own, env=os.environ | {"SLURM_CONF": str(site.cluster.conf)}) as step:
+        site.space.wait_until(lambda: "mine" in site.ask("squeue", "--steps"))
+        done = site.run("--jobid", job)
+        assert step.poll() is None
+        step.terminate()
+    assert done.json["nodes"] == ["n1", "n3"]
+    memory, sharing, beside = done.json["warnings"]
+    assert f"your step {job}.0 (mine)" in beside
     assert memory.startswith("a step gets 0.1 GiB of the node's 3.9 GiB")
     assert "is not --exclusive" in sharing
 

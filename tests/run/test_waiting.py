@@ -12,7 +12,7 @@ from gate.core.records import Allocation, Cause, Launch, Step
 from gate.core.rundir import RunFolder, load_if_present, save
 from gate.job.main import main
 from gate.run import supervisor, waiting
-from gate.run.supervisor import start_run
+from gate.run.supervisor import attach_run, start_run
 from gate.slurm.types import CouldNotAsk, Job
 from gate.store.home import Home
 from tests.support.faults.plans import HOUR, plan_with
@@ -168,6 +168,21 @@ def test_a_long_epilog_does_not_hide_a_preemption(site):
     site.run({0: "RUNNING", 600: "COMPLETING", 2400: "PREEMPTED"})
     assert site.folder.allocations()[0].cause.kind == "preempted"
     assert 2400 <= site.submitted[1] < 2460
+
+
+def test_a_node_that_failed_its_checks_is_replaced_without_waiting_for_its_epilog(site):
+    ended = Allocation(1, "1", NODES, 0, 60, Cause(CauseKind.NODE_FAILURE, "no GPU"), ("n2",))
+    site.events[60] = lambda: save(site.folder.allocation_file(1), ended)
+    site.run({0: "RUNNING", 60: "COMPLETING", 600: "CANCELLED"})
+    assert site.submitted[1] < 120
+
+
+def test_cancelling_does_not_wait_for_the_epilog(site):
+    site.states = {0: "COMPLETING"}
+    save(site.folder.plan_file, plan_with())
+    start_run(site.folder, Home(site.folder.path), print, wait=False)
+    result = attach_run(site.folder, Home(site.folder.path), print, cancel=True)
+    assert (result.cause.kind, site.now < 150) == ("cancelled", True)  # files may be late
 
 
 def test_a_file_that_cannot_be_read_for_a_time_is_not_the_end_of_the_job(site, monkeypatch):

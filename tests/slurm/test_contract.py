@@ -13,7 +13,7 @@ from itertools import product
 import pytest
 
 from gate.core.errors import GateError, InputError
-from gate.core.plan import SlurmAccess
+from gate.core.plan import JobRequest, SlurmAccess
 from gate.slurm.client import BACKENDS, connect
 from gate.slurm.types import CouldNotAsk, Node, Partition, Timeouts
 from tests.slurm.cluster import (
@@ -199,6 +199,24 @@ def test_a_limit_that_shrinks_makes_a_queued_job_hopeless(slurm, small_partition
     scontrol(slurm, "update", "PartitionName=small", "State=UP", "MaxTime=10")
     eventually(lambda: slurm.job(*job).hopeless)
     slurm.cancel(*job)
+
+
+@pytest.mark.parametrize(
+    ("limit", "options"),
+    [
+        ("MaxMemPerNode=3000", ("--mem=3000M",)),
+        ("MaxMemPerCPU=400", ("--mem-per-cpu=400M",)),
+        ("MaxMemPerNode=9000", ()),
+    ],
+)
+def test_a_job_asks_for_as_much_memory_as_is_allowed(
+    slurm, small_partition, tmp_path, limit, options
+):
+    scontrol(slurm, "update", "PartitionName=small", limit)
+    request = slurm.fit(JobRequest(1, "5", partitions=("small",)), ())
+    assert request.options == options
+    job = submit(slurm, tmp_path, ["true"], partitions=("small",), options=options)
+    assert in_phase(slurm, job, "ended").state == "COMPLETED"
 
 
 def test_one_partition_that_fits_is_enough(slurm, small_partition, tmp_path):
