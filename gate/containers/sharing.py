@@ -52,7 +52,8 @@ class Holder:
         else:
             stored, digest = self._hold_base()
             image_id = digest
-            self._share(stored, image_id, self._entry(cache.PULLED, digest))
+            if not self.site.single_node:
+                self._share(stored, image_id, self._entry(cache.PULLED, digest))
         self.store.mark_used(stored)
         self.store.remove_unused()
         return HeldImage(stored.id, digest, image_id, tuple(self.warnings), self.shared)
@@ -93,8 +94,9 @@ class Holder:
         try:
             return store.pull(reference, None)
         except GateError as error:
-            own = None if reference.local else store.find(name)
-            own = own or store.inspect(name) or store.inspect(f"{reference.name}:{reference.tag}")
+            # What the user calls by this name goes before what the gate once pulled under it.
+            own = store.inspect(name) or store.inspect(f"{reference.name}:{reference.tag}")
+            own = own or (None if reference.local else store.find(name))
             if not own:
                 raise
             if not reference.local:

@@ -14,6 +14,7 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ from gate.core.plan import ImageRecipe
 from gate.core.processes import NoAnswer, require_success
 
 OWN = "localhost/gate-image"
+_BASE_LABEL = "gate.base"
 _RETAG_SECONDS = 3600
 _STORE_SECONDS = 600.0  # to remove tens of gigabytes, or to wait for a store that is doing so
 
@@ -40,6 +42,8 @@ class Stored(NamedTuple):
     layers: tuple[str, ...]  # their hashes, which are the same everywhere
     names: tuple[str, ...]  # its tags, and its names with a digest
     size: int
+    parent: str = ""  # the id of the image below it, where the store knows of one
+    base: str = ""  # if the gate built it, the id of the image that it started from
 
 
 class _Name(NamedTuple):
@@ -69,7 +73,9 @@ class DockerStore:
         facts = json.loads(done.stdout)[0]
         names = (*(facts.get("RepoTags") or ()), *(facts.get("RepoDigests") or ()))
         layers = tuple(facts["RootFS"].get("Layers") or ())
-        return Stored(_full_id(facts["Id"]), layers, names, facts["Size"])
+        parent = _full_id(facts["Parent"]) if facts.get("Parent") else ""
+        base = ((facts.get("Config") or {}).get("Labels") or {}).get(_BASE_LABEL, "")
+        return Stored(_full_id(facts["Id"]), layers, names, facts["Size"], parent, base)
 
     def find(self, wanted: str) -> Stored | None:
         """Return the image that the gate brought as `wanted`: a digest, a tag's name or a key."""
@@ -112,8 +118,8 @@ class DockerStore:
             self._remove(row for row in before if row.key == cache_key(name))
         else:
             self._claim(pulled, wanted, instead_of=name)
-            if previous:  # the pull has moved the user's tag
-                self._tag(previous.id, name)
+        if previous and previous.id != pulled.id:  # the pull has moved the user's tag
+            self._tag(previous.id, name)
         return pulled, wanted[0]
 
     def load(self, archive: Path, wanted: str) -> Stored:
@@ -160,7 +166,7 @@ class DockerStore:
                 self.runtime.require(
                     f"cannot build {recipe.dockerfile}",
                     *("build", "--network", "host", "--force-rm", "--tag", tag),
-                    *self.build_options,
+                    *(*self.build_options, "--label", f"{_BASE_LABEL}={base.id}"),
                     *("--file", str(Path(recipe.context, recipe.dockerfile))),
                     *(f"--build-arg={name}={value}" for name, value in arguments.items()),
                     recipe.context,
@@ -180,9 +186,7 @@ class DockerStore:
         """Yield a tag that cannot move meanwhile: a Dockerfile cannot start from an id."""
         if not image.names:
             # It would go with its last name, and the user may want it. So this one stays.
-            tag = f"localhost/gate-base:{cache_key(image.id)}"
-            self._tag(image.id, tag)
-            yield tag
+            yield self._keep(image)
             return
         tag = _own_tag(cache_key(image.id, os.getpid()))  # expires if the job is killed
         self._tag(image.id, tag)
@@ -190,6 +194,12 @@ class DockerStore:
             yield tag
         finally:
             self._untag(tag)
+
+    def _keep(self, image: Stored) -> str:
+        """Give a user's image a tag that the gate never removes, and return the tag."""
+        tag = f"localhost/gate-base:{cache_key(image.id)}"
+        self._tag(image.id, tag)
+        return tag
 
     # Marking the gate's images, and removing them.
 
@@ -224,10 +234,17 @@ class DockerStore:
         self._remove(row for row in self._list() if row.key == cache_key(wanted))
 
     def _find_unused(self, seconds: float) -> list[_Name]:
-        """Return the gate's tags that are older than this, the oldest first."""
+        """Return the gate's tags that are older than this: the oldest first, and bases last."""
         before = time.time() - max(seconds, IN_USE_SECONDS)
-        rows = [row for row in self._list() if row.key and row.used < before]
-        return sorted(rows, key=lambda row: row.used)
+        rows = [row for row in self._list() if row.key]
+        old = [row for row in rows if row.used < before]
+        if not old:
+            return []
+        # Untagged before what is built on it, a base would stay for ever and seem the user's.
+        bases = {row.id: image.base for row in rows if (image := self.inspect(row.id))}
+        needed = {bases.get(row.id) for row in rows if row not in old}
+        unused = (row for row in old if row.id not in needed)
+        return sorted(unused, key=lambda row: (row.id in bases.values(), row.used))
 
     def _remove(self, rows: Iterable[_Name]) -> None:
         for row in rows:
@@ -240,7 +257,31 @@ class DockerStore:
     def _untag(self, name: str) -> None:
         """Remove a name, and the image with its last. The store refuses one that is in use."""
         with suppress(NoAnswer):
-            self.runtime.call("rmi", name, seconds=_STORE_SECONDS)
+            image = self.inspect(name)
+            if not image:
+                return
+            steps = self._find_build_steps(image)
+            # Otherwise every nameless image below goes too, such as a base that its user rebuilt.
+            done = self.runtime.call("rmi", "--no-prune", name, seconds=_STORE_SECONDS)
+            if "unknown flag" in done.stderr:  # an old Podman, which only a name stops
+                below = self.inspect(image.base or image.parent or image.id)
+                if below and not below.names:
+                    self._keep(below)
+                self.runtime.call("rmi", name, seconds=_STORE_SECONDS)
+            elif steps and not self.inspect(image.id):
+                for step in steps:
+                    self.runtime.call("rmi", "--no-prune", step, seconds=_STORE_SECONDS)
+
+    def _find_build_steps(self, image: Stored) -> list[str]:
+        """Return the nameless images that the gate's build left above its base, the top first."""
+        steps: list[Stored] = []
+        parent = image.parent if image.base else ""
+        while parent and parent != image.base and (step := self.inspect(parent)):
+            steps.append(step)
+            parent = step.parent
+        if parent != image.base:
+            return []
+        return [step.id for step in takewhile(lambda step: not step.names, steps)]
 
     # Room.
 

@@ -175,6 +175,7 @@ class NodeSite:
     secrets: tuple[str, ...] = ()  # names only
     pass_env: tuple[str, ...] = ()  # the submitting shell's that launches get; names or patterns
     mpi: str = "pmix"  # for `srun --mpi`
+    single_node: bool = False  # the job has no other node that would load a pulled image
 
 
 DEFAULT_STEPS = 12

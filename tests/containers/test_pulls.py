@@ -103,7 +103,7 @@ def test_an_image_file_stays_in_the_cache_while_it_is_started(tmp_path):
     started, unused = hold("a"), hold("b")
     assert started.read_text() == f"docker://registry-1.docker.io#rocm/primus:sha256:{'a' * 64}"
     for file in (started, unused):
-        os.utime(file.parent, (time.time() - 8 * DAY,) * 2)
+        os.utime(file.parent, (time.time() - 11 * DAY,) * 2)
     prepare_container(site, ContainerRun("a", "job", str(started), (), "/", str(tmp_path / "run")))
     hold("c")
     assert (started.exists(), unused.exists()) == (True, False)

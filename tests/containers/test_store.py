@@ -169,7 +169,7 @@ def test_only_the_gates_own_unused_images_are_removed(nodes, publish, wait, kind
     wait(6)
     hold(site, used)
     assert has(site, ids[0])
-    wait(8)
+    wait(11)
     runtime_of(site).store.remove_unused()
     assert [has(site, each) for each in ids] == [False, True, True, True]
 
@@ -181,10 +181,75 @@ def test_pinning_a_tag_leaves_the_users_tag_where_it_was(nodes, publish, wait, k
     new = publish(old.reference)
     held = hold(site, Image(old.reference))
     assert held.digest == new.digest
-    wait(8)
+    wait(11)
     runtime_of(site).store.remove_unused()
     assert not has(site, held.image)
     assert runtime_of(site).store.inspect(old.reference).id == users
+
+
+@with_each_store
+def test_the_users_tag_also_stays_where_they_have_the_new_image(nodes, publish, tmp_path, kind):
+    site, name = replace(nodes[kind], shared_cache=""), publish().reference
+    users = pull_as_user(site, name)
+    (tmp_path / "new").mkdir()
+    (tmp_path / "new" / kind).touch()
+    for each in (name, f"{name}-new"):
+        images.push(tmp_path / "new", each, "--format=oci")
+    new = pull_as_user(site, f"{name}-new")
+    assert hold(site, Image(name)).image == new
+    assert runtime_of(site).store.inspect(name).id == users
+
+
+def prepared(image, folder):
+    (folder / "Dockerfile").write_text("ARG BASE\nFROM $BASE\nCOPY Dockerfile /\nENV A=1\n")
+    return replace(image, recipe=ImageRecipe(str(folder), "Dockerfile", "BASE", "key"))
+
+
+def all_ids(site):
+    listing = [*site.runtime_command, "image", "ls", "--all", "--quiet", "--no-trunc"]
+    return set(subprocess.check_output(listing, text=True).split())
+
+
+@pytest.mark.parametrize(("kind", "old"), [("docker", False), ("podman", False), ("podman", True)])
+def test_a_prepared_image_never_takes_the_users_nameless_base_along(
+    nodes, publish, wait, tmp_path, kind, old
+):
+    site, base = replace(nodes[kind], shared_cache=""), publish()
+    if old:
+        refuse = 'case "$*" in *--no-prune*) echo unknown flag >&2; exit 125;; esac; exec "$@"'
+        site = replace(site, runtime_command=("sh", "-c", refuse, "sh", *site.runtime_command))
+    store, name = runtime_of(site).store, f"localhost/{uuid.uuid4().hex}:1"
+    (tmp_path / "tree").mkdir()
+    (tmp_path / "tree" / uuid.uuid4().hex).touch()
+    archive = images.make_archive(tmp_path / "tree", tmp_path / "own.tar", name)
+    store.runtime.require("the user's load failed", "load", "--input", str(archive))
+    users, rebuilt = store.inspect(name).id, pull_as_user(site, base.reference)
+    before = all_ids(site)
+    hold(site, prepared(Image(name), tmp_path))
+    store.runtime.require("the user's tag failed", "tag", rebuilt, name)
+    wait(11)
+    store.remove_unused()
+    assert has(site, users)
+    assert all_ids(site) <= before
+
+
+@with_each_store
+def test_the_gates_own_base_goes_with_what_is_built_on_it(nodes, publish, wait, tmp_path, kind):
+    site, image = nodes[kind], prepared(publish(), tmp_path)
+    before = all_ids(site)
+    hold(site, image)
+    wait(6)
+    hold(site, image)
+    for days in (11, 17):
+        wait(days)
+        runtime_of(site).store.remove_unused()
+    assert all_ids(site) <= before
+
+
+def test_a_job_of_one_node_saves_no_pulled_image(nodes, publish):
+    site = replace(nodes["docker"], single_node=True)
+    assert hold(site, publish()).warnings == ()
+    assert not cache.image_cache(site).exists()
 
 
 def test_a_tag_that_was_pulled_before_outlasts_its_registry(nodes, tmp_path, monkeypatch):
@@ -198,6 +263,12 @@ def test_a_tag_that_was_pulled_before_outlasts_its_registry(nodes, tmp_path, mon
     assert "the first node's own copy" in after.warnings[0]
     pinned = Image(f"{host}/gone:1", after.digest)
     assert hold(nodes["podman"], pinned, leader=False).image_id == after.image_id
+    (tmp_path / "tree/newer").touch()
+    archive = images.make_archive(tmp_path / "tree", tmp_path / "own.tar", f"{host}/gone:1")
+    store = runtime_of(nodes["docker"]).store
+    store.runtime.require("the user's load failed", "load", "--input", str(archive))
+    users = store.inspect(f"{host}/gone:1").id
+    assert hold(nodes["docker"], Image(f"{host}/gone:1")).image == users != before.image
 
 
 @with_each_store
