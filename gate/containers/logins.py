@@ -1,4 +1,4 @@
-"""Finds the login that a container runtime has stored for a registry."""
+"""Finds the logins that container runtimes have stored for a registry."""
 
 from __future__ import annotations
 
@@ -17,10 +17,11 @@ from gate.core.tracing import log
 _HUB_NAMES = (DOCKER_HUB, "index.docker.io", "registry-1.docker.io", "auth.docker.io")
 
 
-def find_login(runtime: str | None, image: Reference) -> str | None:
-    """Return `user:password` in base64. The runtime's own files count first, then the others'."""
+def find_logins(runtime: str | None, image: Reference) -> dict[str, str]:
+    """Return each `user:password` in base64, with where it is from. The runtime's own are first."""
+    logins: dict[str, str] = {}
     if runtime == "apptainer" and (login := _read_apptainer_variables()):
-        return login
+        logins[login] = "APPTAINER_DOCKER_PASSWORD"
     for owner, file in sorted(_list_files(), key=lambda each: each[0] != runtime):
         try:
             login = _read_netrc(file, image) if owner == "pyxis" else _read_json(file, image)
@@ -31,8 +32,8 @@ def find_login(runtime: str | None, image: Reference) -> str | None:
             log.info("the logins in %s cannot be read (%s)", file, type(error).__name__)
             continue
         if login:
-            return login
-    return None
+            logins.setdefault(login, str(file))
+    return logins
 
 
 def _list_files() -> Iterator[tuple[str, Path]]:

@@ -14,7 +14,7 @@ from urllib.error import HTTPError
 from urllib.parse import urlencode, urljoin, urlsplit
 from urllib.request import Request, urlopen
 
-from gate.containers.logins import find_login
+from gate.containers.logins import find_logins
 from gate.containers.references import Reference
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
@@ -25,6 +25,7 @@ SECONDS = 15.0
 PAUSES: tuple[float, ...] = (1, 4, 15)  # between the tries, unless the registry asks for more
 _LONGEST_PAUSE = 60
 _BUSY = (408, 429, 500, 502, 503, 504)
+_REFUSED = (401, 403)  # some token servers answer an expired login with 403
 _MANIFESTS = (
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
@@ -105,14 +106,28 @@ def _read_retry_after(error: Exception) -> float:
 def _send_with_login(
     site: NodeSite, image: Reference, url: str, method: str
 ) -> tuple[Message, bytes]:
-    """Send a request, and again with credentials if challenged."""
+    """Send a request, and if challenged again with each stored login, and then with none."""
     try:
         return _send(url, method, None)
     except HTTPError as error:
         if error.code != 401:
             raise
         challenge = error.headers.get("WWW-Authenticate", "")
-    return _send(url, method, _authorize(site, image, challenge))
+    logins = find_logins(site.runtime, image)
+    for login in logins:
+        try:
+            return _send(url, method, _authorize(image, challenge, login))
+        except HTTPError as error:
+            if error.code not in _REFUSED:
+                raise
+    try:
+        return _send(url, method, _authorize(image, challenge, None))
+    except HTTPError as error:
+        # A registry may hide a private image behind a 404, which must not pass for its absence.
+        if not logins or error.code not in (*_REFUSED, 404):
+            raise
+        tried = f"refused with no login, and with those in {', '.join(logins.values())}"
+        raise HTTPError(url, 401, tried, error.headers, None) from error
 
 
 def _send(url: str, method: str, authorization: str | None) -> tuple[Message, bytes]:
@@ -132,9 +147,8 @@ def _send(url: str, method: str, authorization: str | None) -> tuple[Message, by
         log_call(f"{method} {url}", outcome, began)
 
 
-def _authorize(site: NodeSite, image: Reference, challenge: str) -> str | None:
+def _authorize(image: Reference, challenge: str, stored: str | None) -> str | None:
     """Answer a challenge: return the stored login, or the bearer token that it earns."""
-    stored = find_login(site.runtime, image)
     login = f"Basic {stored}" if stored else None
     fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
     realm = fields.get("realm", "")

@@ -14,7 +14,7 @@ import pytest
 from gate.builds.resolve import resolve_build
 from gate.builds.spec import MissingBuild
 from gate.containers import references
-from gate.containers.logins import find_login
+from gate.containers.logins import find_logins
 from gate.core.errors import GateError
 from gate.core.plan import NodeSite
 from tests.support import images
@@ -117,6 +117,8 @@ class TokenRegistry(BaseHTTPRequestHandler):
             return self.answer(*refusal) if refusal else None
         authorization = self.headers["Authorization"]
         if self.path.startswith("/token"):
+            if authorization == "Basic expired":
+                return self.answer(401, {})
             granted = "public" in self.path or authorization == f"Basic {LOGIN}"
             return self.answer(200, {}, {"token": TOKEN if granted else "useless"})
         if authorization != f"Bearer {TOKEN}":
@@ -216,8 +218,20 @@ def test_enroots_login_goes_before_dockers(resolve, tmp_path, host, monkeypatch,
     )
     monkeypatch.setenv("WORD", "password")
     assert resolve(f"image:{host}/private:1", runtime="pyxis")[0].image.digest == DIGEST
-    assert find_login("pyxis", references.parse("rocm/primus")) == LOGIN
-    assert find_login("pyxis", references.parse("example.org/a")) is None
+    assert [*find_logins("pyxis", references.parse("rocm/primus"))] == [LOGIN]
+    assert find_logins("pyxis", references.parse("example.org/a")) == {}
+
+
+def test_a_refused_login_gives_way_to_the_next_and_then_to_none(resolve, tmp_path, host):
+    files = ("config.json", "containers/auth.json", ".apptainer/docker-config.json")
+    log_in(tmp_path, host, "expired", files[0])
+    log_in(tmp_path, host, "anothers", files[1])
+    (unresolved,) = resolve(f"image:{host}/private:1")[1]
+    assert f"those in {tmp_path / files[0]}, {tmp_path / files[1]}" in unresolved
+    (tmp_path / files[1]).unlink()
+    assert resolve(f"image:{host}/public:d-YYYYMMDD")[0].image.digest == DIGEST
+    log_in(tmp_path, host, file=files[2])
+    assert resolve(f"image:{host}/private:1")[0].image.digest == DIGEST
 
 
 def test_the_narrowest_login_wins(tmp_path, monkeypatch):
@@ -225,10 +239,10 @@ def test_the_narrowest_login_wins(tmp_path, monkeypatch):
     logins = {name: {"auth": name} for name in names}
     (tmp_path / "config.json").write_text(json.dumps({"auths": logins}))
     wanted = map(references.parse, ("example.org/teams/a", "example.org/team/a", "ubuntu"))
-    assert tuple(find_login("podman", image) for image in wanted) == names
+    assert [[*find_logins("podman", image)] for image in wanted] == [[name] for name in names]
     monkeypatch.setenv("APPTAINER_DOCKER_USERNAME", "user")
     monkeypatch.setenv("APPTAINER_DOCKER_PASSWORD", "password")
-    assert find_login("apptainer", references.parse("ubuntu")) == LOGIN
+    assert [*find_logins("apptainer", references.parse("ubuntu"))] == [LOGIN, names[2]]
 
 
 def test_tokens_pages_and_dockers_login(resolve, tmp_path, host):
