@@ -227,12 +227,14 @@ def _read_with_parents(path: Path, root: Path, children: Sequence[Path], trust: 
     trusted = trust and path.resolve().is_relative_to(shipped_path("workloads"))
     (convert if trusted else conform)(document, "workload")
     chain = (*children, path.resolve())
+    unless_extended = document.data.pop("unless_extended", None) or {}
+    last = {} if children else unless_extended
     parent_file = _parent_file(document, root, chain)
     if parent_file is None:
-        document.data = overlay({}, document.data)
+        document.data = overlay(overlay({}, document.data), last)
         return document
     parent = _read_with_parents(parent_file, root, chain, trust)
-    data = overlay(_inherit(parent.data, document.data), document.data)
+    data = overlay(overlay(_inherit(parent.data, document.data), document.data), last)
     findings = parent.findings + document.findings
     return Document(path, data, parent.places | document.places, findings)
 
