@@ -6,6 +6,7 @@ They have no spaces, which enroot would refuse already here.
 """
 
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -32,6 +33,10 @@ def preview_library_mounts(
     if not library or not build.image:
         return [], []
     file, kernels = _find_sources(build, library, bases)
+    if site.runtime == "pyxis" and re.search(r"[\s:\\]", "".join((file, *kernels.values()))):
+        # Enroot cannot mount such a path. A run can use it, since it mounts a copy.
+        file = f"<copy-of-the-build>/lib/{library.name}"
+        kernels = {name: f"<copy-of-the-build>/{KPACK}/{name}" for name in kernels}
     run, copies = next(_surveyed_copies(build.image, library.name, site, home), ("", []))
     if copies:
         targets = {copy: posixpath.normpath(f"{copy}/../../{KPACK}") for copy in copies}

@@ -47,6 +47,15 @@ def test_every_runtime_shows_the_mounts(space, runtime):
     assert "<each-copy-of-librccl.so>" in plan(space).stdout
 
 
+@pytest.mark.parametrize("folder", ["b-02:00", "my build"])
+def test_a_path_that_enroot_cannot_mount_is_shown_as_a_copy(space, folder):
+    images.make_library(space.root / folder / "lib/librccl.so.1", kpack="kernels")
+    space.site(clusters={"lab": {"extends": "mi355x", "runtime": "pyxis"}}, default_cluster="lab")
+    shown = plan(space, folder).stdout
+    assert "<copy-of-the-build>/lib/librccl.so:" in shown
+    assert "<copy-of-the-build>/.kpack/rccl.kpack:" in shown
+
+
 def test_an_archives_files_are_shown_as_to_be_unpacked(space, built):
     with (
         zstandard.open(space.root / "monday.tar.zst", "wb") as packed,
