@@ -69,8 +69,9 @@ def _find_lacking(context: LaunchContext) -> Iterator[tuple[str, str]]:
 
 def adapt_site(site: NodeSite, env: Mapping[str, str]) -> NodeSite:
     """Keep the image's own rdma-core, and have each node check where its servers would listen."""
-    interface = env.get("NCCL_SOCKET_IFNAME", "").removeprefix("=").partition(",")[0]
-    return replace(site, verbs=None, default_route_via=interface or None)
+    # Only the fabric's `interface` is surely a name. The variable may hold prefixes or exclusions.
+    is_used = env.get("NCCL_SOCKET_IFNAME", "").removeprefix("=") == site.interface
+    return replace(site, verbs=None, default_route_via=site.interface if is_used else None)
 
 
 def adapt_launcher(launcher: LaunchSettings) -> LaunchSettings:

@@ -119,14 +119,15 @@ def container_run(
     if launch.launcher.shared_cache and _can_mount(kept, order.site):
         mounts.append(Mount(str(kept), launch.launcher.shared_cache))
         writable.append(launch.launcher.shared_cache)
+    caches = {name: f"{_CACHE}/{part}" for name, part in _CACHE_VARIABLES.items()}
+    env = {**caches, **task_env(launch, rank, f"{WORKSPACE}/output", CONTROL)}
     passed = [name for name in (*order.site.secrets, "SLURM_JOB_ID") if name in environ]
     wanted = (name for pattern in order.site.pass_env for name in fnmatch.filter(environ, pattern))
-    passed += [name for name in wanted if name not in _HOST_PATHS and name not in launch.env]
+    passed += [name for name in wanted if name not in _HOST_PATHS and name not in env]
     if launch.launcher.task_per_gpu:
         passed += [name for name in environ if name.startswith(("PMIX_", "SLURM_"))]
         if sockets := environ.get("PMIX_SERVER_TMPDIR"):
             mounts.append(Mount(sockets, sockets))
-    caches = {name: f"{_CACHE}/{part}" for name, part in _CACHE_VARIABLES.items()}
     return ContainerRun(
         name=f"{order.job}-{launch.name}-{rank}",
         job=order.job,
@@ -134,7 +135,7 @@ def container_run(
         command=launch.command,
         workdir=f"{WORKSPACE}/{RUN_DIRECTORY}",
         control=str(folder / "control"),
-        env={**caches, **task_env(launch, rank, f"{WORKSPACE}/output", CONTROL)},
+        env=env,
         passed=tuple(dict.fromkeys(passed)),
         container=replace(launch.launcher.container, mounts=tuple(mounts)),
         writable=tuple(writable),

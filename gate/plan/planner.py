@@ -36,6 +36,7 @@ from gate.plan.request import (
     apply_choices,
     check_slurm_keys,
     job_request,
+    locate_program,
     node_site,
     slurm_access,
 )
@@ -85,6 +86,7 @@ def make_plan(
     """
     workload, cluster = scenario.workload, scenario.cluster
     on_nodes = node_site(cluster, home, workload.secrets)
+    on_nodes = replace(on_nodes, before_launch=locate_program(cluster.before_launch, site.root))
     resolver = BuildResolver(site, home, scenario, on_nodes, offline=offline, store=not preview)
     findings = [*site.document.findings, *check_slurm_keys(site, cluster)]
     if not preview:
@@ -127,7 +129,11 @@ def make_plan(
         scaled_down=workload.scaled_down,
         schedule=request.schedule,
         notes=(*_notes(scenario), *resolver.notes),
-        warnings=(*(finding.cause for finding in findings), *resolver.warnings),
+        warnings=(
+            *(finding.cause for finding in findings),
+            *_warn_of_unproved_transport(scenario),
+            *resolver.warnings,
+        ),
         scripts_hash=scripts_hash,
     )
     plan = learn_from_earlier_runs(apply_choices(plan, request.slurm), home)
@@ -181,6 +187,18 @@ def _notes(scenario: Scenario) -> list[str]:
     for name, why in scenario.architecture.skip.items():
         notes.append(f"{name} is left out on {scenario.cluster.gpu_architecture}: {why}")
     return notes
+
+
+def _warn_of_unproved_transport(scenario: Scenario) -> list[str]:
+    """Warn on AMD's NICs, where NCCL_NET=IB would switch RCCL's own transport for them off."""
+    if not scenario.cluster.fabric.has_amd_nics or scenario.nodes == 1:
+        return []
+    if "transport" in scenario.proofs or all("NCCL_NET" in r.env for r in scenario.recipes):
+        return []
+    return [
+        "nothing proves the transport, so both sides could fall back on sockets and pass: "
+        "add `transport` to the workload's `proofs`"
+    ]
 
 
 def _launch_settings(scenario: Scenario, snapshot: Snapshot) -> LaunchSettings:

@@ -63,6 +63,13 @@ def slurm_access(cluster: Cluster, root: Path) -> SlurmAccess:
     return SlurmAccess(cluster.embedded, cluster.backend, conf)
 
 
+def locate_program(command: tuple[str, ...], root: Path) -> tuple[str, ...]:
+    """Start a program's relative path at `root`. A bare name is left to the nodes' PATH."""
+    if not command or "/" not in command[0]:
+        return command
+    return (str(root / command[0]), *command[1:])
+
+
 def job_request(
     cluster: Cluster, nodes: int, gpus_per_node: int, limit: float, least: float | None = None
 ) -> JobRequest:

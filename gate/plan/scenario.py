@@ -84,7 +84,7 @@ class Scenario:
     def env(self, name: str) -> dict[str, str]:
         """Return a variant's variables: the cluster's, then the workload's, then the knobs."""
         workload, variant = self.workload, self.all_variants[name]
-        env = self.cluster.fabric.env_for(workload.family) | self._gpu_env() | self.cluster.env
+        env = self._fabric_env() | self._gpu_env() | self.cluster.env
         for collector in self.collectors:
             if collector.runs_with(self.proofs):
                 env |= collector.env
@@ -92,8 +92,18 @@ class Scenario:
         return env | workload.knobs | variant.knobs
 
     def node_site(self, site: NodeSite) -> NodeSite:
-        """Return the site's settings as this workload's framework needs them."""
+        """Return the site's settings as this workload's scale and framework need them."""
+        site = replace(site, single_node=self.nodes == 1)
         return self.family.site(site, self.recipes[0].env | dict(self.build_envs[0]))
+
+    def _fabric_env(self) -> dict[str, str]:
+        fabric = self.cluster.fabric
+        env = fabric.env_for(self.workload.family)
+        is_proved = "transport" in self.proofs and "transport" not in self.cluster.waivers
+        if fabric.preset == "auto" and not fabric.has_amd_nics and not is_proved:
+            # Nothing else would keep both sides from falling back on sockets, and passing.
+            env["NCCL_NET"] = "IB"
+        return env
 
     def _gpu_env(self) -> dict[str, str]:
         cluster, env = self.cluster, {}

@@ -1,6 +1,9 @@
 """`gate plan`: what a run would submit."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gate.config.site import Cluster, Site
@@ -25,6 +28,7 @@ from gate.plan.request import Request
 from gate.plan.scenario import Scenario
 from gate.run.library_mounts import preview_library_mounts
 from gate.run.supervisor import job_name, script_for
+from gate.slurm.commands import job_environment
 from gate.store.home import Home
 
 _VERBS_NOTE = "<node-lib> is /usr/lib/x86_64-linux-gnu or /usr/lib64, as each node has it."
@@ -102,9 +106,11 @@ def _preview_launch(
     addresses = ["<first-node>"] * plan.job.nodes
     order = launch_order(plan, folder, launch, addresses, "<port>", {})
     image, layout = plan.builds[launch.build].image, recipe.for_build(launch.build).layout
+    from_shell = _match_shell(plan.site.pass_env)
     if image is None:
         env = task_env(order, 0, order.output, "<scratch>")
-        return PlannedLaunch(recipe.name, side, layout, list(order.command), env)
+        note = _note_passed(plan, [name for name in from_shell if name not in env])
+        return PlannedLaunch(recipe.name, side, layout, list(order.command), env, False, note)
     pinned = image.digest and "@" not in image.reference
     shown = f"{image.reference}@{image.digest}" if pinned else image.reference
     # What a node would find on its disks must not be looked for on this host's.
@@ -115,10 +121,23 @@ def _preview_launch(
         mounts.append(Mount(str(shared_cache_folder(site, shown)), target))
     name = f"<prepared from {shown}>" if image.recipe else shown
     staged = StagedBuild(name, "", shown, tuple(mounts))
-    passed = dict.fromkeys((*site.secrets, "SLURM_JOB_ID"), "")
+    passed = dict.fromkeys((*site.secrets, "SLURM_JOB_ID", *from_shell), "")
     run = container_run(Order(job_name(plan, 1), site), order, staged, 0, passed)
     command = command_line(site, run)
-    return PlannedLaunch(recipe.name, side, layout, command, run.env, True, tuple(notes))
+    note = _note_passed(plan, [name for name in from_shell if name in run.passed])
+    return PlannedLaunch(recipe.name, side, layout, command, run.env, True, (*notes, *note))
+
+
+def _match_shell(patterns: Sequence[str]) -> list[str]:
+    """Return the names of this shell's variables that `pass_env` would bring into the job."""
+    names = job_environment(os.environ, patterns)
+    return sorted(name for name in names if any(fnmatchcase(name, each) for each in patterns))
+
+
+def _note_passed(plan: Plan, names: Sequence[str]) -> tuple[str, ...]:
+    if not plan.site.pass_env:
+        return ()
+    return (f"From this shell, `pass_env` passes {', '.join(names) or 'nothing'}.",)
 
 
 def _verbs_placeholders(verbs: HostVerbs) -> list[Mount]:

@@ -34,6 +34,14 @@ def test_a_command_that_fails_everywhere_is_the_sites_setting(space, nodes, atte
     assert space.gate("rescore", "last", "--json").json == result
 
 
+def test_a_relative_program_lies_beside_the_sites_file(space):
+    space.write("drop.sh", "#!/bin/sh\n").chmod(0o755)
+    space.site({"before_launch": ["./drop.sh", "./word"]})
+    space.workload()
+    site = space.gate("plan", "scripted", "--cluster", "local", "--json").json["plan"]["site"]
+    assert site["before_launch"] == [str(space.root / "drop.sh"), "./word"]
+
+
 def test_a_waiver_makes_the_failure_a_warning(space):
     failing_on(space, "n2", waivers={"before_launch": "no sudo there yet"})
     space.workload()

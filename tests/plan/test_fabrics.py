@@ -80,6 +80,56 @@ def test_other_sizes_for_a_collective_start_a_new_series(plan, space):
     assert len({fingerprint(variants) for variants in ("", *edits)}) == 3
 
 
+OWN_SIZES = "variants:\n" + "".join(
+    f"  all-reduce-{size}: {{args: [all_reduce_perf], point: {size}}}\n"
+    for size in ("1MiB", "32MiB", "1GiB")
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "released", "added", "seconds"),
+    [
+        ("launch_time: 2m", "6c20b8731b21", [], 120),
+        (OWN_SIZES, "9e50d62274e4", ["all-reduce"], 90),
+        ("files: own", "116f97172303", [], 90),
+    ],
+    ids=["time", "variants", "script"],
+)
+def test_a_file_that_extends_the_collectives_keeps_its_launches_and_series(
+    plan, space, text, released, added, seconds
+):
+    space.write("workloads/own/run.sh", 'exec "$1" -b 1M -e 1G -f 32 -g 1 -n 50\n')
+    space.write("workloads/own.yaml", f"name: own\nextends: rccl-collectives\n{text}")
+    planned = plan("own", MELLANOX).json["plan"]
+    names = ["all-gather", "reduce-scatter", "sendrecv", *added]
+    assert [(r["name"], r["seconds"]) for r in planned["recipes"]] == [(n, seconds) for n in names]
+    assert planned["fingerprint"] == released
+
+
+def test_sockets_are_ruled_out_or_warned_of_where_no_proof_would_see_them(plan, space):
+    def outcome(fabric, **keys):
+        planned = plan("scripted", fabric, **keys).json["plan"]
+        warned = any("nothing proves the transport" in each for each in planned["warnings"])
+        return planned["recipes"][0]["env"].get("NCCL_NET"), warned
+
+    auto = {"preset": "auto"}
+    space.workload(image="example.org/own:1")
+    assert outcome(auto) == ("IB", False)
+    assert outcome(auto, env={"NCCL_NET": "own"}) == ("own", False)
+    assert outcome(AMD) == outcome(AUTO_ON_AMD) == (None, True)
+    space.workload(image="example.org/own:1", proofs=["transport"])
+    assert outcome(auto) == outcome(AMD) == (None, False)
+    assert outcome(auto, waivers={"transport": "it is not logged"}) == ("IB", False)
+
+
+@pytest.mark.parametrize(
+    ("value", "checked"), [("=eno0", "eno0"), ("^lo,docker0", None), ("en", None)]
+)
+def test_the_route_is_checked_only_for_the_fabrics_own_interface(plan, value, checked):
+    shown = plan(SERVING, BROADCOM, env={"NCCL_SOCKET_IFNAME": value}).json
+    assert shown["plan"]["site"]["default_route_via"] == checked
+
+
 def test_the_collectives_script_lets_a_variant_choose_its_sizes(plan):
     recipes = {r["name"]: r for r in plan("rccl-collectives", MELLANOX).json["plan"]["recipes"]}
     script = shipped_path("workloads/rccl-collectives/run.sh")
