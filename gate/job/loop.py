@@ -27,7 +27,8 @@ from gate.core.records import Allocation, Cause, Launch, PreparedBuild, Progress
 from gate.core.rundir import RunFolder, save
 from gate.core.tracing import log
 from gate.job.before_launch import weigh_failures
-from gate.verdict.blame import blame, count_pairs, next_side, valid_launches
+from gate.job.nodes import NodeFault
+from gate.verdict.blame import blame, count_pairs, met_hardware_fault, next_side, valid_launches
 from gate.verdict.launch_check import judge_launch, last_step
 from gate.verdict.metrics import launch_line, launch_title
 from gate.verdict.result import recipes_for, search
@@ -211,7 +212,7 @@ class Attempt:
             launch = self._run_and_judge(launch)
             own = self.launches_of(candidate, recipe)[:-1]
             failure = hold_against_baseline([*own, launch])[-1].failure
-            if failure and failure.kind != CauseKind.PROOF:
+            if failure and failure.kind != CauseKind.PROOF and not met_hardware_fault(launch):
                 # Until the nodes are known to be fit, the failure is nobody's.
                 self.preflight()
         except GateError as error:
@@ -221,9 +222,17 @@ class Attempt:
             self._save_launch(replace(launch, ended=time.time(), stopped=stopped, failure=cause))
             raise
         self._save_launch(launch)
-        if launch.failure and launch.failure.kind == CauseKind.CLUSTER:
-            self._warn(f"launch {launch.number} does not count: {launch.failure.message}")
-        lost = [x.failure for x in self.launches if x.failure and x.failed_with(CauseKind.CLUSTER)]
+        if launch.failure and launch.failure.kind.fault is Fault.CLUSTER:
+            self._note_lost_launch(launch, launch.failure)
+
+    def _note_lost_launch(self, launch: Launch, failure: Cause) -> None:
+        """Warn of a launch that the cluster spoiled. It raises where these nodes are of no use."""
+        if failure.node and met_hardware_fault(launch):
+            # A preflight may well pass on a GPU whose memory fails only under load.
+            raise NodeFault({failure.node: f"has a hardware fault: {failure.lines[0]}"})
+        self._warn(f"launch {launch.number} does not count: {failure.message}")
+        failures = (each.failure for each in self.launches if each.failure)
+        lost = [each for each in failures if each.kind.fault is Fault.CLUSTER]
         if len(lost) >= _MOST_LOST_LAUNCHES:
             raise GateError(CauseKind.CLUSTER, lost[-1].message, lost[-1].node)
 

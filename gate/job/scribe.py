@@ -17,8 +17,8 @@ from gate.job.protocol import OUTPUT, REPORT, Piece, Report, json_line
 from gate.job.spool import Block, Spool
 from gate.logs.base import NOTE, last_lines, read_chunks
 from gate.logs.dedup import DedupedLog, Sieve, skim
-from gate.logs.failures import excerpt
 from gate.logs.formats import FORMATS
+from gate.logs.quoting import quote
 from gate.logs.reader import LogReader
 
 _PIECE_BYTES = 1 << 16
@@ -77,7 +77,7 @@ class Scribe:
             reading,
             len(reading.points),
             final=True,
-            last_lines=tuple(map(excerpt, lines)),
+            last_lines=tuple(map(quote, lines)),
             lost=self._spool.dropped,
         )
 

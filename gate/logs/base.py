@@ -7,6 +7,7 @@ import io
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from gate.core.errors import input_error
@@ -16,6 +17,13 @@ CHUNK_BYTES = 1 << 18
 LINE_END_BYTES = 1 << 14  # an overlong line keeps this much of each end
 _GAP = b" [...] "
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+_CONTROLS = re.compile(
+    r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]"  # colours and the cursor
+    r"|(?:\x1b[]PX^_]|[\x90\x9d])[^\x07\x1b\x9c]*(?:\x07|\x1b\\|\x9c)"  # titles, links
+    r"|\x1b[ -/]*[0-~]"
+    # Single codes other than the tab, and Unicode's line ends and changes of direction.
+    r"|[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
+)
 
 
 class LineBuffer:
@@ -53,6 +61,16 @@ def plain_text(line: bytes) -> str:
     return _COLOUR.sub(b"", shorten(line)).decode(errors="replace")
 
 
+def without_controls(text: str) -> str:
+    """Remove all that a terminal would obey and not show, line ends included."""
+    return _CONTROLS.sub("", text)
+
+
+def without_note(text: str) -> str:
+    """Remove the gate's own note, which can follow a prefix or a line that was left unfinished."""
+    return text.partition(NOTE)[0]
+
+
 def read_chunks(path: Path) -> Iterator[bytes]:
     """Yield the bytes of a log, gzipped or not."""
     try:
@@ -68,22 +86,24 @@ def read_chunks(path: Path) -> Iterator[bytes]:
 
 
 def last_lines(path: Path, count: int) -> list[str]:
-    """Return a saved log's last lines, less blank ones and the notes of de-duplication."""
+    """Return a saved log's last lines as plain text, less blank ones and the gate's notes."""
     with path.open("rb") as file:
-        file.seek(max(0, file.seek(0, io.SEEK_END) - CHUNK_BYTES))
-        lines = [line for line in file if line.strip() and not line.startswith(NOTE.encode())]
-    return [plain_text(line).rstrip("\n") for line in lines[-count:]]
+        if file.seek(max(0, file.seek(0, io.SEEK_END) - CHUNK_BYTES)):
+            file.readline()  # it may be the end of a note
+        raw = file.readlines()
+    lines = (without_controls(without_note(plain_text(line))) for line in reversed(raw))
+    return list(islice(filter(str.strip, lines), count))[::-1]
 
 
 def grep_lines(path: Path, needles: Sequence[bytes]) -> Iterator[str]:
-    """Yield the lines that hold any of the needles, without colour codes or line ends."""
+    """Yield the lines that hold any of the needles, without control codes or line ends."""
     for block in _read_blocks(path):
         plain = _COLOUR.sub(b"", block) if b"\x1b" in block else block
         present = [needle for needle in needles if needle in plain]
         if present:
             for line in io.BytesIO(plain):
                 if any(needle in line for needle in present):
-                    yield plain_text(line).removesuffix("\n")
+                    yield without_controls(plain_text(line))
 
 
 def _read_blocks(path: Path) -> Iterator[bytes]:

@@ -18,9 +18,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gate.logs.base import NOTE as NOTE
-from gate.logs.base import LineBuffer, plain_text, shorten
-from gate.logs.failures import EXIT_CUE, RESTART_CUE, WARNING, any_of, excerpt, stated_failure
+from gate.logs.base import LineBuffer, plain_text, shorten, without_note
+from gate.logs.failures import NUMBERED_CUE, RESTART_CUE, WARNING, any_of, read_sign
 from gate.logs.formats import FORMATS
+from gate.logs.quoting import excerpt
 
 _DIGITS = b"0123456789abcdef"
 _CACHE_BYTES = 8 << 20
@@ -68,11 +69,10 @@ def _shape_of(data: bytes) -> bytes:
 
 
 def role_of(text: str) -> Role:
-    if text.startswith(NOTE):
-        return Role.NOISE
-    if EXIT_CUE.search(text) or any(each.cue.search(text) for each in FORMATS.values()):
+    text = without_note(text)
+    if NUMBERED_CUE.search(text) or any(each.cue.search(text) for each in FORMATS.values()):
         return Role.RECORD
-    return Role.SIGN if stated_failure(text) or RESTART_CUE.search(text) else Role.NOISE
+    return Role.SIGN if read_sign(text) or RESTART_CUE.search(text) else Role.NOISE
 
 
 class Sieve:

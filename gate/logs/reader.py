@@ -8,12 +8,13 @@ from itertools import islice
 from pathlib import Path
 
 from gate.core.errors import input_error
-from gate.core.records import Reading, Step
-from gate.logs.base import LineBuffer, plain_text, read_chunks
-from gate.logs.dedup import NOTE, Role, Sieve, role_of
-from gate.logs.failures import RESTART_CUE, root_cause, stated_failure
+from gate.core.records import Failure, Reading, Step
+from gate.logs.base import LineBuffer, plain_text, read_chunks, without_note
+from gate.logs.causes import is_hardware_fault, root_cause
+from gate.logs.dedup import Role, Sieve, role_of
+from gate.logs.failures import RESTART_CUE, read_sign
 from gate.logs.formats import FORMATS
-from gate.logs.formats.base import Tally
+from gate.logs.formats.base import Format, Tally
 
 GLANCED = 4  # steps or points
 
@@ -72,7 +73,7 @@ class LogReader:
 
     def _classify(self, line: str) -> Role:
         """Return a line's role, and count the formats that it mentions."""
-        lowered = "" if line.startswith(NOTE) else line.lower()
+        lowered = without_note(line).lower()
         for name in self._tallies:
             if any(word in lowered for word in FORMATS[name].mentions):
                 self._mentions[name] += 1
@@ -81,12 +82,13 @@ class LogReader:
 
     def _parse(self, line: str) -> None:
         self._reading = None
+        line = without_note(line)
         for cue, parse in self._parsers:
             if cue.search(line):
                 parse(line)
-        if kind := stated_failure(line):
+        if sign := read_sign(line):
             for tally in self._tallies.values():
-                tally.add_sign(kind, line)
+                tally.signs.add(sign, line)
         if RESTART_CUE.search(line):
             for tally in self._tallies.values():
                 tally.note_restarting()
@@ -94,7 +96,7 @@ class LogReader:
     def _read(self, latest: int | None = None) -> Reading:
         name = max(self._tallies, key=self._rank_format)
         tally, log_format = self._tallies[name], FORMATS[name]
-        failure = tally.defect or log_format.final_failure(tally.stated_failures(), tally.complete)
+        failure = _ending(log_format, tally.defect, [tally.signs.failure()], tally.complete)
         if not tally.recognised:
             # A mere mention names the format of a failed log, but does not make any text a log.
             named = failure and (self._mentions[name] or len(self._tallies) == 1)
@@ -134,7 +136,7 @@ def merge_readings(readings: Iterable[Reading]) -> Reading:
     defect = root_cause(part.failure for part in alike if part.spoiled and part.failure)
     return Reading(
         log_format=main.log_format,
-        failure=defect or FORMATS[main.log_format].final_failure(failures, complete),
+        failure=_ending(FORMATS[main.log_format], defect, failures, complete),
         steps=_merge_steps(alike),
         # A part that only copies another's points, as `tee` does, is no further pass.
         points=sum(dict.fromkeys(part.points for part in alike), ()),
@@ -146,6 +148,15 @@ def merge_readings(readings: Iterable[Reading]) -> Reading:
         survived=root_cause(part.survived for part in alike if part.survived),
         last_crash=root_cause(part.last_crash for part in parts if part.last_crash),
     )
+
+
+def _ending(
+    log_format: Format, defect: Failure | None, stated: Iterable[Failure | None], complete: bool
+) -> Failure | None:
+    """Return the launch's failure. Wrong results stand, unless broken hardware explains them."""
+    failure = log_format.final_failure(list(filter(None, stated)), complete)
+    is_broken = failure and is_hardware_fault(failure.kind, failure.lines)
+    return failure if is_broken else defect or failure
 
 
 def _rank_part(part: Reading) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ from gate.core.plan import UNNAMED, LaunchSettings, Recipe, Rules, Variant
 from gate.core.records import Cause, Launch, Reading, VariantResult
 from gate.logs.formats import FORMATS
 from gate.logs.reader import read_logs
-from gate.verdict.blame import valid_launches
+from gate.verdict.blame import attribute, valid_launches
 from gate.verdict.launch_check import check_logs
 from gate.verdict.metrics import measured, sentence, step_costs
 from gate.verdict.shortfalls import hold_against_baseline, missing_output
@@ -59,6 +59,7 @@ def compare_logs(
     verdict = overall(variant.verdict for variant in variants)
     deciding = next(variant.cause for variant in variants if variant.verdict == verdict)
     warnings = _warn_of_extra_points(launches) + [w for each in variants for w in each.warnings]
+    warnings = _warn_of_left_out(launches) + warnings
     return Compared(verdict, deciding, tuple(variants), tuple(dict.fromkeys(warnings)))
 
 
@@ -119,12 +120,21 @@ def _name_log(launch: Launch, path: Path) -> Launch:
 
 def _withhold_green(variant: VariantResult, launches: Sequence[Launch]) -> VariantResult:
     """Leave the verdict open while a log does not count: a run would repeat that launch."""
-    failed = [f"the {x.side} {x.failure.message}" for x in launches if x.failure]
-    if not failed or variant.verdict in (Verdict.REGRESSION, Verdict.ERROR):
+    failed = [attribute(f"the {x.side}", x.failure) for x in launches if x.failure]
+    if not failed or variant.verdict == Verdict.REGRESSION or variant.cause:
         return variant
-    summary = sentence(f"{failed[0]}; replace that log, or leave it out")
+    advice = f"{failed[0].message}; replace that log, or leave it out"
+    if variant.verdict == Verdict.ERROR:
+        return with_cause(variant, Verdict.ERROR, replace(failed[0], message=advice))
+    summary = sentence(advice)
     more = variant.more_pairs or 1
     return replace(variant, verdict=Verdict.INCONCLUSIVE, summary=summary, more_pairs=more)
+
+
+def _warn_of_left_out(launches: Sequence[Launch]) -> list[str]:
+    """Name each log whose figures are not compared, with the reason and its first telling line."""
+    causes = (attribute(f"the {x.side}", x.failure) for x in launches if x.failure)
+    return [": ".join(("left out", cause.message, *cause.lines[:1])) for cause in causes]
 
 
 def _warn_of_extra_points(launches: Sequence[Launch]) -> list[str]:

@@ -14,6 +14,7 @@ from dataclasses import replace
 from gate.core.enums import CauseKind, Fault, Side, Verdict
 from gate.core.plan import Rules
 from gate.core.records import Cause, Launch
+from gate.logs.causes import is_hardware_fault
 
 # Where one launch in ten fails at random, two failures in a row come on one night in a hundred.
 FAILURES_FOR_REGRESSION = 3
@@ -110,6 +111,12 @@ def build_failures(launches: Sequence[Launch], side: Side) -> list[Cause]:
     """Return the side's failures that a build can cause, as against the cluster's."""
     failures = (launch.failure for launch in launches if launch.side == side)
     return [failure for failure in failures if failure and failure.kind.fault is Fault.BUILD]
+
+
+def met_hardware_fault(launch: Launch) -> bool:
+    """Tell whether the launch's own log shows a broken node, which no build can cause."""
+    failure = launch.failure
+    return failure is not None and is_hardware_fault(failure.kind, failure.lines)
 
 
 def warn_of_flakes(launches: Sequence[Launch]) -> Iterator[str]:

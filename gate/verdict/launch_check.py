@@ -12,16 +12,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
-from gate.core.enums import CauseKind, Side
+from gate.core.enums import CauseKind, Fault, Side
 from gate.core.plan import DEFAULT_STEPS, LaunchSettings, Plan, Recipe
 from gate.core.records import Allocation, Cause, Failure, Launch, Reading, Step
 from gate.core.rundir import RunFolder
 from gate.logs.base import last_lines
-from gate.logs.failures import LOST_PEER, NATIVE_CRASH, UNREACHABLE, excerpt
+from gate.logs.causes import weigh
+from gate.logs.failures import LOST_PEER, NATIVE_CRASH, UNREACHABLE, Weight
 from gate.logs.formats import FORMATS
+from gate.logs.quoting import describe_exit, quote, signal_name
 from gate.logs.reader import merge_readings
 from gate.verdict.metrics import measured, scored_names, step_costs
-from gate.verdict.mishaps import FAILURE_WORDS, find_mishaps
+from gate.verdict.mishaps import FAILURE_WORDS, describe_cluster_fault, find_mishaps
 from gate.verdict.proofs import LaunchEvidence, prove
 from gate.verdict.suites import merge_reports, must_run, read_reports
 
@@ -222,27 +224,56 @@ def _find_cause(
     """Say why a launch fell short: it was stopped, its log states a failure, or it exited badly."""
     crashed = next((node for node, status in launch.exits.items() if status), None)
     stated, stopped = merged.failure, launch.stopped
+    if stated and stated.kind.fault is Fault.CLUSTER:
+        # It stands even where the gate then ended the launch, for the hang that came of it.
+        node = _node_that_states(stated, readings, crashed)
+        message = " and ".join(filter(None, (describe_cluster_fault(stated), shortfall)))
+        return Cause(stated.kind, message, node, stated.lines)
     if stopped:
         # What a launch prints while it is being killed is no cause.
         explains_hang = (
             stopped.kind == CauseKind.HANG and stated and stated.kind in _CAUSES_OF_HANGS
         )
         if not explains_hang:
-            return stopped
+            return _add_telling_lines(stopped, stated)
     if stated:
-        stating = [node for node, reading in readings.items() if reading.failure == stated]
-        node = crashed if crashed in stating else next(iter(stating), crashed)
-        # The job lives on, so a time limit or a node failure in the log is the workload's own.
+        stated = _first_crash(stated, readings.get(crashed or ""))
+        node = _node_that_states(stated, readings, crashed)
+        # The job lives on, so a time limit in the log is the workload's own.
         kind = stated.kind if stated.kind in FAILURE_WORDS else CauseKind.CRASH
-        message = " and ".join(filter(None, (FAILURE_WORDS[kind], shortfall)))
+        name = signal_name(launch.exits.get(node or "", 0)) if kind == CauseKind.CRASH else None
+        words = f"crashed with {name}" if name else FAILURE_WORDS[kind]
+        message = " and ".join(filter(None, (words, shortfall)))
         if leaver := _first_to_leave(launch, readings, stated):
             return Cause(kind, f"{message}, after {leaver} had left with status 0", leaver)
         return Cause(kind, message, node, stated.lines)
     if crashed:
-        message = f"exited with status {launch.exits[crashed]} and {shortfall}"
+        message = f"{describe_exit(launch.exits[crashed])} and {shortfall}"
         return Cause(CauseKind.CRASH, message, crashed)
     printed = merged.steps or merged.points
     return Cause(CauseKind.STOPPED_EARLY if printed else CauseKind.NO_RESULTS, shortfall)
+
+
+def _first_crash(stated: Failure, first_to_die: Reading | None) -> Failure:
+    """Prefer the words of the node that died first: the others may crash as they are ended."""
+    own = first_to_die.failure if first_to_die else None
+    if own and own.kind == stated.kind == CauseKind.CRASH and weigh(own) > Weight.ECHO:
+        return own
+    return stated
+
+
+def _node_that_states(
+    stated: Failure, readings: Mapping[str, Reading], crashed: str | None
+) -> str | None:
+    stating = [node for node, reading in readings.items() if reading.failure == stated]
+    return crashed if crashed in stating else next(iter(stating), crashed)
+
+
+def _add_telling_lines(stopped: Cause, stated: Failure | None) -> Cause:
+    """Quote a fault of the GPU or the fabric: it says more than a stopped log's last lines."""
+    if stated and not stopped.lines and weigh(stated) >= Weight.LIBRARY:
+        return replace(stopped, lines=stated.lines)
+    return stopped
 
 
 def _first_to_leave(launch: Launch, readings: Mapping[str, Reading], stated: Failure) -> str | None:
@@ -268,7 +299,7 @@ def _failed_download(
         return None
     for node in [cause.node] if cause.node else nodes:
         log = folder.log(launch, node)
-        lines = [excerpt(line) for line in last_lines(log, _SEARCHED_LINES)] if log.exists() else []
+        lines = [quote(line) for line in last_lines(log, _SEARCHED_LINES)] if log.exists() else []
         # Scripts go on after downloads that they can do without, so it must be near the failure.
         stated = cause.lines if cause.kind == CauseKind.CRASH else ()
         stating = (at + 1 for at, line in enumerate(lines) if line in stated)
@@ -287,7 +318,7 @@ def _quote_log(cause: Cause, folder: RunFolder, launch: Launch, nodes: Sequence[
     log = next((log for log in logs if log.exists() and log.stat().st_size), None)
     if log is None:
         return cause
-    return replace(cause, lines=tuple(line[:300] for line in last_lines(log, _QUOTED_LINES)))
+    return replace(cause, lines=tuple(map(quote, last_lines(log, _QUOTED_LINES))))
 
 
 def failed_proof(launch: Launch) -> Cause | None:

@@ -10,7 +10,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gate.core.enums import CauseKind, Fault, Side, Verdict
-from gate.core.records import Cause, Launch, Reading, VariantResult
+from gate.core.records import Cause, Failure, Launch, Reading, VariantResult
+from gate.logs.causes import is_hardware_fault
+from gate.logs.quoting import describe_exit
 from gate.verdict.metrics import plural, sentence
 
 FAILURE_WORDS = {
@@ -24,10 +26,18 @@ FAILURE_WORDS = {
 FAILING_PAIRS = 4
 _NAMES = ("restart", "crash", "hang")
 _TRACEBACK = "traceback"  # caught, or a restart that leaves no other trace: only ever a warning
+_CLUSTER = "cluster"  # a hardware fault or a preemption: only ever a warning too
+
+
+def describe_cluster_fault(stated: Failure) -> str:
+    """Say what the cluster did to a launch, by its log."""
+    if stated.kind == CauseKind.PREEMPTED:
+        return "was preempted or requeued"
+    return "met a hardware fault" if is_hardware_fault(stated.kind, stated.lines) else "lost a node"
 
 
 def find_mishaps(launch: Launch, readings: Mapping[str, Reading]) -> dict[str, Cause]:
-    """Return the mishaps of a launch that reached its end, other than the cluster's doing."""
+    """Return the mishaps of a launch that reached its end."""
     mishaps: dict[str, Cause] = {}
     end = "although it reached its end"
     for node, reading in readings.items():
@@ -36,18 +46,24 @@ def find_mishaps(launch: Launch, readings: Mapping[str, Reading]) -> dict[str, C
                 rest = " and was restarted" if name == "restart" else f", {end}"
                 message = FAILURE_WORDS[stated.kind] + rest if stated.lines else "was restarted"
                 mishaps.setdefault(name, Cause(stated.kind, message, node or None, stated.lines))
+            elif stated and stated.kind.fault is Fault.CLUSTER:
+                message = f"{describe_cluster_fault(stated)}, {end}"
+                mishaps.setdefault(
+                    _CLUSTER, Cause(stated.kind, message, node or None, stated.lines)
+                )
         if (caught := reading.survived) and not reading.restart:
             message = f"printed a traceback and went on: {caught.lines[-1]}"
             mishaps.setdefault(_TRACEBACK, Cause(caught.kind, message, node or None, caught.lines))
     for node, status in launch.exits.items():
         if status:
-            message = f"exited with status {status}, {end}"
+            message = f"{describe_exit(status)}, {end}"
             mishaps.setdefault("crash", Cause(CauseKind.CRASH, message, node or None))
     if stopped := launch.stopped:
         mishaps.pop("crash", None)  # what a launch does while it is being killed is no cause
         if stopped.kind.fault is Fault.BUILD:
             mishaps["hang" if stopped.kind == CauseKind.HANG else "crash"] = stopped
-    return mishaps
+    # One node's fault crashes, hangs or restarts the others too.
+    return {_CLUSTER: mishaps[_CLUSTER]} if _CLUSTER in mishaps else mishaps
 
 
 def warn_of_mishaps(launches: Sequence[Launch]) -> Iterator[str]:

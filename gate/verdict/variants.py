@@ -21,6 +21,7 @@ from gate.verdict.blame import (
     attribute,
     blame,
     count_pairs,
+    met_hardware_fault,
     pairs_owed,
     valid_launches,
     warn_of_flakes,
@@ -143,7 +144,7 @@ class RunState:
         if not allocation.cause or allocation.cause.kind != CauseKind.NODE_FAILURE:
             return False
         own = [launch for launch in self.launches if launch.attempt == allocation.attempt]
-        if not own or own[-1].stopped == UNSTARTED:
+        if not own or own[-1].stopped == UNSTARTED or met_hardware_fault(own[-1]):
             return False
         last = own[-1]
         return (last.side, last.candidate) == (Side.CANDIDATE, candidate) and not last.counts

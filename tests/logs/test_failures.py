@@ -74,7 +74,8 @@ def test_only_a_new_step_shows_that_a_failure_was_survived():
 
 
 def test_cause_outranks_its_effects():
-    assert kind(read(WATCHDOG + OOM + TRACEBACK + EXIT_1)) == "out_of_memory"
+    assert kind(read(OOM + WATCHDOG + TRACEBACK + EXIT_1)) == "out_of_memory"
+    assert kind(read(WATCHDOG + OOM + TRACEBACK + EXIT_1)) == "collective_timeout"
     assert kind(read(TIME_LIMIT + WATCHDOG + TRACEBACK)) == "time_limit"
     assert read(TRACEBACK + EXIT_1).failure.lines[0] == "ValueError: bad shape"
 

@@ -10,11 +10,10 @@ from typing import Optional
 
 from gate.core.enums import CauseKind
 from gate.core.records import Failure, Point, Step
-from gate.logs.failures import IGNORED, SLURM_KINDS, TRACEBACK, excerpt, root_cause, states_death
+from gate.logs.causes import Signs, outlasts_progress, root_cause
+from gate.logs.failures import Sign, Weight
+from gate.logs.quoting import excerpt
 
-_SHOWN_LINES = 5
-_BARE = f"{TRACEBACK}:\n"  # says less than the exception that follows it
-_DIGITS = re.compile("[0-9a-f]+")
 NUMBER = r"[-+]?(?:\d+(?:,\d{3})*(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf))"
 
 
@@ -35,7 +34,7 @@ class Format:
         """Return the failure that ended the run. One after the work is done is teardown."""
         if complete:
             # A table or a summary does not say whether another was to follow.
-            failures = [] if self.has_steps else [f for f in failures if f.kind in SLURM_KINDS]
+            failures = [] if self.has_steps else list(filter(outlasts_progress, failures))
         return root_cause(failures)
 
 
@@ -52,13 +51,9 @@ class Tally:
     defect: Optional[Failure] = None  # wrong results: they fail a run even if it goes on
     restart: Optional[Failure] = None
     survived: Optional[Failure] = None
+    signs: Signs = field(default_factory=Signs)
     _latest_step: Optional[int] = None
     _prints_twice: bool = False  # several ranks print each step
-    # Since the last progress: a process died; there was a traceback; Python ignored an exception.
-    _died: bool = False
-    _raised: bool = False
-    _ignored: bool = False
-    _signs: dict[CauseKind, dict[str, str]] = field(default_factory=dict)  # kind: wording: line
 
     def add_step(self, step: Step, line: str) -> None:
         """Record a step. Its first print stands; another may fill in what a splice took."""
@@ -79,53 +74,42 @@ class Tally:
 
     def _note_repeat(self, number: int) -> None:
         """Take a step that comes again for a restart, unless the log prints every step so."""
-        went_back, stated = number != self._latest_step, root_cause(self.stated_failures())
+        went_back, stated = number != self._latest_step, self.signs.failure()
         if stated and (went_back or not self._prints_twice):
             self.restart = self.restart or stated
+            if went_back and not self._prints_twice:
+                self.signs = Signs()  # a requeued job starts afresh, in the same log
         elif went_back and not (self._prints_twice or self.complete):
             self.restart = self.restart or Failure(CauseKind.CRASH)
         else:
             self._prints_twice = True
 
     def note_progress(self) -> None:
-        """Forget the signs of failure, except Slurm's, whose kill comes after a delay."""
-        if self._died:
-            self.restart = self.restart or root_cause(self.stated_failures())
-        elif self._raised and not self._ignored:
-            self.survived = self.survived or root_cause(self.stated_failures())
-        self._died = self._raised = self._ignored = False
-        self._signs = {kind: self._signs[kind] for kind in SLURM_KINDS if kind in self._signs}
+        """Forget the signs of failure that the work has survived."""
+        if self.signs.died:
+            self.restart = self.restart or self.signs.failure()
+        elif self.signs.raised:
+            self.survived = self.survived or self.signs.failure()
+        self.signs.note_progress()
 
     def note_restarting(self) -> None:
         """Take a launcher's word that the failure just stated has ended a process."""
-        self._died = self._died or bool(self._signs)
+        self.signs.died |= self.signs.failure() is not None
 
     def add_defect(self, kind: CauseKind, line: str) -> None:
         self.defect = self.defect or Failure(kind, (excerpt(line),))
 
     def add_sign(self, kind: CauseKind, line: str) -> None:
-        """Record a line that states a failure, which the run may yet survive."""
-        if CauseKind.TIME_LIMIT in self._signs and kind != CauseKind.TIME_LIMIT:
-            return  # the death throes of a job that Slurm is killing
-        self._died = self._died or states_death(line)
-        self._raised |= TRACEBACK in line
-        self._ignored |= IGNORED in line
-        lines = self._signs.setdefault(kind, {})
-        wording = _DIGITS.sub("", line.strip())
-        if wording not in lines and len(lines) < _SHOWN_LINES and not line.endswith(_BARE):
-            lines[wording] = excerpt(line)
+        """Record a failure that only the format can see, and which the run may yet survive."""
+        self.signs.add(Sign(kind, Weight.ECHO, start=0, died=False), line)
 
     def last_crash(self) -> Optional[Failure]:
         """Return the crash that the log ends on, if it does."""
         # On a node that prints no work, a traceback may date from start-up and have been caught.
-        uncaught = self._raised and not self._ignored and bool(self.steps or self.points)
-        return root_cause(self.stated_failures()) if self._died or uncaught else None
-
-    def stated_failures(self) -> list[Failure]:
-        return [
-            Failure(kind, tuple(lines.values()) or (TRACEBACK,))
-            for kind, lines in self._signs.items()
-        ]
+        uncaught = self.signs.raised and bool(self.steps or self.points)
+        failure = self.signs.failure()
+        is_final = self.signs.died or uncaught or (failure and outlasts_progress(failure))
+        return failure if is_final else None
 
 
 def number_field(label: str, end: str) -> re.Pattern[str]:
