@@ -234,7 +234,9 @@ class Attempt:
         failures = (each.failure for each in self.launches if each.failure)
         lost = [each for each in failures if each.kind.fault is Fault.CLUSTER]
         if len(lost) >= _MOST_LOST_LAUNCHES:
-            raise GateError(CauseKind.CLUSTER, lost[-1].message, lost[-1].node)
+            # What a log stated is worded to follow a subject: "was preempted".
+            subject = "" if failure.kind == CauseKind.CLUSTER else "a launch "
+            raise GateError(CauseKind.CLUSTER, subject + failure.message, failure.node)
 
     def abandon(self, candidate: int, cause: Cause) -> None:
         """Measure this candidate no further. What is still open becomes an error."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gate.core.plan import LaunchSettings
 from gate.core.records import Reading
-from gate.core.tracing import redact
+from gate.core.secrets import redact
 from gate.job.link import Link
 from gate.job.protocol import OUTPUT, REPORT, Piece, Report, json_line
 from gate.job.spool import Block, Spool

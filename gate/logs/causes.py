@@ -40,6 +40,11 @@ _WEIGHT_TO_PRECEDE = {
     CauseKind.COLLECTIVE_TIMEOUT: Weight.LIBRARY,
     CauseKind.TIME_LIMIT: Weight.LIBRARY,
 }
+# Lines of other kinds that say where a collective stuck, or which call found no memory.
+_QUOTED_BESIDE = {
+    CauseKind.COLLECTIVE_TIMEOUT: (Weight.DETAIL, Weight.LIBRARY),
+    CauseKind.OUT_OF_MEMORY: (Weight.DETAIL, Weight.LIBRARY, Weight.UNCAUGHT),
+}
 # Between logs, causes before their effects. Each row holds for a failure of at least that weight:
 # a rank that dies makes its peers time out, and a time-out ends in crashes that name no fault.
 _PRECEDENCE = (
@@ -131,9 +136,7 @@ def _first_kind(lines: Sequence[_Line]) -> CauseKind | None:
 
 def _choose_lines(kind: CauseKind, lines: Sequence[_Line]) -> tuple[str, ...]:
     """Return the first line of each weight, then the second and so on, in the log's order."""
-    # The library's own words say where a collective stuck, or which allocation failed.
-    helps = kind in (CauseKind.COLLECTIVE_TIMEOUT, CauseKind.OUT_OF_MEMORY)
-    beside = (Weight.DETAIL, Weight.LIBRARY) if helps else ()
+    beside = _QUOTED_BESIDE.get(kind, ())
     own = [line for line in lines if line.kind == kind or line.weight in beside]
     own = [line for line in own if not line.text.endswith(_HEADINGS)] or own
     turns: Counter[Weight] = Counter()

@@ -55,7 +55,7 @@ _HARDWARE = any_of(
     r"hipErrorECCNotCorrectable",
     r"HW Exception by GPU .{0,100}reason ?: ?ECC",
     r"Memory access fault by GPU .{0,200}Reason: .{0,100}ECC",
-    r"GPU is lost",  # NVML
+    r"GPU is lost|Unable to determine the device handle for GPU",  # NVML
     r"UNCORRECTABLE MEMORY ERROR AT",  # Slurm, of the host's memory
 )
 # The kernel's lines. They reach a log through `dmesg`, and so may be older than the launch.
@@ -101,8 +101,13 @@ _OUT_OF_MEMORY_UNLESS_WARNING = any_of(
     r"DefaultCPUAllocator: (?:can't allocate|not enough) memory",
 )
 
-# Crashes
+# Time-outs and crashes
 
+_NOT_FINITE = any_of(
+    r"found (?:NaN|Inf) in local",
+    r"Unexpected result -?(?:nan|inf)\b",
+    r"Aborting training due to (?:NaN|Inf)",
+)
 _TIMEOUT = any_of(
     r"Watchdog caught collective operation timeout",
     r"watchdog got stuck for",
@@ -115,6 +120,7 @@ _TIMEOUT = any_of(
 )
 _FATAL = any_of(
     r"Segmentation fault",
+    r"Bus error \(core|Illegal instruction \(core|Floating point exception ?\(core",
     r"Caught signal \d+ \(",
     r"Fatal Python error",
     r"Memory access fault by GPU",
@@ -180,6 +186,7 @@ _EXCEPTION = any_of(
     IGNORED,
     r"Error(?<=[A-Za-z]Error)(?:: |$)",
     r"Exception: ",
+    r"StopIteration$|TimeoutExpired: ",
     r"Check failed: ",
 )
 # PyTorch's hook for an uncaught exception puts the rank before it, and C++ prints `what()`.
@@ -219,16 +226,7 @@ _ROWS = (
     (KERNEL_LOG, CauseKind.NODE_FAILURE, Weight.FAULT, False),
     (_PREEMPTED, CauseKind.PREEMPTED, Weight.FAULT, True),
     (any_of(r"DUE TO TIME LIMIT"), CauseKind.TIME_LIMIT, Weight.FAULT, False),
-    (
-        any_of(
-            r"found (?:NaN|Inf) in local",
-            r"Unexpected result -?(?:nan|inf)\b",
-            r"Aborting training due to (?:NaN|Inf)",
-        ),
-        CauseKind.NAN_LOSS,
-        Weight.FAULT,
-        False,
-    ),
+    (_NOT_FINITE, CauseKind.NAN_LOSS, Weight.FAULT, False),
     (OOM_KILL, CauseKind.OUT_OF_MEMORY, Weight.FAULT, False),
     (_OUT_OF_MEMORY, CauseKind.OUT_OF_MEMORY, Weight.FAULT, False),
     (_OUT_OF_MEMORY_UNLESS_WARNING, CauseKind.OUT_OF_MEMORY, Weight.FAULT, False),

@@ -7,6 +7,9 @@ WATCHDOG = "[rank1]:[E822 10:00:00.1 pg.cpp:568] Watchdog caught collective oper
 TIME_LIMIT = (
     "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-08-22T10:00 DUE TO TIME LIMIT ***\n"
 )
+PREEMPTION = TIME_LIMIT.replace("TIME LIMIT", "PREEMPTION")
+ECC = "[rank2]: RuntimeError: CUDA error: uncorrectable ECC error encountered\n"
+COMPLETION = "n1:7:8 NCCL WARN NET/IB: Got completion from peer 192.0.2.7<4100> with status=12\n"
 TRACEBACK = 'Traceback (most recent call last):\n  File "t.py", line 1\nValueError: bad shape\n'
 EXIT_1 = "[NODE-0(n1)] [ERROR] [direct] torchrun exited with code 1\n"
 STOCK = "43147.0 | throughput per GPU (TFLOP/s/GPU): 682.3"
