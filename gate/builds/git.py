@@ -8,6 +8,7 @@ from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.files import make_once
 from gate.core.processes import run_command
+from gate.core.tracing import hide_secrets
 
 GIT_SECONDS = 900.0
 
@@ -25,7 +26,8 @@ def fetch_source(
     except (OSError, GateError) as error:
         # Another run may have finished the same fetch meanwhile.
         if not checkout.is_dir():
-            raise GateError(CauseKind.SOURCE, f"cannot fetch {commit} of {url}: {error}") from error
+            message = hide_secrets(f"cannot fetch {commit} of {url}: {error}")
+            raise GateError(CauseKind.SOURCE, message) from error
     return checkout
 
 
@@ -36,6 +38,7 @@ def _check_out(url: str, commit: str, folder: Path, submodules: bool) -> None:
     _run_git(folder, "checkout", "--quiet", "--detach", "FETCH_HEAD")
     if submodules:
         _run_git(folder, "submodule", "update", "--quiet", "--init", "--recursive", "--depth=1")
+    _run_git(folder, "remote", "remove", "origin")  # its URL may hold a password
 
 
 def _run_git(folder: Path, *arguments: str) -> None:

@@ -6,8 +6,10 @@ import re
 import shutil
 import tarfile
 import tempfile
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
+from typing import Self
 
 from gate.builds.patterns import find_newest
 from gate.builds.spec import BuildSpec, by_hash, missing_build, spec_error
@@ -20,6 +22,10 @@ from gate.core.plan import Library, NodeSite
 
 KEPT_FILE = f"lib/{RCCL}"  # NCCL too is kept under this name: its soname says what it is
 _NAMES = (RCCL, NCCL)
+# What an archive may unpack to. There is room for a whole ROCm tree.
+_MOST_ENTRIES, _MOST_BYTES, _MOST_KEPT_BYTES = 200_000, 64 << 30, 16 << 30
+_LONGEST_HEADER = 1 << 20
+_EXTENDED_HEADERS = (b"L", b"K", b"x", b"X", b"g")  # GNU's long names, and pax's
 
 
 def find_library(
@@ -78,14 +84,47 @@ def _unpack(archive: Path, folder: Path) -> None:
         with (
             archive.open("rb") as file,
             zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True) as stream,
-            tarfile.open(fileobj=stream, mode="r|") as tar,
+            tarfile.open(fileobj=stream, mode="r|", tarinfo=_Header) as tar,
         ):
-            for member in tar:
-                name = Path(member.name)
-                if member.isfile() and (name.name.startswith(_NAMES) or name.parent.name == KPACK):
-                    _extract(tar, member, folder)
-    except (tarfile.TarError, zstandard.ZstdError) as error:
+            for member in _wanted_members(tar):
+                _extract(tar, member, folder)
+    except _TooLarge as error:
+        fix = f"pack only the library and its {KPACK} folder, or unpack it and name the folder"
+        raise spec_error(f"{archive} is not unpacked: it has {error}", fix) from error
+    except (tarfile.TarError, zstandard.ZstdError, RecursionError) as error:
         raise spec_error(f"cannot unpack {archive}: {error}", "fetch or pack it again") from error
+
+
+class _TooLarge(Exception):
+    """An archive is beyond a limit."""
+
+
+class _Header(tarfile.TarInfo):
+    """Refuses an overlong name or attribute, which tarfile would read into memory whole."""
+
+    @classmethod
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+        header = super().frombuf(buf, encoding, errors)
+        if header.type in _EXTENDED_HEADERS and header.size > _LONGEST_HEADER:
+            raise _TooLarge(f"a header of more than {_LONGEST_HEADER >> 20} MiB")
+        return header
+
+
+def _wanted_members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    """Yield the libraries and kernels. The limits go by the headers, before any data is read."""
+    total = kept = 0
+    for count, member in enumerate(tar, 1):
+        name = Path(member.name)
+        wanted = member.isfile() and (name.name.startswith(_NAMES) or name.parent.name == KPACK)
+        total, kept = total + member.size, kept + wanted * member.size
+        if count > _MOST_ENTRIES:
+            raise _TooLarge(f"more than {_MOST_ENTRIES:,} entries")
+        if kept > _MOST_KEPT_BYTES:
+            raise _TooLarge(f"more than {_MOST_KEPT_BYTES >> 30} GiB of libraries and kernels")
+        if total > _MOST_BYTES:
+            raise _TooLarge(f"more than {_MOST_BYTES >> 30} GiB in all")
+        if wanted:
+            yield member
 
 
 def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:

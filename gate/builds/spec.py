@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from gate.config.site import is_secret
 from gate.core.errors import Finding, InputError, input_error
+from gate.core.secrets import carries_secret
 
 STOCK = "stock"
 SET_BY_GATE = frozenset(
@@ -87,9 +88,14 @@ def _check_spec(text: str, secrets: tuple[str, ...]) -> BuildSpec:
     if spec == BuildSpec():
         # What follows a `=` may be a secret.
         raise spec_error(f"{text.partition('=')[0]!r} is not a kind of build", _FORMS)
-    for name in spec.variables:
-        if is_secret(name, secrets):
-            cause = f"{name} is a secret, and a build is written into every record"
+    if carries_secret(spec.library or spec.image or "", secrets):
+        cause = "a library's or an image's name has a secret in it, and goes into every record"
+        raise spec_error(cause, "leave it out, and log in to the registry instead")
+    for name, value in spec.variables.items():
+        if is_secret(name, secrets, value):
+            cause = (
+                f"{name} is a secret, or has one in it, and a build is written into every record"
+            )
             raise spec_error(cause, "export it, and list it under `secrets`")
         if "=" not in text or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise spec_error(f"env:{name} does not set a variable", "write env:NAME=VALUE")

@@ -1,6 +1,6 @@
 """The commands, and the exit status of each way in which one can end."""
 
-import os
+import errno
 import signal
 import sys
 import traceback
@@ -11,7 +11,8 @@ import typer
 from typer.core import TyperGroup
 
 from gate.cli.options import ConfigOption, shared
-from gate.cli.output import Done, print_findings, print_json
+from gate.cli.output import Done, print_findings, print_json, print_warnings
+from gate.cli.streams import guard_streams
 from gate.core.enums import CauseKind
 from gate.core.errors import Finding, GateError, InputError, as_gate_error
 
@@ -81,17 +82,19 @@ def _add_commands(first_word: str) -> None:
 def main() -> None:
     """Run the command in `sys.argv`, and exit with its status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    with guard_streams() as stdout:
         status = _run_command()
-        sys.stdout.flush()
-    except OSError:
-        # The output itself cannot be written. Python would exit 1, or 120 as it flushes again.
-        os._exit(_NO_VERDICT)
+        stdout.flush()
+        # A reader that leaves early, as `head` does, wants no message.
+        if stdout.failure and stdout.failure.errno != errno.EPIPE:
+            print_warnings([f"standard output is not written: {stdout.failure.strerror}"])
+    if status is None:
+        status = _NO_VERDICT if stdout.failure else 0
     sys.exit(status)
 
 
-def _run_command() -> int:
-    """Run the command, print any error, and return the exit status."""
+def _run_command() -> int | None:
+    """Run the command, and print any error. Return its status, or None if its output is all."""
     try:
         _add_commands("".join(sys.argv[1:2]))
         app(prog_name="gate")
@@ -103,8 +106,8 @@ def _run_command() -> int:
         # Typer exits while it handles a usage error, which it has printed.
         if usage := getattr(ending.__context__, "format_message", None):
             _print_if_json({"findings": [Finding("option", usage())]})
-        # Typer and Rich exit 1 on a closed pipe, and 1 must only ever mean a regression.
-        return int(ending.code or 0) if ending.code in (None, 0, _WRONG_INPUT) else _NO_VERDICT
+        if ending.code:  # Typer's 1 must not pass: it only ever means a regression
+            return _WRONG_INPUT if ending.code == _WRONG_INPUT else _NO_VERDICT
     except InputError as error:
         print_findings(error.findings)
         _print_if_json({"findings": error.findings})
@@ -119,7 +122,7 @@ def _run_command() -> int:
         print("error: this is a fault of the gate itself", file=sys.stderr)
         _print_error(CauseKind.INTERNAL, repr(error))
         return _NO_VERDICT
-    return 0
+    return None
 
 
 def _print_error(kind: str, message: str) -> None:

@@ -15,6 +15,7 @@ from gate.cli.output import VERDICT_STYLES, Done, console, print_json, print_tab
 from gate.core.enums import EXIT_CODES, Verdict
 from gate.core.plan import Build, Plan, Recipe
 from gate.core.records import Bisection, Cause, ComparedTest, Progress, Result, VariantResult
+from gate.core.text import printable
 from gate.report.summary import explanation_lines
 from gate.run.api import Callbacks
 from gate.run.preview import PlannedLaunch, Preview
@@ -56,7 +57,7 @@ def print_result(result: Result) -> None:
     if result.scaled_down:
         screen.print("Scaled down, on the CPU: not a GPU's figures.", style="dim")
     if result.nodes:
-        used = f"{', '.join(result.nodes)}; {result.node_hours:.2f} node-hours"
+        used = f"{', '.join(result.nodes)}; {result.node_hours or 0:.2f} node-hours"
         screen.print(f"job {result.job_id} on {used}; run {result.run}", style="dim")
     for line in explanation_lines(result):
         screen.print(line)
@@ -73,7 +74,8 @@ def print_verdict(
         screen.print(f"warning: {warning}", style="yellow")
     for line in cause.lines if cause else ():
         screen.print(f"  | {line}", style="dim")
-    screen.print(Text.assemble((verdict.upper(), VERDICT_STYLES[verdict]), f"  {summary}"))
+    word = verdict.upper(), VERDICT_STYLES.get(verdict, "")
+    screen.print(Text.assemble(word, f"  {printable(summary)}"))
 
 
 def print_variants(variants: Sequence[VariantResult]) -> None:
@@ -113,7 +115,7 @@ def _print_probes(bisection: Bisection) -> None:
     rows = (
         (
             probe.build,
-            Text(probe.status, style=styles[probe.status]),
+            Text(printable(probe.status), style=styles.get(probe.status, "")),
             f"{probe.ratio - 1:+.1%}" if probe.ratio else "",
             probe.summary if probe.status == "skipped" else "",
         )
@@ -154,7 +156,7 @@ class _Screen:
         for line in progress.finished:
             self._print_once(line)
         if self.console.is_terminal:
-            self.status.update(_bar(progress) + progress.describe().replace("[", r"\["))
+            self.status.update(Text.from_markup(_bar(progress)) + printable(progress.describe()))
         elif progress.activity != "comparing":
             self._print_once(progress.activity)
 

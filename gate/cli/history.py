@@ -13,6 +13,7 @@ from typer import Argument, Option, Typer
 
 from gate.cli.options import ClusterOption, ConfigOption, JsonOption, load_site_option
 from gate.cli.output import print_findings, print_json, print_table, print_warnings, verdict_text
+from gate.cli.streams import verbatim
 from gate.config.site import Site
 from gate.config.workload import list_entries
 from gate.core.errors import input_error
@@ -69,7 +70,7 @@ def history(
     if as_csv:
         _export_csv(found, file)
     if as_json:
-        print(history_json(found))
+        print(history_json(found), file=verbatim(sys.stdout))
     elif not as_csv:
         _print_history(found, last)
 
@@ -111,7 +112,7 @@ def _set_aside(reference: str, reason: str | None, as_json: bool) -> None:
 
 def _export_csv(found: History, file: str | None) -> None:
     if file is None or file == "-":
-        write_csv(found.runs, sys.stdout)
+        write_csv(found.runs, verbatim(sys.stdout))
         return
     with Path(file).open("w", encoding="utf-8", newline="") as stream:
         write_csv(found.runs, stream)

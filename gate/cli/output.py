@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from gate.cli.streams import defuse_commands, verbatim
 from gate.core.enums import Verdict
 from gate.core.errors import Finding
 from gate.core.rundir import encode, to_document
+from gate.core.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console, JustifyMethod
@@ -34,17 +36,22 @@ class Done(Exception):
 
 
 def console(stderr: bool = False) -> Console:
-    """Return a console that takes no text for markup, and breaks no line in a pipe."""
+    """Return a console that shows each string as one line of plain text, unbroken in a pipe."""
     from rich.console import Console
 
-    terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    width = None if terminal else _PIPE_WIDTH
-    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
+    class PlainConsole(Console):
+        def render_str(self, text: str, **options: Any) -> Text:
+            return super().render_str(defuse_commands(printable(text)), **options)
+
+    outlet = verbatim(sys.stderr if stderr else sys.stdout)
+    width = None if outlet.isatty() else _PIPE_WIDTH
+    return PlainConsole(file=outlet, width=width, markup=False, highlight=False, emoji=False)
 
 
 def print_json(record: object) -> None:
     """Print a list as it is, and anything else as a document with the format's number."""
-    print(json.dumps(encode(record) if isinstance(record, list) else to_document(record), indent=2))
+    document = encode(record) if isinstance(record, list) else to_document(record)
+    print(json.dumps(document, indent=2), file=verbatim(sys.stdout))
 
 
 def print_findings(findings: Iterable[Finding]) -> None:
@@ -54,13 +61,13 @@ def print_findings(findings: Iterable[Finding]) -> None:
 
 def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+        print(f"warning: {printable(warning)}", file=sys.stderr)
 
 
 def verdict_text(verdict: str) -> Text:
     from rich.text import Text
 
-    return Text(verdict, style=VERDICT_STYLES.get(verdict, ""))
+    return Text(printable(verdict), style=VERDICT_STYLES.get(verdict, ""))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
@@ -76,4 +83,5 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
     screen = console()
     with screen.capture() as captured:
         screen.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    lines = "\n".join(line.rstrip() for line in captured.get().splitlines())
+    print(defuse_commands(lines), file=verbatim(sys.stdout))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections import deque
 from pathlib import Path
 from typing import Annotated
@@ -45,7 +44,8 @@ from gate.report.notify import mute_run
 from gate.report.summary import summarise_run
 from gate.run import api
 from gate.run.bisect import bisect_request
-from gate.run.manage import list_statuses, log_files, prune_runs, read_status
+from gate.run.manage import list_statuses, log_files, read_status
+from gate.run.prune import prune_runs
 from gate.run.rescore import rescore_run
 from gate.run.supervisor import attach_run
 from gate.store.home import gate_home
@@ -246,8 +246,16 @@ def logs(
     for file in log_files(folder, launch, node):
         print(file if paths else f"==> {file.relative_to(folder.path)} <==", flush=True)
         if not paths:
-            with file.open("rb") as log:
-                sys.stdout.buffer.writelines(deque(log, tail) if tail else log)
+            _print_log(file, tail)
+
+
+def _print_log(file: Path, tail: int | None) -> None:
+    with file.open(encoding="utf-8", errors="replace", newline="\n") as log:
+        if tail:
+            print("".join(deque(log, tail)), end="")
+            return
+        while lines := log.readlines(1 << 20):
+            print("".join(lines), end="")
 
 
 @commands.command()
@@ -271,7 +279,9 @@ def prune(
     if as_json:
         print_json(pruned)
     else:
+        print_warnings(pruned.warnings)
         libraries = plural(len(pruned.libraries), "library", "libraries")
         images = plural(len(pruned.images), "cached image")
-        what = f"{libraries}, {images} and the logs of {plural(len(pruned.runs), 'run')}"
+        drafts = f"{plural(len(pruned.drafts), 'draft')}, " if pruned.drafts else ""
+        what = f"{drafts}{libraries}, {images} and the logs of {plural(len(pruned.runs), 'run')}"
         print(f"{'Would remove' if dry_run else 'Removed'} {what}: {pruned.bytes / 1e6:.1f} MB.")

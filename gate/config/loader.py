@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from gate.core.durations import parse_duration
+from gate.core.durations import FOREVER, parse_duration
 from gate.core.errors import Finding, InputError
 
 if TYPE_CHECKING:
@@ -326,7 +326,13 @@ def _leave_out(data: Any, key: Key) -> None:
 def _parse_time_span(text: str) -> float:
     if re.fullmatch(r"[\d.]+", text) and text != "0":
         raise ValueError("the unit is missing")
-    return parse_duration(text)
+    return min(parse_duration(text), FOREVER)
+
+
+def _parse_finite_span(text: str) -> float:
+    if (seconds := _parse_time_span(text)) == FOREVER:
+        raise ValueError("only a timeout can be unlimited")
+    return seconds
 
 
 def _parse_fraction(text: str) -> float:
@@ -353,6 +359,7 @@ def _parse_size(text: str) -> int:
 CONVERTERS: dict[str, tuple[Callable[[str], object], str, str]] = {
     "slurm-time": (parse_duration, "a time limit", "04:00:00, 2-12, 90 (minutes) or 4h"),
     "time-span": (_parse_time_span, "a length of time with its unit", "30s, 5m, 2h or 00:05:00"),
+    "finite-span": (_parse_finite_span, "a finite length of time with its unit", "30s, 5m or 2h"),
     "fraction": (_parse_fraction, "a fraction between 0 and 1", "0.03 or 3%"),
     "size": (_parse_size, "a size", "64M or 20G"),
     "date": (lambda text: date.fromisoformat(text).isoformat(), "a date", "2027-01-31"),

@@ -1,7 +1,6 @@
 """Reads `gate.yaml`: a site's clusters, build sources, schedules and notifications."""
 
 import os
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,9 @@ from gate.config.loader import Document, conform, convert, overlay, read_yaml, s
 from gate.config.workload import shipped_path
 from gate.core.errors import InputError, input_error
 from gate.core.rundir import decode
+from gate.core.secrets import carries_secret, is_secret_name
 
 FILE_NAME = "gate.yaml"
-_SECRET_NAME = re.compile(r"(?:^|_)(?:HF_?TOKEN|API_KEY|PASSWORD|SECRET(?:_\w+)?)$")
 
 
 @dataclass(frozen=True)
@@ -187,9 +186,9 @@ class Site:
         )
 
 
-def is_secret(name: str, declared: tuple[str, ...]) -> bool:
-    """Return whether a variable is declared a secret, or is named like one."""
-    return name in declared or _SECRET_NAME.search(name) is not None
+def is_secret(name: str, declared: tuple[str, ...], value: str = "") -> bool:
+    """Return whether a variable is declared a secret, is named like one, or carries one."""
+    return is_secret_name(name, declared) or carries_secret(value, declared)
 
 
 def site_file(given: Path | None) -> Path:
@@ -236,8 +235,8 @@ def load_valid_site(given: Path | None = None) -> Site:
 
 
 def _report_secrets(document: Document, cluster: Cluster) -> None:
-    for name in cluster.env:
-        if is_secret(name, cluster.secrets):
+    for name, value in cluster.env.items():
+        if is_secret(name, cluster.secrets, str(value)):
             cause = f"{name} is a secret, and a cluster's `env` goes into every record"
             fix = "export it in the shell, and list it under `secrets`"
             document.report(("clusters", cluster.name, "env", name), "variables", cause, fix)

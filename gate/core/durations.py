@@ -8,6 +8,8 @@ import re
 _SLURM = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?", re.ASCII)
 _PART = re.compile(r"(\d+(?:\.\d+)?)\s*(d|h|min|m|s)\s*", re.ASCII)
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1}
+# An unlimited wait, as a number that JSON, a shell and the system's timers can all hold.
+FOREVER = 10 * 365 * 86400.0
 
 
 def parse_duration(text: str) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Optional
 
 from gate.core.enums import CauseKind
 from gate.core.records import Cause
+from gate.core.tracing import hide_secrets, print_trace
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,13 @@ def as_gate_error(error: GateError | OSError) -> GateError:
         return GateError(CauseKind.DISK_FULL, f"the disk is full{where} ({error.strerror})")
     message = f"a file operation failed{where}: {error.strerror or error}"
     return GateError(CauseKind.STORAGE, message)
+
+
+def internal_error(error: Exception) -> GateError:
+    """Print an unexpected exception's traceback, and return it as a fault of the gate itself."""
+    lines = traceback.format_exception(type(error), error, error.__traceback__)
+    print_trace(hide_secrets("".join(lines)).rstrip())
+    return GateError(CauseKind.INTERNAL, hide_secrets(f"the gate itself failed: {error!r}"))
 
 
 @contextmanager

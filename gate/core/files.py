@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+DRAFT_PREFIX = ".draft-"
+
 
 @contextmanager
 def write_by_rename(target: Path) -> Iterator[Path]:
@@ -60,7 +62,7 @@ def temporary_folder(parent: Path) -> Iterator[Path]:
 
 
 def _draft_path(parent: Path) -> Path:
-    return parent / f".draft-{os.urandom(6).hex()}"
+    return parent / f"{DRAFT_PREFIX}{os.urandom(6).hex()}"
 
 
 def remove_folder(folder: Path) -> None:

@@ -173,6 +173,7 @@ class NodeSite:
     on_hang_seconds: float = 120
     heartbeat_seconds: float = 30  # a container ends itself this long after its agent
     secrets: tuple[str, ...] = ()  # names only
+    secret_files: tuple[str, ...] = ()  # of the workload's folder; the run has only links to them
     pass_env: tuple[str, ...] = ()  # the submitting shell's that launches get; names or patterns
     mpi: str = "pmix"  # for `srun --mpi`
 

@@ -160,7 +160,7 @@ class Launch:
     @property
     def seconds(self) -> float:
         """How long it took by the clock; 0 until it has ended."""
-        return self.ended - self.started if self.ended else 0
+        return max(self.ended - self.started, 0) if self.ended else 0
 
     def failed_with(self, kind: CauseKind) -> bool:
         return self.failure is not None and self.failure.kind == kind

@@ -25,10 +25,21 @@ if TYPE_CHECKING:
     from gate.core.plan import Plan
 
 FORMAT = 1
+_LAST_SECOND = 253402300800  # of the year 9999, beyond which no date can be printed
 _FIGURE_TYPES = (int, float, type(None))
+_DAMAGE = (ValueError, TypeError, KeyError, OverflowError, RecursionError, IsADirectoryError)
+# Any other number may be null, which stands for one that was not finite.
+_TIMES = ("created", "started", "submitted")
 
 T = TypeVar("T")
 Decoder = Callable[[Any], Any]
+
+
+class DamagedRecord(GateError):
+    """A record's file is there, and does not hold such a record."""
+
+    def __init__(self, path: Path, why: object) -> None:
+        super().__init__(CauseKind.STORAGE, f"{path} is damaged: {why}")
 
 
 def file_name(text: str) -> str:
@@ -126,23 +137,26 @@ class RunFolder:
     def plan(self) -> Plan:
         from gate.core.plan import Plan  # slow to import, and `gate list` needs only the codec
 
-        return load(self.plan_file, Plan)
+        return load(self.plan_file, Plan, strict=True)
 
     def result(self) -> Result | None:
-        """Read the result, or return None if there is none yet. Its types are checked."""
+        """Read the result, or return None if there is none yet."""
         return load_if_present(self.result_file, Result, strict=True)
 
     def submissions(self) -> list[Submission]:
-        found = [load(path, Submission) for path in self.path.glob("attempt-*/submission.json")]
+        found = self._load_all("attempt-*/submission.json", Submission)
         return sorted(found, key=lambda submission: submission.attempt)
 
     def allocations(self) -> list[Allocation]:
-        found = [load(path, Allocation) for path in self.path.glob("attempt-*/allocation.json")]
+        found = self._load_all("attempt-*/allocation.json", Allocation)
         return sorted(found, key=lambda allocation: allocation.attempt)
 
     def launches(self) -> list[Launch]:
-        found = [load(path, Launch) for path in self.path.glob("attempt-*/*/launch.json")]
+        found = self._load_all("attempt-*/*/launch.json", Launch)
         return sorted(found, key=lambda launch: (launch.attempt, launch.number))
+
+    def _load_all(self, pattern: str, kind: type[T]) -> list[T]:
+        return [load(path, kind, strict=True) for path in self.path.glob(pattern)]
 
 
 # Records as JSON
@@ -229,8 +243,15 @@ def _fields(kind: Any, strict: bool) -> dict[str, tuple[set[type], Decoder]]:
     for name, hint in get_type_hints(kind).items():
         choices = get_args(hint) if type(None) in get_args(hint) else (hint,)
         as_is = {str, int, bool, type(None)}.intersection(choices)
-        fields[name] = as_is, _decoder(choices[0], strict)
+        is_time = strict and hint is float and name in _TIMES
+        fields[name] = as_is, _time if is_time else _decoder(choices[0], strict)
     return fields
+
+
+def _time(seconds: Any) -> Any:
+    if type(seconds) not in (int, float) or not 0 <= seconds < _LAST_SECOND:
+        raise ValueError(f"{seconds!r:.40} is not a time")
+    return seconds
 
 
 def _finite(number: float | None) -> float | None:
@@ -255,8 +276,8 @@ def load(path: Path, kind: type[T], strict: bool = False) -> T:
             message = f"{path} has format {data['format']}: upgrade the gate"
             raise GateError(CauseKind.STORAGE, message)
         return decode(kind, data, strict)
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
-        raise GateError(CauseKind.STORAGE, f"{path} is damaged: {error}") from error
+    except _DAMAGE as error:
+        raise DamagedRecord(path, error) from error
 
 
 def _read_bytes(path: Path) -> bytes:

@@ -10,15 +10,16 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+
+from gate.core.secrets import find_secrets, redact
 
 log = logging.getLogger("gate")
 log.propagate = False
 
 TRACE_LINE = re.compile(r"\d\d:\d\d:\d\d\.\d{3} gate\[")  # how each of its lines starts
-_SHORTEST_SECRET = 6  # a shorter value would match figures
 _SECRET_WORD = r"(?i:token|secret|passw(?:or)?d|api[_-]?key|cred(?:ential)?s|webhook)(?![A-Za-z])"
 # A value in quotes, where `shlex.join` put them around the whole word, or else one word.
 _VALUE = r"(?:'[^']*'|[^\s'&]+)"
@@ -30,19 +31,6 @@ _SECRET_PLACES = (
 _declared: set[str] = set()
 
 
-def secret_values(names: Iterable[str]) -> dict[str, bytes]:
-    """Return the values that these variables have in this process, by name."""
-    values = {name: os.environb.get(name.encode(), b"") for name in names}
-    return {name: value for name, value in values.items() if len(value) >= _SHORTEST_SECRET}
-
-
-def redact(data: bytes, secrets: Mapping[str, bytes]) -> bytes:
-    """Replace each secret's value with `<NAME>`."""
-    for name, value in secrets.items():
-        data = data.replace(value, f"<{name}>".encode())
-    return data
-
-
 def declare_secrets(names: Iterable[str]) -> None:
     """Keep these variables' values out of the log, whatever the variables are called."""
     _declared.update(names)
@@ -51,7 +39,7 @@ def declare_secrets(names: Iterable[str]) -> None:
 def hide_secrets(text: str) -> str:
     """Blank the declared secrets in a text, and whatever else looks like a credential."""
     names = _declared | {name for name in os.environ if re.search(_SECRET_WORD, name)}
-    text = os.fsdecode(redact(os.fsencode(text), secret_values(names)))
+    text = os.fsdecode(redact(os.fsencode(text), find_secrets(names)))
     for pattern in _SECRET_PLACES:
         text = re.sub(pattern, r"\1<secret>", text)
     return text

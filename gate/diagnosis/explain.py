@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gate.core.enums import Side
+from gate.core.enums import Side, Verdict
+from gate.core.errors import internal_error
 from gate.core.records import Explanation, Result
 from gate.core.rundir import RunFolder
 from gate.diagnosis import COLLECTORS
 from gate.diagnosis.base import Collector
+from gate.verdict.metrics import sentence
 from gate.verdict.result import conclude, shown_candidate
 from gate.verdict.variants import RunState
 
@@ -25,6 +27,18 @@ def explain_run(folder: RunFolder, state: RunState) -> Result:
             warning = f"the evidence `{collector.name}` cannot be compared: {error!r}"
             result = replace(result, warnings=(*result.warnings, warning))
     return replace(result, explanation=tuple(dict.fromkeys(found)))
+
+
+def explain_or_fail(folder: RunFolder, state: RunState) -> Result:
+    """Return the run's result or, if working it out raises, an `error` that says so."""
+    try:
+        return explain_run(folder, state)
+    except Exception as error:  # noqa: BLE001  # a run must end; `gate rescore` can try again
+        plan, cause = state.plan, internal_error(error).cause
+        job_id, nodes = next(((a.job_id, a.nodes) for a in state.allocations[-1:]), (None, ()))
+        failed = Result(plan.run, plan.workload, plan.cluster, job_id, nodes, Verdict.ERROR, cause)
+        summary = sentence(cause.message)
+        return replace(failed, summary=summary, created=plan.created, schedule=plan.schedule)
 
 
 def _compare(collector: Collector, folder: RunFolder, state: RunState) -> Iterator[Explanation]:

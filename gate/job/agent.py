@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import shutil
 import signal
 import subprocess
 import threading
@@ -24,12 +23,13 @@ from gate.core.errors import GateError, as_gate_error
 from gate.core.files import remove_folder
 from gate.core.processes import Child, find_descendants, list_processes, send_signal
 from gate.core.records import Cause
-from gate.core.tracing import redact
+from gate.core.secrets import redact, redact_files
 from gate.diagnosis import COLLECTORS
 from gate.diagnosis.base import Task, read_lines
 from gate.job.command import (
     RUN_DIRECTORY,
     container_run,
+    copy_workload,
     job_folder,
     prepare_kernel_cache,
     remove_job_folder,
@@ -94,7 +94,8 @@ def _launch(link: Link, order: LaunchOrder) -> Reply:
         with task_output(link, order) as output:
             (folder / "control" / "debug").mkdir(parents=True)
             (folder / "work" / "output").mkdir(parents=True)
-            shutil.copytree(order.files, folder / "work" / RUN_DIRECTORY, symlinks=True)
+            notes = copy_workload(link.order.site, order, folder / "work" / RUN_DIRECTORY)
+            output.hand_in(OUTPUT, notes)
             _run_command(link, order, folder, output)
             if order.shared and order.launcher.results and link.rank == 0:
                 # This workload prints its figures to a file.
@@ -144,6 +145,8 @@ def _run_command(link: Link, order: LaunchOrder, folder: Path, output: TaskOutpu
         finally:
             _end_descendants()
             child.log_end()
+            if link.is_cut_off and not order.staged:
+                redact_files(Path(order.output), link.secrets)  # otherwise the loop does
     output.ended_well = child.returncode == 0
     _hand_in_evidence(output, order, task, hung=False)
 
@@ -196,7 +199,7 @@ def _copy_back(link: Link, order: LaunchOrder, work: Path, output: TaskOutput) -
     room = order.launcher.log_cap
     left = _copy(link, outputs, work / "output", Path(order.output) / name, room)
     left += _copy(link, others, work, Path(order.leftovers) / name, room)
-    output.hand_in(OUTPUT, (f"gate: {file.name} is too large to keep\n".encode() for file in left))
+    output.hand_in(OUTPUT, (f"[gate: {x.name} is too large to keep]\n".encode() for x in left))
 
 
 def _is_new(file: Path, work: Path, originals: Path) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import os
+import shutil
 import stat
 import time
 from collections.abc import Mapping, Sequence
@@ -28,6 +29,10 @@ RUN_DIRECTORY = "run_directory"
 _CACHE = "/gate-cache"
 # The host's would break the image's programs, or load another library than the build's.
 _HOST_PATHS = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "PYTHONHOME")
+_UNREADABLE = (
+    "gate: this node cannot read {} ({}), which may hold a secret and so is not copied into the "
+    "run: keep it where the nodes see it, or export its variables and list them under `secrets`\n"
+)
 _DAY = 86400
 _CACHE_DAYS = 14
 # Not AITER_JIT_DIR: with it set, AITER ignores the kernels that the image has built already.
@@ -161,6 +166,23 @@ def job_folder(order: Order) -> Path:
 
 def task_folder(order: Order, launch: LaunchOrder, rank: int) -> Path:
     return job_folder(order) / f"{launch.name}-{rank}"
+
+
+def copy_workload(site: NodeSite, launch: LaunchOrder, target: Path) -> list[bytes]:
+    """Copy the workload's folder to the node, with the files that the run only links as secret.
+
+    It returns a line for the log about each of those that this node cannot read.
+    """
+    shutil.copytree(launch.files, target, symlinks=True)
+    notes = []
+    for link in list(target.rglob("*")) if site.secret_files else ():
+        if link.is_symlink() and (original := str(link.readlink())) in site.secret_files:
+            link.unlink()
+            try:
+                shutil.copy2(original, link)
+            except OSError as error:
+                notes.append(os.fsencode(_UNREADABLE.format(original, error.strerror)))
+    return notes
 
 
 def _cache_folder(site: NodeSite, image_id: str) -> Path:

@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gate.core.rundir import decode
-from gate.core.tracing import declare_secrets, redact, secret_values, start_tracing
+from gate.core.secrets import find_secrets, redact
+from gate.core.tracing import declare_secrets, start_tracing
 from gate.job.protocol import (
     BEAT,
     HANG,
@@ -56,9 +57,14 @@ class Link:
         line, _, rest = self._received.partition(b"\n")
         self._take_words(rest)
         self.order = decode(Order, json.loads(line))
-        self.secrets = secret_values(self.order.site.secrets)
-        declare_secrets(self.secrets)
+        self.secrets = find_secrets(self.order.site.secrets, self.order.site.secret_files)
+        declare_secrets(self.order.site.secrets)
         start_tracing(self.node, lambda text: self.send(TRACE, text.encode()))
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether the loop may be gone."""
+        return self.signalled or self._closed
 
     def survive_signals(self) -> None:
         """Only note a signal from now on, so that there is time to end the container."""

@@ -10,17 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from gate.core.enums import CauseKind
-from gate.core.errors import GateError, as_gate_error
+from gate.core.errors import GateError, as_gate_error, internal_error
 from gate.core.records import Allocation, Submission
 from gate.core.rundir import RunFolder, load, save
 from gate.core.tracing import declare_secrets, start_tracing
-from gate.diagnosis.explain import explain_run
+from gate.diagnosis.explain import explain_or_fail
 from gate.job.allocation import forget_step_options, granted_end, job_nodes, warn_of_partial_nodes
 from gate.job.command import remove_job_folder
 from gate.job.loop import Attempt, measure
 from gate.job.monitor import SrunLauncher
 from gate.job.nodes import NodeFault
-from gate.verdict.variants import load_run_state
+from gate.verdict.variants import RunState, load_run_state
 
 
 def main(run_folder: str, attempt_number: str) -> None:
@@ -29,6 +29,20 @@ def main(run_folder: str, attempt_number: str) -> None:
     if _was_given_up(folder, number):
         return
     state = load_run_state(folder)
+    try:
+        _run_attempt(folder, state, number, started)
+    except (GateError, OSError):
+        raise  # the submit host finds these in the job's log
+    except Exception as error:  # noqa: BLE001  # before the loop, or in clearing up
+        cause = internal_error(error).cause
+        if not folder.result_file.exists():
+            failed = Allocation(number, os.environ["SLURM_JOB_ID"], ended=time.time(), cause=cause)
+            state.allocations[:] = [*(a for a in state.allocations if a.attempt < number), failed]
+            save(folder.allocation_file(number), failed)
+            save(folder.result_file, explain_or_fail(folder, state))
+
+
+def _run_attempt(folder: RunFolder, state: RunState, number: int, started: float) -> None:
     plan = state.plan
     declare_secrets(plan.site.secrets)
     start_tracing("loop")
@@ -58,7 +72,7 @@ def close_attempt(attempt: Attempt, error: GateError | None) -> None:
     cause = error.cause if error else None
     faulty = error.nodes if isinstance(error, NodeFault) else ()
     attempt.record(replace(attempt.allocation, ended=time.time(), cause=cause, faulty_nodes=faulty))
-    save(folder.result_file, explain_run(folder, attempt.state))
+    save(folder.result_file, explain_or_fail(folder, attempt.state))
 
 
 def _was_given_up(folder: RunFolder, number: int) -> bool:
@@ -73,6 +87,8 @@ def _measure_until_signal(attempt: Attempt) -> GateError | None:
         measure(attempt)
     except (GateError, OSError) as error:
         return as_gate_error(error)
+    except Exception as error:  # noqa: BLE001  # what was measured until then still counts
+        return internal_error(error)
     finally:
         _handle_signals(_ignore)
     return None

@@ -23,12 +23,12 @@ from pathlib import Path
 from gate.containers.library_swap import StagedBuild
 from gate.core.durations import format_duration
 from gate.core.enums import CauseKind
-from gate.core.files import remove_folder, write_bytes
-from gate.core.plan import Plan
+from gate.core.files import remove_folder
 from gate.core.processes import wait_until
 from gate.core.records import Cause, Launch, Reading
 from gate.core.rundir import RunFolder, decode
-from gate.core.tracing import print_trace, redact, secret_values
+from gate.core.secrets import find_secrets, redact_files
+from gate.core.tracing import print_trace
 from gate.job.archive import Archive
 from gate.job.before_launch import run_on_all_nodes
 from gate.job.command import launch_order, scratch_root, tasks_and_mpi
@@ -96,7 +96,8 @@ class SrunLauncher(Nodes):
                 remove_folder(Path(order.shared))
             if not staged:
                 # With no container, GATE_OUTPUT is this folder itself: no agent copied it.
-                _redact_files(Path(order.output), self.plan)
+                site = self.plan.site
+                redact_files(Path(order.output), find_secrets(site.secrets, site.secret_files))
 
 
 class _Monitor:
@@ -324,17 +325,3 @@ def _free_port() -> str:
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return str(port)
-
-
-def _redact_files(folder: Path, plan: Plan) -> None:
-    """Blank the secrets in each file that the command wrote, up to the size of a log."""
-    secrets = secret_values(plan.site.secrets)
-    for file in list(folder.rglob("*")) if secrets else []:
-        if (
-            file.is_file()
-            and not file.is_symlink()
-            and file.stat().st_size <= plan.launcher.log_cap
-        ):
-            content = file.read_bytes()
-            if (clean := redact(content, secrets)) != content:
-                write_bytes(file, clean)

@@ -24,7 +24,7 @@ from pathlib import Path
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.files import remove_folder, write_by_rename
-from gate.core.tracing import redact
+from gate.core.secrets import redact
 from gate.job.command import job_folder
 from gate.job.link import Link
 from gate.job.protocol import STOP, LaunchOrder, Reply

@@ -117,7 +117,7 @@ def _check_variables(scenario: Scenario) -> Iterator[Finding]:
             if name in SET_BY_GATE:
                 cause = f"the gate sets {name} itself"
                 yield _finding(scenario, (*section, name), "variables", cause, "remove it")
-            elif is_secret(name, (*workload.secrets, *scenario.cluster.secrets)):
+            elif is_secret(name, (*workload.secrets, *scenario.cluster.secrets), values[name]):
                 cause = f"{name} is a secret, and this file's values go into every record"
                 fix = f"export it in the shell, and write `secrets: [{name}]`"
                 yield _finding(scenario, (*section, name), "variables", cause, fix)
@@ -333,10 +333,15 @@ def _explain_unread(knob: str, knobs: Knobs, command: Sequence[str]) -> tuple[st
     """Return the cause and the fix for a knob that the script does not read."""
     script = knobs.script.name if knobs.script else command[0]
     cause = f"{script} does not read the knob {knob}"
+    if knobs.given_up:
+        cause += " as far as the checker got"
     if knob in knobs.dead:
         cause += f": it is {knobs.dead[knob].reason} ({knobs.dead[knob].place})"
-    elif knobs.unfollowed:
+    elif knobs.unfollowed and not knobs.given_up:
         cause += f" (not followed: {knobs.unfollowed[0].text} at {knobs.unfollowed[0].place})"
+    if knobs.given_up:
+        cause += f"; the checker gave up on {knobs.given_up.text} at {knobs.given_up.place}"
+        return cause, "simplify the script there, move the knob to `env`, or waive `knobs`"
     guess = suggest(knob, knobs.reads)
     remedy = f"make the script read ${knob}, or move it to `env` if a library reads it"
     return cause, f"{guess} Otherwise {remedy}" if guess.startswith("did") else remedy

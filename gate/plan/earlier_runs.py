@@ -13,13 +13,15 @@ from gate.store.home import Home, newest_results
 from gate.verdict.samples import learn_noise
 
 _RUNS_SEARCHED, _RUNS_USED = 200, 40
+_DAMAGED_NAMED = 3  # `gate history` names them all
 
 _Runs = list[tuple[Result, VariantResult]]  # of one variant, oldest first
 
 
 def learn_from_earlier_runs(plan: Plan, home: Home) -> Plan:
     """Return the plan with the noise and the history of its series in its rules."""
-    recent = islice(newest_results(home, plan.workload), _RUNS_SEARCHED)
+    damage: list[str] = []
+    recent = islice(newest_results(home, plan.workload, damage), _RUNS_SEARCHED)
     alike = [r for r in recent if r.fingerprint == plan.fingerprint and not r.bisection]
     noises = {
         name: _estimate_noise(runs, plan.rules.default_noise)
@@ -31,7 +33,8 @@ def learn_from_earlier_runs(plan: Plan, home: Home) -> Plan:
         noise={name: noise for name, noise in noises.items() if noise is not None},
         history={name: _past_launches(runs) for name, runs in against_baseline.items()},
     )
-    return alternate_first_side(replace(plan, rules=rules), home)
+    notes = (*plan.notes, *damage[:_DAMAGED_NAMED])
+    return alternate_first_side(replace(plan, rules=rules, notes=notes), home)
 
 
 def alternate_first_side(plan: Plan, home: Home) -> Plan:
@@ -69,7 +72,9 @@ def _by_variant(newest_first: list[Result]) -> dict[str, _Runs]:
     runs: dict[str, _Runs] = {}
     for result in reversed(newest_first[:_RUNS_USED]):
         for variant in result.variants:
-            runs.setdefault(variant.name, []).append((result, variant))
+            scores = (*variant.baseline.scores, *variant.candidate.scores)
+            if all(score and score > 0 for score in scores):  # any other is damaged
+                runs.setdefault(variant.name, []).append((result, variant))
     return runs
 
 

@@ -98,6 +98,7 @@ def make_plan(
         raise fetch_error
     command = scenario.recipes[0].command
     snapshot = snapshot_of(folder, home.path, command) if folder else Snapshot((), ())
+    snapshot = snapshot.without_secrets(on_nodes.secrets)
     fingerprint, scripts_hash = take_fingerprint(scenario, folder, home)
     recipes = tuple(replace(r, env=_host_env(scenario, builds) | r.env) for r in scenario.recipes)
     created = time.time()
@@ -122,11 +123,11 @@ def make_plan(
             None if request.bisect else scenario.seconds_for(PAIRS_TO_FIT),
         ),
         slurm=slurm_access(cluster, site.root),
-        site=scenario.node_site(on_nodes),
+        site=replace(scenario.node_site(on_nodes), secret_files=snapshot.secret_files),
         bisect=bool(request.bisect),
         scaled_down=workload.scaled_down,
         schedule=request.schedule,
-        notes=(*_notes(scenario), *resolver.notes),
+        notes=(*_notes(scenario), *resolver.notes, *snapshot.notes),
         warnings=(*(finding.cause for finding in findings), *resolver.warnings),
         scripts_hash=scripts_hash,
     )
@@ -259,7 +260,9 @@ def _image_recipe(workload: Workload, home: Home, offline: bool) -> ImageRecipe 
     version: object = workload.source
     if file.is_file():
         # The installed package's folder may be one that the nodes cannot see.
-        snapshot = snapshot_of(file.parent, home.path, [file.name])
+        snapshot = snapshot_of(file.parent, home.path, [file.name]).without_secrets(
+            workload.secrets
+        )
         version = file.read_bytes() if prepare.checkout else snapshot.digest()
         folder = home.cache / "recipes" / cache_key(version)
         file = file if offline else make_once(folder, snapshot.write) / file.name

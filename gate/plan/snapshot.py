@@ -3,15 +3,24 @@
 import hashlib
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gate.config.site import FILE_NAME
+from gate.core.secrets import assigned_secrets, find_secrets
 
 _MAX_BYTES = 32 << 20
 _MAX_FILES = 1000
 _LEFT_OUT = (".git", "__pycache__")
+_ENV_FILES = (".env", ".env.*", ".envrc")
+_SECRET_FILES = (
+    *(*_ENV_FILES, FILE_NAME, "*secret*.env", "secret", "secrets", "secrets.[jty]*", ".secret*"),
+    *("credentials", "credentials.*", ".git-credentials", ".netrc", ".pypirc", ".npmrc"),
+    *("token", "*.token", "*_token", "*.key", "id_rsa", "id_ecdsa", "id_ed25519"),
+)
+_PRIVATE_KEY = b" PRIVATE KEY-----"
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,38 @@ class Snapshot:
 
     copied: tuple[Path, ...]
     linked: tuple[Path, ...]
+    # Files among or below those entries that are linked, and that each node fetches for itself.
+    private: tuple[Path, ...] = ()
+
+    @property
+    def secret_files(self) -> tuple[str, ...]:
+        return tuple(str(path.resolve()) for path in self.private)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user must know of the private files."""
+        files = ", ".join(self.secret_files)
+        note = (
+            f"Not copied into the run, since a secret may be in it: {files}. "
+            "Each node reads it at each launch. Where the nodes cannot see it, export its "
+            "variables and list them under `secrets`."
+        )
+        return [note] if self.private else []
+
+    def without_secrets(self, declared: Collection[str]) -> "Snapshot":
+        """Return the snapshot with each file kept private that holds a secret, or is so named."""
+        values = find_secrets(declared).values()
+        files = [
+            file
+            for entry in self.copied
+            for file in _files(entry)
+            if set(file.relative_to(entry).parts).isdisjoint(_LEFT_OUT)
+        ]
+        # Below the top, a link is copied as a link.
+        files = [file for file in files if file in self.copied or not file.is_symlink()]
+        private = [file for file in files if _is_private(file, declared, values)]
+        private += [path for path in self.linked if _matches(path, _ENV_FILES) and path.is_file()]
+        return replace(self, private=tuple(sorted(private)))
 
     @property
     def targets(self) -> list[Path]:
@@ -33,14 +74,20 @@ class Snapshot:
         for path in self.copied:
             if path.is_dir():
                 ignore = shutil.ignore_patterns(*_LEFT_OUT)
-                shutil.copytree(path, target / path.name, symlinks=True, ignore=ignore)
+                shutil.copytree(path, target / path.name, True, ignore, self._copy_file)
             else:
-                shutil.copy2(path, target / path.name)
+                self._copy_file(path, target / path.name)
         for path in target.rglob("*"):
             if not path.is_symlink():
                 path.chmod(path.stat().st_mode | stat.S_IWUSR)
         for path in self.linked:
             (target / path.name).symlink_to(path.resolve())
+
+    def _copy_file(self, source: str | Path, target: str | Path) -> None:
+        if Path(source) in self.private:
+            Path(target).symlink_to(Path(source).resolve())
+        else:
+            shutil.copy2(source, target)
 
     def digest(self) -> str:
         """Hash the names and contents of the files that are copied."""
@@ -69,6 +116,19 @@ def snapshot_of(folder: Path, home: Path, named: Sequence[str] = ()) -> Snapshot
 
 def _may_hold_secrets(path: Path) -> bool:
     return path.name.startswith(".") or path.name == FILE_NAME
+
+
+def _is_private(file: Path, declared: Collection[str], values: Collection[bytes]) -> bool:
+    content = file.read_bytes()
+    return (
+        _matches(file, _SECRET_FILES)
+        or any(value in content for value in (*values, _PRIVATE_KEY))
+        or (b"\0" not in content and any(assigned_secrets(content, declared)))
+    )
+
+
+def _matches(path: Path, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(path.name.lower(), pattern) for pattern in patterns)
 
 
 def _size(path: Path, home: Path) -> tuple[int, int]:

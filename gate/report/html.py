@@ -16,6 +16,7 @@ from gate.core.errors import GateError, InputError, input_error
 from gate.core.plan import UNNAMED
 from gate.core.records import BuildSummary, ComparedTest, Launch, Proof
 from gate.core.rundir import RunFolder
+from gate.core.text import printable_lines
 from gate.report import links
 from gate.report.charts import MOST_RUNS, change_axis, eras, launch_charts
 from gate.report.links import night
@@ -62,9 +63,14 @@ def _render_pages(
     templates = _load_templates(alone=False)
     files = {}
     for run in _runs_with_pages(rows, shown_nights, history.runs)[:most]:
+        try:
+            page = _gather_run_page(run, home.folder(run.run))
+            html = templates.get_template("run.html").render(page)
+        except Exception as error:  # noqa: BLE001  # one run's odd records must not cost the rest
+            history.warnings.append(f"{run.run} gets no page: {error!r}")
+            continue
         files[run.run] = links.run_file(run.run)
-        page = _gather_run_page(run, home.folder(run.run))
-        yield files[run.run], templates.get_template("run.html").render(page)
+        yield files[run.run], html
     shared = {"files": files, "history": history, "rows": rows, "nights": shown_nights}
     alerts = group_by(history.alerts + history.past_alerts, lambda a: (a.workload, a.cluster))
     for row in rows:
@@ -99,8 +105,7 @@ def _write_pages(out: Path, pages: Iterable[tuple[str, str]], warnings: list[str
         raise input_error("option", f"--out {out} is not a folder", "name a folder") from error
     count = 0
     for name, html in pages:
-        # A name from the command line can hold bytes that are no text.
-        (out / name).write_text(html, encoding="utf-8", errors="replace")
+        (out / name).write_text(printable_lines(html), encoding="utf-8")
         count += 1
     return Written(str(out.absolute() / links.INDEX), count, warnings)
 

@@ -15,6 +15,7 @@ from gate.config.site import Notification
 from gate.core.enums import Verdict
 from gate.core.errors import InputError
 from gate.core.rundir import RunFolder
+from gate.core.text import printable
 from gate.plan.validate import notification_url
 from gate.report.summary import Summary, chat_markdown, chat_text, junit, mail, markdown, shorten
 
@@ -173,7 +174,8 @@ def _fit_message(
         if fits(title, body := fill(title)):
             return title, body
     # A pager has room for no more than a name.
-    return title, summary.results[0].run if len(summary.results) == 1 else summary.subject
+    name = summary.results[0].run if len(summary.results) == 1 else summary.subject
+    return title, printable(name)
 
 
 def _size(text: str) -> int:

@@ -9,11 +9,11 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from gate.core.enums import Verdict, overall
 from gate.core.records import Cause, Result, Score, VariantResult
+from gate.core.text import printable
 from gate.verdict.metrics import Detail, format_change, shown_figures
 
 _MOST_TESTS = 20
 _LONGEST_LOG_LINE = 400
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # An underscore within a word means nothing, and names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
 _TAGS = {  # by a variant's verdict or a test's change
@@ -63,12 +63,6 @@ class Block:
 def summarise_run(result: Result) -> Summary:
     subject = f"{result.workload} on {result.cluster}"
     return Summary(subject, result.verdict, result.summary, (result,))
-
-
-def printable(text: str) -> str:
-    """Make a text one line, with nothing that a terminal, XML or UTF-8 would choke on."""
-    spaced = re.sub(r"\s", " ", _COLOUR.sub("", text))
-    return "".join(c if c.isprintable() else "\ufffd" for c in spaced)
 
 
 def shorten(summary: Summary, fits: Callable[[Summary], bool]) -> Summary:
@@ -151,7 +145,7 @@ def _remarks(result: Result) -> list[str]:
         lines.append(f"Candidate {result.candidate.label} against {result.baseline.label}")
     if result.nodes:
         nodes = ", ".join(result.nodes)
-        lines.append(f"Job {result.job_id} on {nodes}: {result.node_hours:.2f} node-hours")
+        lines.append(f"Job {result.job_id} on {nodes}: {result.node_hours or 0:.2f} node-hours")
     return [*lines, f"Run {result.run}"]
 
 

@@ -1,12 +1,13 @@
 """Prepares `gate bisect`: starts a search, or resumes the same one where it stopped."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from gate.builds.spec import split_specs
 from gate.core.errors import input_error, storage_errors
 from gate.core.plan import Plan
-from gate.core.rundir import RunFolder, save
+from gate.core.rundir import DamagedRecord, RunFolder, save
 from gate.plan.request import Request
 from gate.store.home import Home, newest_results
 
@@ -26,11 +27,17 @@ def resume_search(home: Home, plan: Plan) -> RunFolder | None:
     for result in newest_results(home, plan.workload):
         folder = home.folder(result.run)
         resumable = result.bisection and not result.bisection.complete and folder.loop.exists()
-        if resumable and _search_key(folder.plan()) == _search_key(plan):
+        if resumable and _is_same_search(folder, plan):
             with storage_errors():
                 save(folder.plan_file, replace(folder.plan(), job=plan.job, budget=plan.budget))
             return folder
     return None
+
+
+def _is_same_search(folder: RunFolder, plan: Plan) -> bool:
+    with suppress(DamagedRecord, OSError):
+        return _search_key(folder.plan()) == _search_key(plan)
+    return False
 
 
 def _search_key(plan: Plan) -> object:

@@ -1,21 +1,18 @@
-"""Looks after stored runs: `gate status`, `gate logs` and `gate prune`."""
+"""Looks after stored runs: `gate status` and `gate logs`."""
 
-import shutil
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+import os
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gate.builds.spec import parse_spec
-from gate.containers import cache
-from gate.core.errors import GateError, input_error, storage_errors
-from gate.core.records import Finished, Progress
-from gate.core.rundir import RunFolder, load_if_present, save
+from gate.core.errors import GateError, input_error
+from gate.core.records import Progress
+from gate.core.rundir import RunFolder, load_if_present
 from gate.slurm.client import connect
 from gate.slurm.held import slurm_for
 from gate.slurm.script import LOG_NAME
 from gate.slurm.types import Timeouts
-from gate.store.home import Home, load_all_accepted, workload_of
+from gate.store.home import Home, workload_of
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class Status:
 def list_statuses(home: Home, most: int) -> list[Status]:
     """Return the status of the newest runs, and of any older one that has no result yet."""
     folders = [home.folder(run) for run in reversed(home.run_ids())]
-    pending = [folder for folder in folders[most:] if not folder.result_file.exists()]
+    pending = [folder for folder in folders[most:] if not os.path.lexists(folder.result_file)]
     return [read_status(home, folder) for folder in (*folders[:most], *pending)]
 
 
@@ -70,16 +67,16 @@ def _ask_status(home: Home, folder: RunFolder) -> Status:
         return replace(lost, state="unknown", detail=str(error))
     if job is None or job.phase == "ended":
         return lost
-    progress = load_if_present(folder.progress_file(last.attempt), Progress)
+    progress = load_if_present(folder.progress_file(last.attempt), Progress, strict=True)
     return replace(lost, state=job.phase, detail=progress.describe() if progress else job.reason)
 
 
 def log_files(folder: RunFolder, launch: int | None, node: str | None) -> list[Path]:
     """Return the job's own log, then those of each launch."""
     files = [] if launch or node else sorted(folder.path.glob(f"attempt-*/{LOG_NAME}"))
-    for each in folder.launches():
-        if launch in (None, each.number):
-            files += sorted(folder.launch(each).glob(f"{node or '*'}.log"))
+    # By the folders' names, since the logs are wanted most where the records are damaged.
+    number = "[0-9]*" if launch is None else f"{launch:02}"
+    files += sorted(folder.path.glob(f"attempt-*/{number}-*/{node or '*'}.log"), key=_in_order)
     files = [file for file in files if file.stat().st_size]
     if files or not (launch or node or folder.pruned_file.exists()):
         return files
@@ -87,53 +84,7 @@ def log_files(folder: RunFolder, launch: int | None, node: str | None) -> list[P
     raise input_error("logs", f"{folder.path.name} has no such logs: {why}")
 
 
-@dataclass(frozen=True)
-class Pruned:
-    runs: list[str]
-    libraries: list[str]
-    bytes: int
-    images: list[str] = field(default_factory=list)  # entries of the shared cache
-
-
-def prune_runs(home: Home, root: Path, older_than: float, dry_run: bool = False) -> Pruned:
-    """Remove old runs' logs and libraries, and the shared cache's unused images.
-
-    `root` is the site's folder, whose baselines stay.
-    """
-    folders = [home.folder(run) for run in home.run_ids()]
-    old = [folder for folder in folders if _is_due(folder, time.time() - older_than)]
-    in_use = {path.name for f in folders if f not in old for path in f.libraries.glob("*")}
-    in_use |= {parse_spec(s).library_hash or "" for a in load_all_accepted(root) for s in a.build}
-    in_use |= {path.name for path in home.pins.glob("*")}
-    # Only a library that an old run brought is known not to be on its way into a new one.
-    brought = {path.name for folder in old for path in folder.libraries.glob("*")}
-    libraries = [home.libraries / name for name in sorted(brought - in_use)]
-    paths = [*(path for folder in old for path in _prunable_files(folder)), *libraries]
-    images = cache.find_unused(home.cache / cache.FOLDER, older_than)
-    files = [f for path in (*paths, *images) for f in (path, *path.rglob("*")) if f.is_file()]
-    size = sum({file.lstat().st_ino: file.lstat().st_size for file in files}.values())
-    if not dry_run:
-        with storage_errors():
-            for path in paths:
-                if path.is_dir():
-                    shutil.rmtree(path)
-                else:
-                    path.unlink(missing_ok=True)
-            for entry in images:
-                cache.remove_entry(entry)
-            for folder in old:
-                save(folder.pruned_file, Finished(time.time()))
-    runs = [folder.path.name for folder in old]
-    return Pruned(runs, [path.name for path in libraries], size, [path.name for path in images])
-
-
-def _is_due(folder: RunFolder, before: float) -> bool:
-    ended = folder.result_file.exists() and folder.result_file.stat().st_mtime <= before
-    return ended and folder.plan_file.exists() and not folder.pruned_file.exists()
-
-
-def _prunable_files(folder: RunFolder) -> Iterator[Path]:
-    """Yield what pruning removes. The launch records stay, so reports still have every step."""
-    yield from (folder.loop, folder.tools, folder.libraries, folder.reserve)
-    yield from folder.path.glob("attempt-*/*.log")
-    yield from (path for path in folder.path.glob("attempt-*/*/*") if path.name != "launch.json")
+def _in_order(log: Path) -> tuple[list[int], str]:
+    """Sort by attempt and launch as numbers, and then by name."""
+    attempt, launch = log.parts[-3:-1]
+    return [int(digits) for digits in re.findall(r"\d+", f"{attempt} {launch}")[:2]], log.name

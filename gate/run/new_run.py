@@ -69,7 +69,10 @@ def plan_again(source: RunFolder, home: Home) -> tuple[Plan, Snapshot]:
     plan = alternate_first_side(plan, home)
     entries = list(source.files.iterdir())
     links = tuple(path for path in entries if path.is_symlink())
-    return plan, Snapshot(tuple(p for p in entries if p not in links), links)
+    snapshot = Snapshot(tuple(p for p in entries if p not in links), links)
+    snapshot = snapshot.without_secrets(plan.site.secrets)  # an earlier release copied them
+    secret_files = tuple(dict.fromkeys((*plan.site.secret_files, *snapshot.secret_files)))
+    return replace(plan, site=replace(plan.site, secret_files=secret_files)), snapshot
 
 
 def _pin_again(build: Build, digest: str | None, source: RunFolder, home: Home) -> Build:

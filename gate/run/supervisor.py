@@ -18,11 +18,12 @@ from gate.core.errors import GateError, as_gate_error, input_error, storage_erro
 from gate.core.files import write_by_rename, write_bytes
 from gate.core.plan import Plan
 from gate.core.records import Allocation, Cause, Finished, Progress, Result, Submission
-from gate.core.rundir import RunFolder, save
+from gate.core.rundir import DamagedRecord, RunFolder, save
 from gate.core.tracing import declare_secrets
-from gate.diagnosis.explain import explain_run
+from gate.diagnosis.explain import explain_or_fail
 from gate.job.command import remove_job_folder
 from gate.job.protocol import Order
+from gate.run.aftermath import clear_secrets, recover_result
 from gate.run.new_run import reserve_room
 from gate.run.waiting import LOCAL, REMOTE, OnProgress, Waiter, explain_ending
 from gate.slurm.client import Slurm, connect
@@ -53,7 +54,7 @@ def start_run(
         if folder.attempt(attempt).exists():
             raise
         cause = error.cause if isinstance(error, GateError) else _UNSUBMITTED
-        return _finish(folder, explain_run(folder, _state_without_job(folder, cause)))
+        return _finish(folder, explain_or_fail(folder, _state_without_job(folder, cause)))
     return folder.result() if folder.finished_file.exists() else None
 
 
@@ -61,10 +62,13 @@ def attach_run(
     folder: RunFolder, home: Home, on_progress: OnProgress, cancel: bool = False
 ) -> Result:
     """Supervise or cancel a run that was submitted earlier, and return its result."""
-    if not folder.finished_file.exists():
-        with _connect(folder, home) as slurm:
-            return _cancel(folder, slurm) if cancel else supervise(folder, slurm, on_progress)
-    return folder.result() or explain_run(folder, load_run_state(folder))
+    try:
+        if not folder.finished_file.exists():
+            with _connect(folder, home) as slurm:
+                return _cancel(folder, slurm) if cancel else supervise(folder, slurm, on_progress)
+        return folder.result() or explain_or_fail(folder, load_run_state(folder))
+    except DamagedRecord as damage:
+        return recover_result(folder, damage)
 
 
 def supervise(
@@ -73,7 +77,7 @@ def supervise(
     """Wait for the job, resubmit where `CauseKind.resubmit` allows, and write result.json."""
     while True:
         state = _wait_for_attempt(folder, slurm, on_progress)
-        result = explain_run(folder, state)
+        result = explain_or_fail(folder, state)
         if not resubmit or folder.pruned_file.exists() or not _should_resubmit(state, result):
             return _finish(folder, result)
         last = state.allocations[-1]
@@ -107,6 +111,7 @@ def _wait_for_attempt(folder: RunFolder, slurm: Slurm, on_progress: OnProgress) 
             # That is why the job left no result.
             allocation = replace(allocation, cause=as_gate_error(error).cause)
     state = load_run_state(folder)
+    clear_secrets(folder, state, submission.attempt)
     earlier = [other for other in state.allocations if other.attempt < allocation.attempt]
     return replace(state, allocations=[*earlier, allocation])
 

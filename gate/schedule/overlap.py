@@ -1,5 +1,7 @@
 """Keep a schedule from overlapping itself, also after its submitter was killed."""
 
+import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +16,9 @@ from gate.run.manage import read_status
 from gate.store.home import Home
 
 LIFETIME = 300  # seconds for which the lock of a submitter on another host outlives it
+_LONG_AGO = 1e9  # in epoch seconds
 _WAIT = 2  # seconds; flufl.lock breaks an expired lock only while it waits
+_CLAIM = re.compile(rb"[^\0]+\^\|[\w.-]+\^\|\d{1,9}\^\|\d+")  # path, host, process, a random number
 
 
 def lock_for(home: Home, name: str, cluster: str) -> Lock:
@@ -24,10 +28,11 @@ def lock_for(home: Home, name: str, cluster: str) -> Lock:
 
 
 @contextmanager
-def hold_lock(home: Home, name: str, cluster: str) -> Iterator[None]:
-    """Hold a schedule's lock on a cluster, or raise GateError if it is running already."""
+def hold_lock(home: Home, name: str, cluster: str) -> Iterator[list[str]]:
+    """Hold a schedule's lock on a cluster, and yield notes. Raise GateError if it is running."""
     lock, done = lock_for(home, name, cluster), threading.Event()
     Path(lock.lockfile).parent.mkdir(parents=True, exist_ok=True)
+    notes = _expire_if_garbled(lock)
     _break_if_dead(lock)
     try:
         lock.lock(_WAIT)
@@ -35,7 +40,7 @@ def hold_lock(home: Home, name: str, cluster: str) -> Iterator[None]:
         raise GateError(CauseKind.OVERLAP, f"`{name}` is running already{_holder(lock)}") from error
     threading.Thread(target=_keep_alive, args=(lock, done), daemon=True).start()
     try:
-        yield
+        yield notes
     finally:
         done.set()
         lock.unlock(unconditionally=True)
@@ -47,6 +52,24 @@ def _holder(lock: Lock) -> str:
     except NotLockedError:
         return f": see {lock.lockfile}"
     return f", as process {pid} on {host}"
+
+
+def _expire_if_garbled(lock: Lock) -> list[str]:
+    """Make a lock that names no holder an expired one, and say so.
+
+    A live lock is never garbled: it is written before it gets its name. The library breaks only
+    locks that it can read. Unlike removing the file, this cannot hit a lock that was just taken.
+    """
+    path = Path(lock.lockfile)
+    # Another user's lock may be closed to this one, who then waits as for any other.
+    with suppress(FileNotFoundError, PermissionError), path.open("r+b", buffering=0) as file:
+        if not _CLAIM.fullmatch(file.read().strip()):
+            file.seek(0)
+            file.write(os.fsencode(f"{lock.lockfile}^|nobody^|0^|0"))
+            file.truncate()
+            os.utime(file.fileno(), (_LONG_AGO, _LONG_AGO))
+            return [f"The lock {lock.lockfile} was empty or garbled, and is broken."]
+    return []
 
 
 def _break_if_dead(lock: Lock) -> None:
@@ -67,7 +90,9 @@ def _keep_alive(lock: Lock, done: threading.Event) -> None:
 def find_unclosed_legs(home: Home, name: str, cluster: str) -> list[RunFolder]:
     """Find the legs that a killed schedule never closed. Raise if one's job is still there."""
     folders = (home.folder(run) for run in home.run_ids())
-    found = [f for f in folders if not f.finished_file.exists() and _is_leg(f, name, cluster)]
+    found = [
+        f for f in folders if not os.path.lexists(f.finished_file) and _is_leg(f, name, cluster)
+    ]
     ended = []
     for folder in found:
         now = read_status(home, folder)

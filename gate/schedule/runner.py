@@ -86,7 +86,8 @@ def run_schedule(
     given, base = (candidate, Path.cwd()) if candidate else (schedule.candidate, site.root)
     night = _ScheduleRun(site, home, cluster, callbacks, outcome, given, base)
     try:
-        with _catch_stop_signal() as stopped, hold_lock(home, name, cluster.name):
+        with _catch_stop_signal() as stopped, hold_lock(home, name, cluster.name) as notes:
+            outcome.notes += notes
             night.run_legs(legs, stopped)
     except KeyboardInterrupt:
         outcome.cause = Cause(CauseKind.CANCELLED, "the schedule was stopped by a signal")

@@ -4,7 +4,6 @@ import os
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -120,14 +119,20 @@ def set_aside_reason(folder: RunFolder) -> str | None:
     return record.reason if record else None
 
 
-def newest_results(home: Home, workload: str) -> Iterator[Result]:
-    """Yield a workload's results, newest first, except those set aside or damaged."""
+def newest_results(home: Home, workload: str, damage: list[str] | None = None) -> Iterator[Result]:
+    """Yield a workload's results, newest first, except those set aside.
+
+    One that cannot be read is left out too, and named in `damage`.
+    """
     for run in reversed(home.run_ids(workload)):
-        with suppress(GateError):
+        try:
             folder = home.folder(run)
             result = folder.result()
             if result and set_aside_reason(folder) is None:
                 yield result
+        except (GateError, OSError) as error:
+            if damage is not None:
+                damage.append(f"The earlier run {run} is left out: {error}")
 
 
 # Accepted baselines
@@ -157,11 +162,12 @@ def accepted_file(root: Path, workload: str, cluster: str) -> Path:
 
 
 def load_accepted(root: Path, workload: str, cluster: str) -> Accepted | None:
-    return load_if_present(accepted_file(root, workload, cluster), Accepted)
+    return load_if_present(accepted_file(root, workload, cluster), Accepted, strict=True)
 
 
 def load_all_accepted(root: Path) -> list[Accepted]:
-    return [load(file, Accepted) for file in sorted(_accepted_folder(root).glob("*/*.json"))]
+    files = sorted(_accepted_folder(root).glob("*/*.json"))
+    return [load(file, Accepted, strict=True) for file in files]
 
 
 def store_accepted(root: Path, accepted: Accepted) -> Path:

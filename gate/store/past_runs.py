@@ -2,13 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.records import Result, VariantResult
 from gate.core.rundir import RunFolder
 from gate.store.home import Home, set_aside_reason
-
-_LAST_SECOND = 253402300800  # of the year 9999, beyond which no date can be printed
 
 
 @dataclass(frozen=True)
@@ -43,10 +40,8 @@ def load_past_run(folder: RunFolder) -> PastRun | None:
     result = folder.result()
     if result is None:
         return None
-    if result.created is None or not 0 <= result.created < _LAST_SECOND:
-        damage = f"{folder.result_file} is damaged: {result.created} is not a time"
-        raise GateError(CauseKind.STORAGE, damage)
     fields = dict(vars(result))
+    fields["node_hours"] = max(result.node_hours or 0, 0)  # an earlier release's may be negative
     fields["variants"] = tuple(map(_drop_open_interval, result.variants))
     return PastRun(**fields, node_count=len(result.nodes), set_aside=set_aside_reason(folder))
 

@@ -10,6 +10,7 @@ from gate.core.errors import GateError
 from gate.core.plan import UNNAMED, Plan
 from gate.core.records import ComparedTest, Expectation, Result
 from gate.core.rundir import load_if_present
+from gate.core.text import printable
 from gate.store.home import Home
 from gate.store.past_runs import PastRun
 from gate.trends.alerts import group_by
@@ -88,9 +89,9 @@ def _load_newest(home: Home, runs: list[PastRun], warnings: list[str]) -> _Sourc
     for run in reversed(runs):
         if tests := _standings(run):
             try:
-                plan = load_if_present(home.folder(run.run).plan_file, Plan)
+                plan = load_if_present(home.folder(run.run).plan_file, Plan, strict=True)
                 return _Source(run, tests, plan.rules.expectations if plan else ())
-            except GateError as error:
+            except (GateError, OSError) as error:
                 warnings.append(f"{run.run} is left out: {error}")
     return None
 
@@ -210,4 +211,4 @@ def markdown(suites: Sequence[SuiteCoverage]) -> str:
 
 
 def _escape(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+    return _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))

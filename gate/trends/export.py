@@ -1,6 +1,7 @@
 """The history for programs: as JSON, and as a table with one row for each run and variant."""
 
 import csv
+import io
 import json
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -9,6 +10,7 @@ from typing import Any, TextIO
 from gate.core.enums import Side
 from gate.core.records import BuildSummary, Score, VariantResult
 from gate.core.rundir import FORMAT
+from gate.core.text import printable
 from gate.store.past_runs import PastRun
 from gate.trends.alerts import iso_time
 from gate.trends.history import History
@@ -107,13 +109,17 @@ def table_rows(runs: Iterable[PastRun]) -> Iterator[list[object]]:
 
 
 def write_csv(runs: Iterable[PastRun], file: TextIO) -> None:
-    """Write the table as CSV that is safe to open in a spreadsheet."""
-    writer = csv.writer(file)
+    """Write the table as CSV that is safe to open in a spreadsheet, or to print."""
+    table = io.StringIO(newline="")
+    writer = csv.writer(table)
     writer.writerow(table_columns())
     for row in table_rows(runs):
-        writer.writerow([_escape_formula(cell) if isinstance(cell, str) else cell for cell in row])
+        writer.writerow([_as_text(cell) if isinstance(cell, str) else cell for cell in row])
+    file.write(table.getvalue())
 
 
 @cache  # most cells recur
-def _escape_formula(text: str) -> str:
+def _as_text(cell: str) -> str:
+    """Make a cell one line that is no formula."""
+    text = printable(cell)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

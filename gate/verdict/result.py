@@ -37,6 +37,8 @@ def conclude(state: RunState) -> Result:
     same_build = not plan.bisect and state.is_same_build(candidate)
     derived = describe_derived(plan, candidate)
     notes = [*plan.notes, *map(sentence, derived)]
+    if any(a.started and a.ended and a.ended < a.started for a in state.allocations):
+        notes.append("A clock was set back during a job, whose node-hours are not counted.")
     result = Result(
         run=plan.run,
         workload=plan.workload,
@@ -128,7 +130,7 @@ def _summarise_build(state: RunState, index: int) -> BuildSummary:
 def _node_hours(allocation: Allocation) -> float:
     if allocation.started is None or allocation.ended is None:
         return 0
-    return len(allocation.nodes) * (allocation.ended - allocation.started) / 3600
+    return len(allocation.nodes) * max(allocation.ended - allocation.started, 0) / 3600
 
 
 def _warnings(

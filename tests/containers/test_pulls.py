@@ -15,7 +15,7 @@ from gate.containers.runtime import ContainerRun
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.plan import Image, NodeSite
-from gate.run.manage import prune_runs
+from gate.run.prune import prune_runs
 from gate.store.home import Home
 
 DAY = 86400
