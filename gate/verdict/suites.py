@@ -32,8 +32,13 @@ PASSING = ("passing", "fixed")
 _MOST_NAMED = 5
 _FALSE_ALARMS = 0.004  # the share of runs in which flaky tests may look like a new failure
 _SEVERITY = ("skipped", "passed", "failed")
-# GoogleTest and CTest mark a disabled test with an attribute alone.
-_NOT_RUN = ("notrun", "disabled")
+# GoogleTest and CTest may mark a test that did not run by its `status` or `result` alone.
+_NOT_RUN = {
+    "notrun": "disabled",
+    "disabled": "disabled",
+    "suppressed": "disabled",
+    "skipped": "skipped",
+}
 
 
 def judge_suite(
@@ -286,8 +291,6 @@ def _outcome(case: ElementTree.Element) -> CaseOutcome:
         if element is not None:
             message = (element.get("message") or element.text or "").strip()
             return CaseOutcome(status, message.partition("\n")[0][:300])
-    return (
-        CaseOutcome("skipped", "disabled")
-        if case.get("status") in _NOT_RUN
-        else CaseOutcome("passed")
-    )
+    marks = (case.get(name, "").lower() for name in ("status", "result"))
+    reason = next((_NOT_RUN[mark] for mark in marks if mark in _NOT_RUN), None)
+    return CaseOutcome("skipped", reason) if reason else CaseOutcome("passed")
