@@ -1,11 +1,11 @@
 """Import madengine's results: add what is new in a file to the history."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from gate.core.enums import Side
 from gate.core.errors import Finding, InputError, input_error
@@ -14,7 +14,8 @@ from gate.slurm.types import expand_hostlist
 from gate.store.home import Home
 from gate.store.imported import Measurement, key_of, load_measurements, store_measurements
 from gate.trends.alerts import group_by
-from gate.trends.rows import Problems, Row, parse_time, read_rows
+from gate.trends.rows import Problems, Row, parse_json, parse_time, read_rows
+from gate.trends.sweeps import Settings, name_points, read_settings
 
 UNKNOWN_CLUSTER = "unknown"
 # No column records the layout, so a 70B run counts as FSDP2 unless its name says otherwise.
@@ -31,6 +32,9 @@ _TOKENS = ("tok_per_s_per_gpu", "tokens_per_second_per_gpu", "tokens_per_sec_per
 _TFLOPS = ("tflops_per_gpu",)
 _SERVING = "output_token_throughput_tok_s"
 _LONGEST_RUN = 12 * 3600
+_LONGEST_MODEL = 1000  # characters
+_FAILED = ("FAILURE", "FAILED")
+_SKIPPED = ("SKIPPED", "SKIP")
 
 
 @dataclass(frozen=True)
@@ -83,21 +87,26 @@ def _read_measurements(file: Path, choices: Choices) -> tuple[list[Measurement],
     rows = read_rows(file, problems)
     created = choices.created or file.stat().st_mtime
     history, metrics = [], []
+    skips: Problems = []
     for row in rows:
         try:
-            if row.cells.keys() & {"model", "performance"} and "workload" not in row.cells:
+            if row.text("status").upper() in _SKIPPED:
+                name = row.text("model") or row.text("workload") or "its model"
+                skips.append((row.line, f"{name} was skipped, so nothing was measured"))
+            elif row.cells.keys() & {"model", "performance"} and "workload" not in row.cells:
                 metrics.append(_parse_perf_row(row, created))
             else:
                 history.append(_parse_history_line(row))
         except ValueError as error:
             problems.append((row.line, str(error)))
     lines = _join_history_lines(history) + _join_perf_rows(metrics)
-    severity = "warning" if lines else "error"
+    is_usable = bool(lines) or not problems
+    severity = "warning" if is_usable else "error"
     findings = [
         Finding("import", f"line {line} is left out: {cause}", "", str(file), line, severity)
-        for line, cause in sorted(problems)
+        for line, cause in sorted(problems + skips)
     ]
-    if not lines:
+    if not is_usable:
         raise InputError(*findings)
     _apply_names(file, lines, choices)
     return lines, findings
@@ -131,15 +140,28 @@ def _variant_name(precision: str, model: str = "") -> str:
 # perf.csv and perf_entry_super.json: a row for each metric, with no time or id
 
 
-def _parse_perf_row(row: Row, created: float) -> tuple[str, Measurement]:
-    """Return a row's metric and measurement. Runs that look alike still share one `run`."""
+class _PerfRow(NamedTuple):
+    metric: str
+    line: (
+        Measurement  # runs that look alike still share its `run`, and a sweep's points its variant
+    )
+    settings: Settings
+
+
+def _parse_perf_row(row: Row, created: float) -> _PerfRow:
     model, value = row.require("model"), row.number("performance")
-    failed = row.text("status").upper() not in ("", "SUCCESS") or not value
-    has_outcome = value is not None or row.text("status")
+    if len(model) > _LONGEST_MODEL:
+        raise ValueError(f"`model` is longer than the limit of {_LONGEST_MODEL:,} characters")
+    status = row.text("status").upper()
+    if status not in ("", "SUCCESS", *_FAILED):
+        raise ValueError(f"`status` is {row.text('status')!r}, not SUCCESS, FAILURE or SKIPPED")
+    failed, nested = status in _FAILED or not value, _nested_row(row)
+    precision = nested.text("precision") or row.text("precision") or row.text("training_precision")
+    has_outcome = value is not None or status
     if "performance" not in row.cells or not has_outcome:
         raise ValueError("`performance` is missing")
     metric = (row.require("metric") if value else row.text("metric")).lower()
-    workload, variant = _workload_name(model), _variant_name(_precision(row), model)
+    workload, variant = _workload_name(model), _variant_name(precision, model)
     kind, nodes = metric.removesuffix(_MEAN), int(row.number("nnodes") or 0)
     gpus = nodes * int(row.number("gpus_per_node") or 0) or int(row.number("n_gpus") or 0)
     if value and kind not in (*_TOKENS, *_TFLOPS, _SERVING):
@@ -167,19 +189,33 @@ def _parse_perf_row(row: Row, created: float) -> tuple[str, Measurement]:
     elif value:
         measurement.value = value
         measurement.unit = "tok/s" if kind == _SERVING else row.text("unit") or metric
-    return metric, measurement
+    return _PerfRow(metric, measurement, read_settings(nested, row))
 
 
-def _precision(row: Row) -> str:
+def _nested_row(row: Row) -> Row:
+    """Return the model's own columns, which perf_entry_super.json keeps under `multi_results`."""
     extra = row.cells.get("multi_results")
     if isinstance(extra, str) and row.text("multi_results"):
-        extra = json.loads(extra)
-    inner = Row.of(row.line, extra if isinstance(extra, dict) else {})
-    return inner.text("precision") or row.text("precision") or row.text("training_precision")
+        extra = parse_json(extra)
+    return Row.of(row.line, extra if isinstance(extra, dict) else {})
 
 
-def _join_perf_rows(metrics: list[tuple[str, Measurement]]) -> list[Measurement]:
+def _part_sweeps(rows: list[_PerfRow]) -> None:
+    """Give each point of a sweep a variant of its own. Keys stay, so earlier imports are known."""
+    unnamed = [row for row in rows if not _POINT.search(row.line.variant)]
+    for own in group_by(unnamed, lambda row: row.line.workload).values():
+        places = [key_of(row.metric, row.line.run, row.line.variant) for row in own]
+        points = name_points([row.settings for row in own], places)
+        for row, point in zip(own, points, strict=True):
+            if point:
+                variant = row.line.variant
+                row.line.variant = point if variant == UNNAMED else f"{point}/{variant}"
+
+
+def _join_perf_rows(rows: list[_PerfRow]) -> list[Measurement]:
     """Assign rows to runs: where they look alike, a metric's second row is the second run's."""
+    _part_sweeps(rows)
+    metrics = [(row.metric, row.line) for row in rows]
     present = {(name, line.run, line.variant) for name, line in metrics}
     seen: Counter[object] = Counter()
     firsts: dict[object, str] = {}
@@ -205,7 +241,7 @@ def _parse_history_line(row: Row) -> Measurement:
     if side not in (Side.BASELINE, Side.CANDIDATE):
         raise ValueError(f"`phase` is {side!r}, not baseline or candidate")
     if status not in ("pass", "fail"):
-        raise ValueError(f"`status` is {status!r}, not pass or fail")
+        raise ValueError(f"`status` is {status!r}, not pass, fail or skipped")
     scale = re.fullmatch(r"(\d+)N(?:/(\d+)GPU)?", row.require("scale"), re.I)
     if not scale:
         raise ValueError(f"`scale` is {row.text('scale')!r}, not like 2N/16GPU")

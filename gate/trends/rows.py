@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from gate.core.errors import input_error
 
@@ -21,8 +21,33 @@ _HISTORY_COLUMNS = {"timestamp", "workload", "status"}
 _PERF_COLUMNS = {"model", "performance", "metric"}
 _FORMATS = "give madengine_results.jsonl, perf.csv or perf_entry_super.json"
 _DECIMAL = r"[\d.,\s']*\d[{mark}](\d\d?|\d{{4,}})|0[{mark}]\d+"
+# madengine nests three deep, and years of its results fit on one line of a few megabytes.
+_DEEPEST = 64
+_LONGEST_LINE = 32_000_000  # characters
 
 Problems = list[tuple[int, str]]
+
+
+class TooDeepError(ValueError):
+    """JSON is nested beyond the limit."""
+
+    def __init__(self) -> None:
+        super().__init__(f"its JSON is nested deeper than the limit of {_DEEPEST} levels")
+
+
+def parse_json(text: str) -> Any:
+    """Parse JSON that is within the limit on depth."""
+    try:
+        data = json.loads(text)
+    except RecursionError:
+        raise TooDeepError from None
+    level = [data]
+    for _ in range(_DEEPEST + 1):
+        nests = [each for each in level if isinstance(each, dict | list)]
+        if not nests:
+            return data
+        level = [x for each in nests for x in (each.values() if isinstance(each, dict) else each)]
+    raise TooDeepError
 
 
 def _column_name(heading: str) -> str:
@@ -64,7 +89,8 @@ class Row:
 
     def identifier(self, name: str) -> str:
         """Read an id, which pandas saves as `16.0` if its column has a blank."""
-        return re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", self.text(name))
+        whole = re.fullmatch(r"(\d+)([.,]0+)?", self.text(name))
+        return (whole[1].lstrip("0") or "0") if whole else self.text(name)
 
     def number(self, name: str, unit: str = "") -> float | None:
         """Read a measurement, in either decimal notation. A blank is None."""
@@ -93,21 +119,42 @@ class Row:
 
 def read_rows(file: Path, problems: Problems) -> list[Row]:
     """Read a file of any known form. A line that is no row is added to `problems`."""
+    text = _read_text(file)
     try:
-        content = file.read_bytes()
-    except OSError as error:
-        raise input_error("import", f"cannot read {file}: {error.strerror}", _FORMATS) from error
-    text = io.StringIO(content.decode(json.detect_encoding(content), "replace"), None).read()
-    for read in (_read_document, _read_table, _read_json_lines):
-        if rows := read(text, problems):
-            return rows
+        for read in (_read_document, _read_table, _read_json_lines):
+            if rows := read(text, problems):
+                return rows
+    except TooDeepError as error:
+        _refuse(file, str(error))
     cause = f"line {problems[0][0]}: {problems[0][1]}" if problems else "it has no rows"
     raise input_error("import", f"{file} holds no results ({cause})", _FORMATS)
 
 
+def _refuse(file: Path, cause: str) -> NoReturn:
+    raise input_error("import", f"{file} is not imported: {cause}", _FORMATS)
+
+
+def _read_text(file: Path) -> str:
+    """Read a file's text, and stop at the first line that is beyond the limit."""
+    lines: list[str] = []
+    try:
+        with file.open("rb") as stream:
+            text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), "replace")
+            while line := text.readline(_LONGEST_LINE + 1):
+                lines.append(line)
+                if len(line.removesuffix("\n")) > _LONGEST_LINE:
+                    limit = f"the limit of {_LONGEST_LINE:,} characters"
+                    _refuse(file, f"line {len(lines)} is longer than {limit}")
+    except OSError as error:
+        raise input_error("import", f"cannot read {file}: {error.strerror}", _FORMATS) from error
+    return "".join(lines)
+
+
 def _read_document(text: str, problems: Problems) -> list[Row]:
     try:
-        data = json.loads(text)
+        data = parse_json(text)
+    except TooDeepError:
+        raise
     except ValueError as error:
         if re.match(r"\s*\[\s*\{", text) and isinstance(error, json.JSONDecodeError):
             problems.append((error.lineno, f"it is not JSON: {error.msg}"))
@@ -125,7 +172,9 @@ def _read_json_lines(text: str, problems: Problems) -> list[Row]:
         line = line.strip("\ufeff\0,; \t")
         try:
             # A spreadsheet saves a line of JSON as quoted cells.
-            data = json.loads(",".join(*csv.reader([line])) if line[:2] == '"{' else line or "{}")
+            data = parse_json(",".join(*csv.reader([line])) if line[:2] == '"{' else line or "{}")
+        except TooDeepError:
+            raise
         except (ValueError, csv.Error):
             data = None
         if not isinstance(data, dict):
