@@ -38,6 +38,7 @@ class Point:
     work: Optional[float] = None  # successful requests, or bytes
     # A collective's time: the same measurement as `value`, with the digits that a small one lacks.
     seconds: Optional[float] = field(default=None, compare=False)
+    input_tokens: Optional[float] = field(default=None, compare=False)  # of a mean request
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Reading:
     restart: Optional[Failure] = None  # a crash after which the work started again, or went on
     last_crash: Optional[Failure] = None  # a crash that no work followed, even if all was done
     survived: Optional[Failure] = None  # a traceback that work followed, with no sign of a death
+    unnumbered: tuple[Step, ...] = ()  # figures of the steps that another node prints, in order
 
 
 # Functional suites

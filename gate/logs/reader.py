@@ -15,6 +15,7 @@ from gate.logs.dedup import Role, Sieve, role_of
 from gate.logs.failures import RESTART_CUE, read_sign
 from gate.logs.formats import FORMATS
 from gate.logs.formats.base import Format, Tally
+from gate.logs.formats.megatron import fill_in_tflops
 
 GLANCED = 4  # steps or points
 
@@ -113,6 +114,7 @@ class LogReader:
             spoiled=tally.defect is not None,
             restart=tally.restart,
             survived=tally.survived,
+            unnumbered=() if latest or tally.steps else tuple(tally.unnumbered),
             last_crash=tally.last_crash(),
         )
 
@@ -137,7 +139,7 @@ def merge_readings(readings: Iterable[Reading]) -> Reading:
     return Reading(
         log_format=main.log_format,
         failure=_ending(FORMATS[main.log_format], defect, failures, complete),
-        steps=_merge_steps(alike),
+        steps=fill_in_tflops(_merge_steps(alike), max((p.unnumbered for p in alike), key=len)),
         # A part that only copies another's points, as `tee` does, is no further pass.
         points=sum(dict.fromkeys(part.points for part in alike), ()),
         final_step=final_step,

@@ -15,7 +15,7 @@ from gate.core.enums import CauseKind, Side
 from gate.core.records import Cause, Launch
 from gate.verdict.metrics import measured
 from gate.verdict.mishaps import FAILURE_WORDS
-from gate.verdict.units import speed_fields
+from gate.verdict.units import find_other_prompts, speed_fields
 
 _LOST_LINES = 0.05  # the share of its steps' lines, or one, that a log may lose to splices
 _MOST_LEEWAY = 0.1  # for work that varies between the baseline's own launches
@@ -110,6 +110,8 @@ def _other_work(launch: Launch, baseline: Sequence[Launch]) -> Iterator[Cause]:
     proof = next((proof for proof in launch.proofs if proof.name == "work"), None)
     if proof and proof.waived is not None:
         return
+    for difference in find_other_prompts(launch, baseline):
+        yield Cause(CauseKind.PROOF, f"cannot be compared: {difference}")
     own, *others = (_work(x, with_steps=proof is not None) for x in (launch, *baseline))
     for what, done in own.items():
         usual = [other[what] for other in others if what in other] or [done]

@@ -13,6 +13,7 @@ from gate.verdict.samples import WARMUP_STEPS, shared_warmup
 
 _FIELDS = {"seconds": "time", "work": "work"}
 _OTHER_WORK = 0.05  # packed sequences vary a little
+_OTHER_PROMPTS = 1.5  # times as long; prompts that are drawn at random vary less
 
 
 def in_one_unit(launches: Sequence[Launch]) -> list[Launch]:
@@ -59,6 +60,16 @@ def warn_of_other_work(launches: Sequence[Launch]) -> Iterator[str]:
                 f"the candidate's steps do {ratio:.0%} of the baseline's work; "
                 "the sides are compared by the time for a unit of work"
             )
+
+
+def find_other_prompts(launch: Launch, baseline: Sequence[Launch]) -> Iterator[str]:
+    """Describe each serving point whose prompts are far longer or shorter than the baseline's."""
+    theirs = [point for other in baseline for point in other.points]
+    for point in launch.points:
+        usual = [p.input_tokens for p in theirs if p.name == point.name and p.input_tokens]
+        own = point.input_tokens
+        if own and usual and not min(usual) / _OTHER_PROMPTS <= own <= max(usual) * _OTHER_PROMPTS:
+            yield f"its prompts for {point.name} have {own:.0f} tokens, not {usual[0]:.0f}"
 
 
 def _count(launch: Launch, name: str) -> int:

@@ -6,6 +6,7 @@ import math
 import pytest
 
 from gate.core.records import Step
+from gate.logs.reader import merge_readings
 from tests.logs.samples import TRACEBACK, kind, megatron, read, row, table
 
 
@@ -54,6 +55,12 @@ def bridge(unit="MODEL_TFLOP"):
 def test_bridge_prints_tflops_on_a_line_of_their_own(unit, order):
     reading = read("".join(line for pair in bridge(unit) for line in pair[::order]))
     assert [step.tflops_per_gpu for step in reading.steps] == [100.0, 299.9, 300.1]
+
+
+def test_bridge_prints_tflops_on_another_node_than_its_steps():
+    first, last = (read("".join(lines)) for lines in zip(*bridge(), strict=True))
+    steps = merge_readings([first, last]).steps
+    assert [(x.step, x.tflops_per_gpu) for x in steps] == [(1, 100.0), (2, 299.9), (3, 300.1)]
 
 
 def nemo(step, epoch=0, loss="7.25", total=2):
@@ -177,6 +184,12 @@ def test_files_name_their_points_as_tables_do():
     both = records(sizes=[size]) + records("AlltoAll", sizes=[size])
     assert names(as_lines(both)) == ["all_gather_1GiB", "alltoall_1GiB"]
     assert figures(table(row(1024)) + as_lines(records())) == [("1KiB", 360.0)]
+
+
+def test_an_overlong_document_is_read_only_if_its_results_are_whole():
+    padded = as_document(records()).replace('"config"', f'"env": "{"x" * 50_000}", "config"')
+    assert (names(padded), read(padded).failure) == (["1KiB", "1MiB"], None)
+    assert "json.tool" in read(as_document(records(sizes=range(1, 300)))).failure.lines[0]
 
 
 def test_other_json_is_no_result():

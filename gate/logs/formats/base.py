@@ -45,6 +45,7 @@ class Tally:
     recognised: bool = False
     steps: dict[int, Step] = field(default_factory=dict)
     points: list[Point] = field(default_factory=list)
+    unnumbered: list[Step] = field(default_factory=list)
     final_step: Optional[int] = None
     ranks: Optional[int] = None
     complete: bool = False

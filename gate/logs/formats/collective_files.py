@@ -22,6 +22,9 @@ from gate.logs.formats.collective_points import (
 
 # A key with a whole value or the start of one, or the gap in an overlong line.
 _PAIR = re.compile(r'"([#\w]+)" *: *(?:"([^"]*)"|([-+.\w]+)(?=[\s,}])|(?=[\[{]))| \[\.\.\.\] ')
+_GAP = " [...] "
+_BUSBW = '"bus_?[bB]w"'
+_TOO_LONG = "the results do not fit on one line of a log: indent them with python -m json.tool"
 _SYNONYMS = {
     "#wrong": "wrong",
     "nwrong": "wrong",
@@ -59,7 +62,7 @@ class ResultFiles:
         self.fields: dict[str, str] = {}  # of the JSON record so far
         self.nested = False  # nccl-tests' form: both results within one record, and a footer
         self.program = ""
-        self.ranks: set[str] = set()
+        self.ranks = 0  # that nccl-tests lists
         self.out_of_place: tuple[Kind, str] | None = None  # the kind and size just measured
 
     def parse(self, line: str) -> None:
@@ -70,6 +73,10 @@ class ResultFiles:
         elif '"' in line:
             if program := PROGRAM.search(line):
                 self.program = program[1]
+            tail = line.partition(_GAP)[2]
+            if re.search(_BUSBW, tail) and '"results"' not in tail:
+                # The sizes that are left must not pass for the whole sweep.
+                self.tally.add_defect(CauseKind.NO_RESULTS, _TOO_LONG)
             for pair in _PAIR.finditer(line):
                 self._take_pair(_field_name(pair[1] or ""), pair[2] or pair[3] or "")
 
@@ -90,9 +97,9 @@ class ResultFiles:
             self.nested = True
             self.fields["inplace"] = _PLACES[key]
         elif key == "nccl_version":
-            self.ranks = set()
-        elif key == "rank":
-            self.ranks.add(value)
+            self.ranks = 0
+        elif key == "rank" and _WHOLE.fullmatch(value):
+            self.ranks = int(value) + 1
         elif key == "average_bus_bandwidth":
             self.tally.complete = True
         elif key in _KEPT:
@@ -128,7 +135,7 @@ class ResultFiles:
             int(fields[name]) if _WHOLE.fullmatch(fields.get(name, "")) else 0
             for name in ("gpus", "ranks", "gpusperrank")
         )
-        return gpus or processes * (each or 1) or len(self.ranks)
+        return gpus or processes * (each or 1) or self.ranks
 
 
 def _cells(line: str) -> list[str]:

@@ -93,15 +93,30 @@ class _Iterations:
         """Give the TFLOPS to their step. Another rank prints that, so either may come first."""
         self.tally.recognised = True
         step = None if self.latest is None else self.tally.steps[self.latest]
-        if step and step.tflops_per_gpu is None and is_same_time(step.seconds, seconds):
+        if step and step.tflops_per_gpu is None and _is_same_time(step.seconds, seconds):
             self.tally.steps[step.step] = replace(step, tflops_per_gpu=tflops)
         else:
             self.early = tflops
+        if not self.tally.steps:
+            self.tally.unnumbered.append(Step(0, seconds, tflops_per_gpu=tflops))
 
 
-def is_same_time(seconds: float | None, rounded: float) -> bool:
-    """Tell whether two ranks timed the same step, one of them to two decimals."""
-    return seconds is not None and math.isclose(seconds, rounded, rel_tol=0.02, abs_tol=0.011)
+def fill_in_tflops(steps: tuple[Step, ...], unnumbered: tuple[Step, ...]) -> tuple[Step, ...]:
+    """Join Megatron-Bridge's steps, in the last node's log, with their TFLOPS in the first's."""
+    filled = tuple(
+        replace(step, tflops_per_gpu=other.tflops_per_gpu)
+        if step.tflops_per_gpu is None and _is_same_time(step.seconds, other.seconds)
+        else step
+        for step, other in zip(steps, unnumbered)
+    )
+    return filled + steps[len(filled) :]
+
+
+def _is_same_time(one: float | None, other: float | None) -> bool:
+    """Tell whether two ranks may have timed the same step, one of them to two decimals."""
+    if one is None or other is None:
+        return False
+    return math.isclose(one, other, rel_tol=0.02, abs_tol=0.011)
 
 
 def _find_loss_label(record: str) -> str | None:

@@ -110,7 +110,10 @@ class _Sweep:
             source = self._file_benchmark(benchmark)
             name = self.names[source]
         self.sources.append(source)
-        self.tally.points.append(Point(name, throughput, "tok/s", work=requests))
+        prompt = benchmark.mean_tokens[0] or None
+        self.tally.points.append(
+            Point(name, throughput, "tok/s", work=requests, input_tokens=prompt)
+        )
         self.tally.complete = requests != 0
         if self.tally.complete:
             self.tally.note_progress()
