@@ -86,8 +86,7 @@ def knobs(
     from gate.knobs.reader import read_knobs
 
     found = read_knobs(script)
-    print_warnings(f"{each.place}: not followed: {each.text}" for each in found.unfollowed)
-    print_warnings(f"{place}: a syntax error may hide some" for place in found.syntax_errors)
+    print_warnings(found.list_warnings())
     names = sorted(found.reads)
     if as_json:
         print_json(names)

@@ -9,7 +9,7 @@ from itertools import pairwise, takewhile
 from tree_sitter import Node
 
 from gate.knobs.programs import Call, run_program, source_script
-from gate.knobs.shell import GAP, HOLE, Shell, Value, distinct
+from gate.knobs.shell import CUT, GAP, HOLE, Shell, Value, distinct
 from gate.knobs.syntax import Place, parts_of, text_of
 from gate.knobs.words import split
 
@@ -43,6 +43,7 @@ def _dispatch(shell: Shell, *calls: Call) -> None:
         return
     name = call.words[0]
     if HOLE in name:
+        shell.note_cut(name, call.place)
         # `run_$mode` may call any function that starts so, and `"$@"` any at all.
         prefix = name.partition(HOLE)[0]
         if prefix or call.text.lstrip('"').startswith(("$@", "$1", "${1", "${@")):
@@ -53,7 +54,10 @@ def _dispatch(shell: Shell, *calls: Call) -> None:
     other = partial(shell.state.run_one_of, [partial(run, shell, each) for each in calls])
     keys = shell.state.get(f"{name}()").texts
     shell.state.run_one_of(
-        [other if key == HOLE else partial(_call_function, shell, calls, key) for key in keys]
+        [
+            other if key in (HOLE, CUT) else partial(_call_function, shell, calls, key)
+            for key in keys
+        ]
     )
 
 
@@ -102,8 +106,6 @@ def _declare_one(
     if value and "n" in flags and keyword != "export":
         for target in value.texts:
             shell.read(target, place)
-    if "A" in flags:
-        shell.state.set(f"{name}[]", Value(("keyed",)))
     how = "overwritten"
     function = next((f for f in reversed(shell.frames) if f.kind == "function"), None)
     if function and keyword not in ("export", "readonly") and "g" not in flags:
@@ -113,8 +115,17 @@ def _declare_one(
             value = value or Value(("",))
     if value:
         shell.assign(name, value, place, how)
+    if "A" in flags:
+        _make_associative(shell, name, place)
     if "x" in flags or (keyword == "export" and "n" not in flags):
         shell.export(name)
+
+
+def _make_associative(shell: Shell, name: str, place: Place) -> None:
+    shell.state.set(f"{name}[]", Value(("keyed",)))
+    if (old := shell.state.get(name)).inherited:
+        # The environment holds no arrays, so no key gets its value from there.
+        shell.assign(name, Value(old.texts, old.origins), place, "made an associative array")
 
 
 def _operands(call: Call, valued: str = "") -> list[str]:

@@ -10,13 +10,15 @@ from pathlib import Path
 
 from gate.knobs.python_reads import is_readable, module_files, reads_of_code, reads_of_file
 from gate.knobs.shell import GAP, HOLE, Action, Shell, Unfollowed, Value
+from gate.knobs.slurm_options import apply_options, find_directives, split_options
 from gate.knobs.syntax import Place, parse
 
 _SHELL = re.compile(r"(ba|da|k|z|a)?sh")
 _PYTHON = re.compile(r"python[\d.]*|torchrun|deepspeed|accelerate|pytest")
 _CONTAINER = re.compile(r"docker|podman")
+_SLURM = re.compile(r"srun|sbatch")
 _WRAPPER = re.compile(
-    r"srun|sbatch|mpirun|mpiexec|timeout|time|nohup|nice|setsid|stdbuf|numactl|taskset|flock"
+    r"mpirun|mpiexec|timeout|time|nohup|nice|setsid|stdbuf|numactl|taskset|flock"
     r"|xargs|uv|apptainer|singularity"
 )
 
@@ -95,15 +97,16 @@ def _run_executable(shell: Shell, call: Call) -> None:
 
 
 def _find_script(shell: Shell, call: Call, word: str) -> list[Path]:
-    return _note_targets(shell, call, [path for path in shell.paths(word) if is_readable(path)])
+    paths = [path for path in shell.paths(word) if is_readable(path)]
+    return _note_targets(shell, call, paths, "" if HOLE in word else word)
 
 
-def _note_targets(shell: Shell, call: Call, paths: list[Path]) -> list[Path]:
+def _note_targets(shell: Shell, call: Call, paths: list[Path], target: str = "") -> list[Path]:
     """Note the call as followed if it has `paths`, else as unfollowed, and return them."""
     if paths:
         shell.notes.followed.add(Unfollowed(call.place, call.text))
     else:
-        shell.notes.unfollowed.append(Unfollowed(call.place, call.text))
+        shell.notes.unfollowed.append(Unfollowed(call.place, call.text, target))
     return paths
 
 
@@ -191,6 +194,21 @@ def _run_wrapper(shell: Shell, call: Call) -> None:
             return
 
 
+def _run_slurm(shell: Shell, call: Call) -> None:
+    """Follow `srun` or `sbatch`, with the variables that its options pass on."""
+    options, words = split_options(call.words)
+    if call.words[0].endswith("sbatch"):
+        paths = (path for word in words[1:] for path in shell.paths(word) if is_readable(path))
+        script = next((path for path in paths if _find_interpreter(path)), None)
+        options = (find_directives(script) if script else {}) | options
+
+    def run() -> None:
+        apply_options(shell, options, call.place)
+        _run_wrapper(shell, replace(call, words=words))
+
+    shell.state.attempt(run)
+
+
 def _run_env(shell: Shell, call: Call) -> None:
     def run() -> None:
         words = call.words[1:]
@@ -228,6 +246,7 @@ def _run_container(shell: Shell, call: Call) -> None:
 _PROGRAMS: tuple[tuple[re.Pattern[str], Runner], ...] = (
     (_SHELL, _run_shell),
     (_PYTHON, _run_python),
+    (_SLURM, _run_slurm),
     (_WRAPPER, _run_wrapper),
     (_CONTAINER, _run_container),
     (re.compile("env"), _run_env),

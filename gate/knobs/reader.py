@@ -30,6 +30,7 @@ _SET_BY_THE_SHELL = re.compile(
 # Anything after a dollar sign, and other words only if they look like a variable.
 _MENTION = re.compile(rf"(\\?\$\{{?)({NAME.pattern})|\b([A-Z_][A-Z0-9_]+)\b")
 _UNREACHED = "read only in code that cannot be reached, as after an exit or exec"
+_BEYOND_LIMITS = "read only in code that the checker did not get to"
 _INERT = {
     "comment": "only in a comment",
     "raw_string": "only in single quotes",
@@ -44,9 +45,24 @@ class Knobs:
     script: Path | None  # None: the command runs no shell code
     reads: Mapping[str, Place]
     dead: Mapping[str, DeadKnob]
-    unfollowed: tuple[Unfollowed, ...]
+    unfollowed: tuple[Unfollowed, ...]  # one for a line
     syntax_errors: tuple[Place, ...]
     crlf: tuple[Path, ...]  # read here as if they had plain line ends, but bash fails on them
+    given_up: Unfollowed | None = None  # where a limit of size or depth first cut the analysis
+
+    def list_warnings(self) -> list[str]:
+        """Return at most one warning for a line, and one for a script that many lines start."""
+        groups: dict[object, list[Unfollowed]] = {}
+        for each in self.unfollowed:
+            if each.place not in self.syntax_errors:
+                key = (each.place.file, each.target) if each.target else each.place
+                groups.setdefault(key, []).append(each)
+        warnings = [
+            f"{first.place}: not followed: {first.text}"
+            + (f" ({len(others) + 1} lines name {first.target})" if others else "")
+            for first, *others in groups.values()
+        ]
+        return warnings + [f"{place}: a syntax error may hide some" for place in self.syntax_errors]
 
 
 def read_knobs(script: Path, cwd: Path | None = None) -> Knobs:
@@ -75,18 +91,30 @@ def _analyse(source: Source, cwd: Path, start: Callable[[Shell], None]) -> Knobs
     try:
         start(shell)
     except RecursionError:
-        place = Place(shell.source.file, 1)
-        shell.notes.unfollowed.append(Unfollowed(place, "code that is nested too deeply"))
+        shell.give_up("code that is nested too deeply", Place(shell.source.file, 1))
     notes = shell.notes
     used = sorted(name for name in notes.used if not _SET_BY_THE_SHELL.fullmatch(name))
     return Knobs(
         script=notes.script,
         reads={name: notes.expanded[name] for name in used},
         dead=_find_dead(notes),
-        unfollowed=tuple(u for u in dict.fromkeys(notes.unfollowed) if u not in notes.followed),
+        unfollowed=_list_unfollowed(notes),
         syntax_errors=tuple(sorted({p for file in notes.files.values() for p in file.errors()})),
         crlf=tuple(notes.crlf),
+        given_up=next(iter(notes.given_up), None),
     )
+
+
+def _list_unfollowed(notes: Notes) -> tuple[Unfollowed, ...]:
+    """Return one entry for each line, however many paths lead to it."""
+    by_line: dict[Place, Unfollowed] = {}
+    for each in notes.unfollowed:
+        if each not in notes.followed:
+            by_line.setdefault(each.place, each)
+    for place, limit in {each.place: each.text for each in notes.given_up}.items():
+        script = f"{by_line[place].text}; " if place in by_line else ""
+        by_line[place] = Unfollowed(place, f"{script}the checker gave up on {limit}")
+    return tuple(by_line.values())
 
 
 def _find_dead(notes: Notes) -> dict[str, DeadKnob]:
@@ -95,7 +123,7 @@ def _find_dead(notes: Notes) -> dict[str, DeadKnob]:
     for name, knob in chain(
         notes.copied.items(),
         notes.too_late.items(),
-        *(_unreached_reads(file, notes.called) for file in notes.files.values()),
+        *(_unreached_reads(file, notes) for file in notes.files.values()),
         notes.assigned.items(),
         *map(_mentions, notes.files.values()),
     ):
@@ -104,14 +132,14 @@ def _find_dead(notes: Notes) -> dict[str, DeadKnob]:
     return dead
 
 
-def _unreached_reads(source: Source, called: set[str]) -> Iterator[tuple[str, DeadKnob]]:
+def _unreached_reads(source: Source, notes: Notes) -> Iterator[tuple[str, DeadKnob]]:
     """Yield every expansion, with the reason that holds if the analysis never came to it."""
-    pending = [(source.root, _UNREACHED)]
+    pending = [(source.root, _BEYOND_LIMITS if notes.given_up else _UNREACHED)]
     while pending:
         node, reason = pending.pop()
         if node.type == "function_definition":
             name = text_of(node.named_children[0])
-            if name not in called:
+            if name not in notes.called and not notes.given_up:
                 reason = f"read only in the function {name}, which is never called"
         for child in node.named_children:
             if child.type == "variable_name" and node.type.endswith(("expansion", "_expression")):

@@ -18,6 +18,7 @@ from gate.knobs.syntax import NAME, Place, Source, parse
 
 HOLE = "\0"  # stands for text that is known only at run time
 GAP = "\x1f"  # separates the words that one expansion gives
+CUT = f"{HOLE}_cut_{HOLE}"  # stands for texts that were too long or too many to keep
 _MAX_TEXTS = 64
 _MAX_LENGTH = 20_000
 
@@ -41,6 +42,7 @@ class Unfollowed:
 
     place: Place
     text: str
+    target: str = field(default="", compare=False)  # the script's name, where that is known
 
 
 class Value(NamedTuple):
@@ -61,9 +63,9 @@ Action = Callable[[], object]
 
 
 def distinct(texts: Iterable[str]) -> tuple[str, ...]:
-    """Drop duplicate texts, and put a HOLE for those that are too long or too many."""
-    kept = tuple(dict.fromkeys(text if len(text) < _MAX_LENGTH else HOLE for text in texts))
-    return kept if len(kept) <= _MAX_TEXTS else distinct((*kept[: _MAX_TEXTS - 1], HOLE))
+    """Drop duplicate texts, and put a CUT for those that are too long or too many."""
+    kept = tuple(dict.fromkeys(text if len(text) < _MAX_LENGTH else CUT for text in texts))
+    return kept if len(kept) <= _MAX_TEXTS else distinct((*kept[: _MAX_TEXTS - 1], CUT))
 
 
 def concatenate(values: Iterable[Value], separator: str = "") -> Value:
@@ -190,6 +192,7 @@ class Notes:
     called: set[str] = field(default_factory=set)
     followed: set[Unfollowed] = field(default_factory=set)
     unfollowed: list[Unfollowed] = field(default_factory=list)
+    given_up: list[Unfollowed] = field(default_factory=list)  # at a limit of the analysis
     files: dict[Path, Source] = field(default_factory=dict)
     crlf: list[Path] = field(default_factory=list)
     python: dict[Path, list[tuple[str, Place]]] = field(default_factory=dict)
@@ -223,11 +226,21 @@ class Shell:
     def run_text(self, text: str, place: Place) -> None:
         """Run code that was given as text, as to `eval`."""
 
+        self.note_cut(text, place)
+
         def run() -> None:
-            source = parse(text.replace(HOLE, "${?}"), place.file, place.line)
+            source = parse(text.replace(CUT, HOLE).replace(HOLE, "${?}"), place.file, place.line)
             self.run_in(source, source.root)
 
         self.call((text, place), place, run)
+
+    def give_up(self, what: str, place: Place) -> None:
+        self.notes.given_up.append(Unfollowed(place, what))
+
+    def note_cut(self, text: str, place: Place) -> None:
+        """Give up on `text`, which is code or a name, if a part of it was not kept."""
+        if CUT in text:
+            self.give_up(f"text over {_MAX_LENGTH:,} characters or {_MAX_TEXTS} forms", place)
 
     @contextmanager
     def inside(self, source: Source) -> Iterator[None]:
@@ -240,12 +253,22 @@ class Shell:
         value = self.state.get(name)
         if not NAME.fullmatch(name):
             return Value(value.texts)
+        is_own = value.inherited or name in value.origins
+        withheld = is_own and self.state.get("-withheld").lost
+        if withheld and not name.startswith("SLURM_"):
+            self.notes.too_late.setdefault(name, withheld)
+            return Value(value.texts, value.origins - {name})
         if value.inherited:
             self.notes.expanded.setdefault(name, place)
             return Value(value.texts, value.origins | {name})
         if value.lost and name not in value.origins:
             self.notes.too_late.setdefault(name, value.lost)
         return Value(value.texts, value.origins)
+
+    def withhold_environment(self, place: Place) -> None:
+        """Keep the environment's values from what runs next, as Slurm's `--export` does."""
+        lost = DeadKnob(place, "not passed on by --export")
+        self.state.set("-withheld", Value(exported=True, lost=lost))
 
     def use(self, value: Value) -> Value:
         """Note that `value` has an effect, so the variables that flowed into it are read."""
@@ -306,11 +329,14 @@ class Shell:
         if key in self._active:
             return
         if len(self._active) >= _MAX_CALL_DEPTH:
-            self.notes.unfollowed.append(Unfollowed(place, "calls that are nested too deeply"))
+            self.give_up("calls that are nested too deeply", place)
             return
         exact = self._runs[key] < _EXACT_CALLS
         for inputs, outcomes in self._summaries[key]:
             if all(_is_alike(self.state.get(name), old, exact) for name, old in inputs.items()):
+                differ = (self.state.get(name).texts != old.texts for name, old in inputs.items())
+                if not exact and "-texts" in inputs and any(differ):
+                    self.give_up(f"code that runs in more than {_EXACT_CALLS} ways", place)
                 self.state.join(outcomes)
                 return
         self._runs[key] += 1
@@ -327,7 +353,7 @@ class Shell:
 
     def run_traps(self, place: Place) -> None:
         for handler in self.state.get("-trap").texts:
-            if handler != HOLE:
+            if handler not in (HOLE, CUT):
                 self.run_subshell(partial(self.run_text, handler, place))
 
     def paths(self, word: str) -> list[Path]:

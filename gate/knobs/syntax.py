@@ -9,6 +9,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_PARENTHESIS = re.compile(rb"[()]")
 _PARSER = Parser(Language(tree_sitter_bash.language()))
 
 
@@ -42,6 +43,10 @@ def parse(text: str, file: Path, first_line: int = 1) -> Source:
     # The grammar rejects a base before a variable, as in $((10#$X)).
     code = re.sub(r"(?<=[(\s=<>+*-])10#(?=\$)", "", text).encode(errors="replace") + b"\n"
     root = _PARSER.parse(code).root_node
+    # In ${A:-$((B + 1))} it sees a subshell, unless the arithmetic is quoted.
+    while b"$((" in code and (quoted := _quote_arithmetic(code, root)) != code:
+        code = quoted
+        root = _PARSER.parse(code).root_node
     if root.has_error:
         code = _simplify(code)
         root = _PARSER.parse(code).root_node
@@ -85,6 +90,34 @@ def _simplify(code: bytes) -> bytes:
         lambda found: found[1] + re.sub(rb"[][;&|<>()]", b"_", found[2]),
         code,
     )
+
+
+def _quote_arithmetic(code: bytes, root: Node) -> bytes:
+    """Put quotes around each `$((...))` in `${...}` that was taken for a command substitution."""
+    limit = len(code)
+    for start in sorted((n.start_byte for n in walk(root) if _opens_operand(n)), reverse=True):
+        is_new = code.startswith(b"$((", start) and code[start - 1 : start] != b'"'
+        end = _find_closing(code, start + 1) if is_new else 0
+        if 0 < end <= limit and _find_closing(code, start + 2) == end - 1:
+            code, limit = b'%s"%s"%s' % (code[:start], code[start:end], code[end:]), start
+    return code
+
+
+def _opens_operand(node: Node) -> bool:
+    outer = node.parent if node.type == "$(" else None
+    while outer and outer.type in ("command_substitution", "concatenation"):
+        outer = outer.parent
+    return outer is not None and outer.type in ("expansion", "ERROR")
+
+
+def _find_closing(code: bytes, start: int) -> int:
+    """Return the position after the parenthesis that closes the one at `start`, or else 0."""
+    depth = 0
+    for found in _PARENTHESIS.finditer(code, start):
+        depth += 1 if found[0] == b"(" else -1
+        if depth == 0:
+            return found.end()
+    return 0
 
 
 def _is_loose(dollar: Node) -> bool:

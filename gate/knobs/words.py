@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from tree_sitter import Node
 
-from gate.knobs.shell import GAP, HOLE, Shell, Value, blend, concatenate, distinct
+from gate.knobs.shell import CUT, GAP, HOLE, Shell, Value, blend, concatenate, distinct
 from gate.knobs.syntax import NAME, is_quoted_heredoc, parse, parts_of, text_of
 
 EXPANSIONS = ("simple_expansion", "expansion", "command_substitution", "arithmetic_expansion")
@@ -52,6 +52,8 @@ def evaluate_arithmetic(shell: Shell, node: Node) -> Value:
     """Evaluate a node in which a bare name is a variable."""
     if node.type in EXPANSIONS and node.type != "arithmetic_expansion":
         return Value(origins=evaluate(shell, node).origins)
+    if node.type == "subscript":
+        return blend([_look_up(shell, node)[1]])
     children, place = node.children, shell.source.place(node)
     if len(children) == 3 and children[1].type == "=" and NAME.fullmatch(text_of(children[0])):
         value = evaluate_arithmetic(shell, children[2])
@@ -161,6 +163,7 @@ def _expand_parameter(shell: Shell, node: Node) -> Value:
     name, value = _look_up(shell, target)
     if prefix == "!" and target.type != "subscript":
         shell.depend_on_texts()
+        shell.note_cut("".join(value.texts), shell.source.place(node))
         names = [text for text in value.texts if NAME.fullmatch(text)]
         value = blend([value, *(shell.expand(n, shell.source.place(node)) for n in names)])
     elif prefix:
@@ -178,7 +181,7 @@ def _apply_operator(shell: Shell, name: str, value: Value, nodes: list[Node]) ->
     other = concatenate(_expand_operand(shell, operand) for operand in operands)
     result = blend([value, other])
     if operator in (":-", "-", ":=", "="):
-        unset = "" in value.texts or HOLE in value.texts
+        unset = any(text in ("", HOLE, CUT) for text in value.texts)
         texts = [*(other.texts if unset else ()), *filter(None, value.texts)]
         result = result._replace(texts=distinct(texts))
     elif operator in (":+", "+"):

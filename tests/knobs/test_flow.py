@@ -91,6 +91,11 @@ READ = [
     "exec 2>&1; echo $X",
     "Y=$X && true >/dev/null | cat; echo $Y",
     "declare -p X",
+    'declare -A m; m[key]=$X; declare -A m; echo "${m[key]}"',
+    "echo ${NO:-$((1 + (${X:-0} % 4)))}",
+    'echo "${NO:-a$(( (X + 1) * 2 ))b}"',
+    "echo ${NO:-$((${NONE:-$((X + 1))} * 2))}",
+    "echo ${NO:-$((echo $X) | cat)}",
     'f() { local s="a[b"; echo "${s#*[}" "${NO:-a;b}" $X; }; f',
     "declare -A m=([7]=on); echo ${m[${X:-0}]}",
     'say() { echo "$1"; }; run() { say a; "$@"; }; run true; run printenv X',
@@ -130,6 +135,8 @@ DEAD = [
     ("g() { echo $X; }; f() { g; }", "function g, which is never called"),
     ("exit 0; echo $X", "exit"),
     ("exec true; echo $X", "exec"),
+    ('declare -A X; echo "${X[mode]:-quiet}"', "associative array"),
+    ('f() { declare -gA X; }; f; X[a]=1; echo "${X[a]}"', "associative array"),
     ("die() { exit; }; die; echo $X", "exit"),
     ("f() { return; echo $X; }; f", "cannot be reached"),
     ("if false; then echo $X; fi", "cannot be reached"),
@@ -178,6 +185,23 @@ def test_a_value_that_reaches_nothing_is_dead(tmp_path, code, reason):
 )
 def test_a_mention_is_not_a_read(tmp_path, code):
     assert "MY_KNOB" not in analyse(tmp_path, code).reads
+
+
+def test_a_key_in_arithmetic_is_no_variable(tmp_path):
+    assert not analyse(tmp_path, "declare -A m; (( m[KEY] += 1 )); echo $((m[KEY] * 2))").reads
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        "${A:-$((1 + (${B:-0} % 4)))}",
+        '"${A:=$(( (B + 1) * 2 ))}"',
+        "${A:-port$((1 + (B % 4)))-$((2 * (B + 1)))}",
+    ],
+)
+def test_arithmetic_in_a_default_is_no_syntax_error(tmp_path, word):
+    knobs = analyse(tmp_path, f"N={word}\necho $N")
+    assert (list(knobs.reads), knobs.syntax_errors) == (["A", "B"], ())
 
 
 def test_the_shells_own_variables_are_left_out(tmp_path):
