@@ -21,6 +21,18 @@ defaults:
   use_distributed_optimizer: true
   overlap_param_gather: true
   ckpt_format: torch
+  max_position_embeddings: ${PRIMUS_MAX_POSITION_EMBEDDINGS:4096}
+  enable_primus_turbo: true
+  use_turbo_grouped_gemm: false
+  moe_token_dispatcher_type: alltoall
+  moe_shared_expert_intermediate_size: 2880
+  moe_shared_expert_overlap: true
+  moe_enable_deepep: false
+  moe_router_topk: 4
+  moe_router_dtype: None
+  moe_router_num_groups: None
+  moe_router_score_function: softmax
+  multi_latent_attention: false
 variants:
   BF16:
     step_time: 65s

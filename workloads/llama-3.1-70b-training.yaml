@@ -30,6 +30,7 @@ defaults:   # as Primus's own configuration has them
   use_distributed_optimizer: false
   gradient_accumulation_fusion: false
   overlap_grad_reduce: true
+  max_position_embeddings: 8192
 variants:
   BF16:
     args: [-p, BF16]

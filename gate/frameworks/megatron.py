@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gate.config.workload import shipped_path
 from gate.core.overrides import parse_overrides
 from gate.core.plan import DEFAULT_STEPS
 from gate.core.shape import Shape
@@ -12,6 +13,7 @@ from gate.frameworks.megatron_args import effective_layout
 
 PROOFS = ("library", "transport", "layout", "knobs", "work")
 _SIZES = MEGATRON_SIZES | {"experts": "num_experts"}
+_POSITIONS = "max_position_embeddings"
 _PROVED = (
     *("world_size", "data_parallel_size", "use_torch_fsdp2", "use_distributed_optimizer"),
     *("tensor_model_parallel_size", "pipeline_model_parallel_size"),
@@ -24,8 +26,7 @@ _PROVED_WHERE_SET = ("micro_batch_size", "global_batch_size")
 
 def configure(context: LaunchContext) -> LaunchConfig:
     workload = context.workload
-    shape = {_SIZES[k]: str(size) for k, size in workload.model.items() if k in _SIZES}
-    defaults = [f"{key}={value}" for key, value in (shape | context.defaults).items()]
+    defaults = [f"{key}={value}" for key, value in _gather_defaults(context).items()]
     knobs = {"PRIMUS_TRAIN_ITERS": str(workload.steps or DEFAULT_STEPS)}
     layout = effective_layout(parse_overrides(defaults), knobs | context.env, context.gpus)
     arguments: Mapping[str, Any] = layout.arguments
@@ -49,6 +50,23 @@ def configure(context: LaunchContext) -> LaunchConfig:
         problems=tuple(problems),
         precision=precision if "fp8" in overridden else None,
     )
+
+
+def _gather_defaults(context: LaunchContext) -> dict[str, str]:
+    """Return the model's sizes and the workload's defaults, under Megatron's names."""
+    workload = context.workload
+    shape = {_SIZES[k]: str(size) for k, size in workload.model.items() if k in _SIZES}
+    defaults = shape | context.defaults
+    file, _ = workload.document.places.get(("defaults", _POSITIONS), (None, 0))
+    is_shipped = file and file.resolve().is_relative_to(shipped_path("workloads").resolve())
+    if is_shipped and _POSITIONS in defaults and _POSITIONS not in context.variant.defaults:
+        # The limit is that of Primus's configuration. The CPU trainer has none, and a workload
+        # that states a longer sequence must run another configuration.
+        sequence, limit = defaults.get("seq_length", ""), defaults[_POSITIONS]
+        is_longer = sequence.isdecimal() and limit.isdecimal() and int(sequence) > int(limit)
+        if workload.scaled_down or is_longer:
+            del defaults[_POSITIONS]
+    return defaults
 
 
 def _effective_shape(model: Mapping[str, int], arguments: Mapping[str, Any]) -> Shape | None:

@@ -9,6 +9,7 @@ from gate.config.site import load_site
 from gate.plan.validate import validate_site
 
 PP4 = "llama-3.1-70b-pp4-training"
+LLAMA, GPT_OSS = "llama-3.1-70b-training", "gpt-oss-120b-training"
 
 
 @pytest.fixture
@@ -69,6 +70,35 @@ def test_on_a_gpu_cluster_the_pinned_script_is_checked_and_fetched_once(space, e
     assert "does not read the knob PRIMUS_EXTRA_ARGS" in refusal[0]
     shutil.rmtree(tmp_path / "MAD")
     assert errors(offline=False) == errors(offline=True) == refusal
+
+
+def test_a_knob_beyond_the_checkers_limits_is_not_called_dead(space, errors):
+    calls = "".join(f"f{n}() {{ f{n + 1}; }}\n" for n in range(40))
+    space.write("workloads/deep.sh", f"{calls}f40() {{ echo $PRIMUS_EXTRA_ARGS; }}\nf0\n")
+    child(space, "source: null\ncommand: [bash, deep.sh]")
+    refusals = errors()
+    assert refusals
+    assert all("the checker gave up on calls that are nested too deeply" in r for r in refusals)
+    assert "never called" not in "".join(refusals)
+
+
+@pytest.mark.parametrize(
+    ("parent", "text", "cause"),
+    [
+        (LLAMA, "knobs: {PRIMUS_EXTRA_ARGS: --seq_length 16384}", "max_position_embeddings 8192"),
+        (LLAMA, "knobs: {PRIMUS_EXTRA_ARGS: --recompute_granularity selective}", "method block"),
+        (LLAMA, "model: {sequence: 16384}", None),  # so it runs another configuration
+        (GPT_OSS, "env: {PRIMUS_SEQ_LENGTH: 8192}", "max_position_embeddings 4096"),
+        (GPT_OSS, "env: {PRIMUS_SEQ_LENGTH: 8192, PRIMUS_MAX_POSITION_EMBEDDINGS: 8192}", None),
+        (GPT_OSS, "knobs: {PRIMUS_EXTRA_ARGS: --use_turbo_deepep}", "moe_shared_expert_overlap"),
+    ],
+)
+def test_layouts_are_checked_with_the_values_of_primus_own_files(
+    space, errors, parent, text, cause
+):
+    child(space, text, parent)
+    found = errors()
+    assert cause in "".join(found) if cause else found == []
 
 
 def test_a_run_never_leaves_the_knob_check_out(space, errors, tmp_path):
