@@ -120,13 +120,10 @@ def _name_log(launch: Launch, path: Path) -> Launch:
 
 def _withhold_green(variant: VariantResult, launches: Sequence[Launch]) -> VariantResult:
     """Leave the verdict open while a log does not count: a run would repeat that launch."""
-    failed = [attribute(f"the {x.side}", x.failure) for x in launches if x.failure]
-    if not failed or variant.verdict == Verdict.REGRESSION or variant.cause:
+    failed = [f"the {x.side} {x.failure.message}" for x in launches if x.failure]
+    if not failed or variant.verdict in (Verdict.REGRESSION, Verdict.ERROR):
         return variant
-    advice = f"{failed[0].message}; replace that log, or leave it out"
-    if variant.verdict == Verdict.ERROR:
-        return with_cause(variant, Verdict.ERROR, replace(failed[0], message=advice))
-    summary = sentence(advice)
+    summary = sentence(f"{failed[0]}; replace that log, or leave it out")
     more = variant.more_pairs or 1
     return replace(variant, verdict=Verdict.INCONCLUSIVE, summary=summary, more_pairs=more)
 

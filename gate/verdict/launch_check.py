@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
-from gate.core.enums import CauseKind, Fault, Side
+from gate.core.enums import CauseKind, Side
 from gate.core.plan import DEFAULT_STEPS, LaunchSettings, Plan, Recipe
 from gate.core.records import Allocation, Cause, Failure, Launch, Reading, Step
 from gate.core.rundir import RunFolder
@@ -27,6 +27,7 @@ from gate.verdict.mishaps import FAILURE_WORDS, describe_cluster_fault, find_mis
 from gate.verdict.proofs import LaunchEvidence, prove
 from gate.verdict.suites import merge_reports, must_run, read_reports
 
+_CLUSTERS_DOING = (CauseKind.NODE_FAILURE, CauseKind.PREEMPTED)
 _CAUSES_OF_HANGS = (CauseKind.OUT_OF_MEMORY, CauseKind.NAN_LOSS)
 # How a launch may end when a download fails.
 _AFTER_DOWNLOADS = (CauseKind.CRASH, CauseKind.HANG, CauseKind.STOPPED_EARLY, CauseKind.NO_RESULTS)
@@ -224,7 +225,7 @@ def _find_cause(
     """Say why a launch fell short: it was stopped, its log states a failure, or it exited badly."""
     crashed = next((node for node, status in launch.exits.items() if status), None)
     stated, stopped = merged.failure, launch.stopped
-    if stated and stated.kind.fault is Fault.CLUSTER:
+    if stated and stated.kind in _CLUSTERS_DOING:
         # It stands even where the gate then ended the launch, for the hang that came of it.
         node = _node_that_states(stated, readings, crashed)
         message = " and ".join(filter(None, (describe_cluster_fault(stated), shortfall)))
