@@ -1,5 +1,6 @@
 """Name the points of a sweep in madengine's rows, from the columns that hold its settings."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from gate.trends.alerts import group_by
@@ -35,7 +36,13 @@ def read_settings(*rows: Row) -> Settings:
         short: next(filter(None, (row.identifier(name) for row in rows for name in columns)), "")
         for short, columns in (_LOAD | _OTHER).items()
     }
-    return {short: value for short, value in values.items() if value}
+    return {short: _ungroup(value) for short, value in values.items() if value}
+
+
+def _ungroup(value: str) -> str:
+    """Spell 1,024 as 1024, whichever mark a spreadsheet put between the thousands."""
+    is_grouped = re.fullmatch(r"[1-9]\d{0,2}([.,\s']\d{3})+", value)
+    return re.sub(r"\D", "", value) if is_grouped else value
 
 
 def name_points(rows: Sequence[Settings], places: Sequence[str]) -> list[str]:

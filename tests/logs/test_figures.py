@@ -161,6 +161,9 @@ def as_document(rows, indent=None):
     [
         as_lines,
         json.dumps,
+        lambda rows: json.dumps(
+            [dict(reversed(x.items())) | {"size": x["size"] / 1} for x in rows]
+        ),
         lambda rows: "[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n",
         lambda rows: json.dumps(rows, indent=2),
         lambda rows: json.dumps(rows, indent=2, sort_keys=True),
@@ -190,6 +193,12 @@ def test_an_overlong_document_is_read_only_if_its_results_are_whole():
     padded = as_document(records()).replace('"config"', f'"env": "{"x" * 50_000}", "config"')
     assert (names(padded), read(padded).failure) == (["1KiB", "1MiB"], None)
     assert "json.tool" in read(as_document(records(sizes=range(1, 300)))).failure.lines[0]
+
+
+def test_in_place_does_not_stand_in_for_a_bandwidth_that_is_no_number():
+    rows = records()
+    rows[0]["busBw"] = "nan"
+    assert figures(as_lines(rows)) == [("1MiB", 256)]
 
 
 def test_other_json_is_no_result():

@@ -44,6 +44,10 @@ def test_a_sweep_is_one_run_and_its_repeat_another(space, saved):
     ("rows", "names"),
     [
         ([served(2, 1.5)], ["throughput_gen"]),
+        (
+            [served(2, 1.5), served(2, 2.5, inp="4,096")],
+            ["isl512_osl128_con2/throughput_gen", "isl4096_osl128_con2/throughput_gen"],
+        ),
         ([served(2, 1.5), served(2, 2.5, tp=4)], ["tp8/throughput_gen", "tp4/throughput_gen"]),
     ],
 )

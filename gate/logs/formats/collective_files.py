@@ -22,6 +22,7 @@ from gate.logs.formats.collective_points import (
 
 # A key with a whole value or the start of one, or the gap in an overlong line.
 _PAIR = re.compile(r'"([#\w]+)" *: *(?:"([^"]*)"|([-+.\w]+)(?=[\s,}])|(?=[\[{]))| \[\.\.\.\] ')
+_FLAT_OBJECT = re.compile(r"\{[^][{}]*\}")
 _GAP = " [...] "
 _BUSBW = '"bus_?[bB]w"'
 _TOO_LONG = "the results do not fit on one line of a log: indent them with python -m json.tool"
@@ -77,8 +78,17 @@ class ResultFiles:
             if re.search(_BUSBW, tail) and '"results"' not in tail:
                 # The sizes that are left must not pass for the whole sweep.
                 self.tally.add_defect(CauseKind.NO_RESULTS, _TOO_LONG)
-            for pair in _PAIR.finditer(line):
-                self._take_pair(_field_name(pair[1] or ""), pair[2] or pair[3] or "")
+            self._parse_json(line)
+
+    def _parse_json(self, line: str) -> None:
+        records = (dict(_pairs(text)) for text in _FLAT_OBJECT.findall(line))
+        if whole := [fields for fields in records if fields.keys() >= _NEEDED]:
+            self.nested = False
+            for fields in whole:
+                self._add_result(fields)
+        else:
+            for key, value in _pairs(line):
+                self._take_pair(key, value)
 
     def _parse_csv_row(self, line: str) -> None:
         cells = _cells(line)
@@ -111,7 +121,7 @@ class ResultFiles:
 
     def _add_result(self, fields: dict[str, str]) -> None:
         size, time, busbw = fields["size"], fields["time"], fields["busbw"]
-        if not (_WHOLE.fullmatch(size) and FIGURE.fullmatch(time) and FIGURE.fullmatch(busbw)):
+        if not _WHOLE.fullmatch(size):
             return
         self.tally.recognised = True
         self.tally.ranks = self._count_ranks(fields) or self.tally.ranks
@@ -125,8 +135,9 @@ class ResultFiles:
         program = _program_name(fields["name"]) if "name" in fields else self.program
         kind = Kind(program, fields["type"], fields["redop"] or "none")
         in_place = fields["inplace"] not in ("0", "false")
-        if not in_place or self.out_of_place != (kind, size):
-            self.bandwidths.add(kind, int(size), float(busbw), float(time) / 1e6)
+        if FIGURE.fullmatch(busbw) and (not in_place or self.out_of_place != (kind, size)):
+            seconds = float(time) / 1e6 if FIGURE.fullmatch(time) else None
+            self.bandwidths.add(kind, int(size), float(busbw), seconds)
         self.out_of_place = None if in_place else (kind, size)
 
     def _count_ranks(self, fields: dict[str, str]) -> int:
@@ -136,6 +147,14 @@ class ResultFiles:
             for name in ("gpus", "ranks", "gpusperrank")
         )
         return gpus or processes * (each or 1) or self.ranks
+
+
+def _pairs(text: str) -> list[tuple[str, str]]:
+    """Return the keys and values in a piece of JSON. pandas saves a whole number as `8.0`."""
+    return [
+        (_field_name(key), quoted.strip() or bare.removesuffix(".0"))
+        for key, quoted, bare in _PAIR.findall(text)
+    ]
 
 
 def _cells(line: str) -> list[str]:
