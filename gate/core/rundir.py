@@ -141,7 +141,7 @@ class RunFolder:
 
     def result(self) -> Result | None:
         """Read the result, or return None if there is none yet."""
-        return load_if_present(self.result_file, Result, strict=True)
+        return load_if_present(self.result_file, Result)
 
     def submissions(self) -> list[Submission]:
         found = self._load_all("attempt-*/submission.json", Submission)
@@ -292,8 +292,8 @@ def _read_bytes(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def load_if_present(path: Path, kind: type[T], strict: bool = False) -> T | None:
+def load_if_present(path: Path, kind: type[T]) -> T | None:
     try:
-        return load(path, kind, strict)
+        return load(path, kind, strict=True)
     except FileNotFoundError:
         return None

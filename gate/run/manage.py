@@ -67,7 +67,7 @@ def _ask_status(home: Home, folder: RunFolder) -> Status:
         return replace(lost, state="unknown", detail=str(error))
     if job is None or job.phase == "ended":
         return lost
-    progress = load_if_present(folder.progress_file(last.attempt), Progress, strict=True)
+    progress = load_if_present(folder.progress_file(last.attempt), Progress)
     return replace(lost, state=job.phase, detail=progress.describe() if progress else job.reason)
 
 

@@ -61,7 +61,7 @@ def _require_all_launches(folder: RunFolder, state: RunState) -> None:
     for allocation in state.allocations:
         attempt = allocation.attempt
         numbers = {launch.number for launch in state.launches if launch.attempt == attempt}
-        progress = load_if_present(folder.progress_file(attempt), Progress, strict=True)
+        progress = load_if_present(folder.progress_file(attempt), Progress)
         # Only this file says how many there were. A job that ended before its loop began has none.
         if progress is None and (numbers or not allocation.cause):
             raise _refusal(f"{folder.progress_file(attempt)} is missing")

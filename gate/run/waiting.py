@@ -187,7 +187,7 @@ class Waiter:
 def _read(file: Path, kind: type[T]) -> T | None:
     """Return a record, or None for "not yet": on NFS, reading a replaced file can fail."""
     with suppress(OSError, GateError):
-        return load_if_present(file, kind, strict=True)
+        return load_if_present(file, kind)
     return None
 
 
@@ -212,7 +212,7 @@ def explain_ending(
     `given_up` is the cause where the gate itself gave the job up.
     """
     number = submission.attempt
-    allocation = load_if_present(folder.allocation_file(number), Allocation, True) or Allocation(
+    allocation = load_if_present(folder.allocation_file(number), Allocation) or Allocation(
         number, job.id if job else submission.job_id, job.nodes if job else ()
     )
     if allocation.ended is not None and not _needs_explaining(allocation):

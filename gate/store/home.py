@@ -115,7 +115,7 @@ def mark_set_aside(folder: RunFolder, reason: str | None) -> None:
 
 def set_aside_reason(folder: RunFolder) -> str | None:
     """Return why a run is set aside, or None if it is not."""
-    record = load_if_present(folder.path / _SET_ASIDE_FILE, _SetAside, strict=True)
+    record = load_if_present(folder.path / _SET_ASIDE_FILE, _SetAside)
     return record.reason if record else None
 
 
@@ -162,7 +162,7 @@ def accepted_file(root: Path, workload: str, cluster: str) -> Path:
 
 
 def load_accepted(root: Path, workload: str, cluster: str) -> Accepted | None:
-    return load_if_present(accepted_file(root, workload, cluster), Accepted, strict=True)
+    return load_if_present(accepted_file(root, workload, cluster), Accepted)
 
 
 def load_all_accepted(root: Path) -> list[Accepted]:

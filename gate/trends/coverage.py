@@ -89,7 +89,7 @@ def _load_newest(home: Home, runs: list[PastRun], warnings: list[str]) -> _Sourc
     for run in reversed(runs):
         if tests := _standings(run):
             try:
-                plan = load_if_present(home.folder(run.run).plan_file, Plan, strict=True)
+                plan = load_if_present(home.folder(run.run).plan_file, Plan)
                 return _Source(run, tests, plan.rules.expectations if plan else ())
             except (GateError, OSError) as error:
                 warnings.append(f"{run.run} is left out: {error}")
