@@ -257,9 +257,11 @@ def format_figure(value: float | None, as_percent: bool = False) -> str:
 
 def format_change(variant: VariantResult) -> str:
     """Print the candidate's change with its 90% interval."""
-    if variant.ratio is None or variant.interval is None:
+    # A bound that was not finite is stored as null.
+    bounds = [bound for bound in variant.interval or () if bound is not None]
+    if variant.ratio is None or len(bounds) != 2:
         return "-"
-    low, high = (100 * (bound - 1) for bound in variant.interval)
+    low, high = (100 * (bound - 1) for bound in bounds)
     return f"{variant.ratio - 1:+.1%} ({low:+.1f} to {high:+.1f})"
 
 

@@ -1,6 +1,7 @@
 """Unlimited timeouts, damaged records, a garbled lock, drafts, a clock that is set back."""
 
 import json
+import math
 import os
 import tarfile
 from dataclasses import replace
@@ -97,6 +98,13 @@ def test_a_damaged_record_is_named_and_stops_nothing(space, ran, pattern, change
     again = space.run()
     assert (again.status, again.json["warnings"]) == (0, [])
     assert (str(file) in again.text) == (file == ran.result_file)
+
+
+def test_a_result_with_an_open_interval_is_shown(space, ran):
+    result = ran.result()
+    variants = (replace(result.variants[0], interval=(0.9, math.inf)),)
+    save(ran.result_file, replace(result, variants=variants))
+    assert space.gate("attach").status == 0
 
 
 @pytest.mark.parametrize("content", [b"", b"\xff\x00garbage", b"a^|host^|no pid^|1"])
