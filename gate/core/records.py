@@ -137,6 +137,7 @@ class Launch:
     ended: Optional[float] = None
     exits: dict[str, int] = field(default_factory=dict)  # by node, first to end first
     stopped: Optional[Cause] = None  # why the gate or the cluster ended it
+    spared: tuple[str, ...] = ()  # the nodes that left early, and the work went on without them
     # What its logs say; `gate rescore` works these out again.
     steps: tuple[Step, ...] = ()
     points: tuple[Point, ...] = ()

@@ -101,12 +101,17 @@ class Departures:
                 self._roles.needed.add(node)
         self._roles.awaited -= {(self._build, node) for node in nodes}
 
+    @property
+    def spared(self) -> tuple[str, ...]:
+        """The nodes that have left, and that the work has gone on without, now or before."""
+        return tuple(n for n in self._left_at if n in self._roles.spare or self._was_spared(n))
+
     def _suspects(self, reading: Reading) -> list[str]:
         """Return the nodes that the work may be waiting for, the likeliest first."""
         if is_finished(self._plan, reading):
             return []
         left = (node for node in self._left_at if node in self._last_lines)
-        missed = [n for n in left if n not in self._roles.spare and not self._was_spared(n)]
+        missed = [n for n in left if n not in self.spared]
         return sorted(missed, key=self._weight, reverse=True)
 
     def _was_spared(self, node: str) -> bool:

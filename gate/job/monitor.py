@@ -138,6 +138,7 @@ class _Monitor:
         if self._is_read and not stopped and is_finished(self._plan, self._live.reading()):
             self._departures.learn(nodes.names, self._live.printing())
         launch = replace(self._launch, ended=time.time(), exits=exits, stopped=stopped)
+        launch = replace(launch, spared=self._departures.spared)
         readings = {node: self._whole_reading(node) for node in nodes.names if self._is_read}
         return Observed(launch, readings, max(self._clock.longest_gap, archive.longest_stall))
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 
 from gate.core.processes import find_descendants, list_processes
 
+_LAUNCHER = re.compile(r"(.*/)?torchrun|torch\.distributed\.(run|launch)|sglang\.launch_server")
+
 
 def awaits_all_nodes(env: Mapping[str, str]) -> bool:
-    """Tell whether a process of this launch was given `--nnodes`, as torchrun is, with all of them.
+    """Tell whether this launch runs a launcher, such as torchrun, whose `--nnodes` is all nodes.
 
     `env` has the launch's variables. A container may belong to a daemon and not to the agent, so
     a process that names the launch's port counts as the launch's too.
@@ -23,6 +26,11 @@ def awaits_all_nodes(env: Mapping[str, str]) -> bool:
             words = (process.folder / "cmdline").read_text(errors="replace").split("\0")
             options = {*words, *map("=".join, zip(words, words[1:]))}
             has_port = any(option.endswith(port) for option in options)
-            if f"--nnodes={env['NNODES']}" in options and (process.pid in own or has_port):
+            is_launcher = any(map(_LAUNCHER.fullmatch, words))
+            if (
+                is_launcher
+                and f"--nnodes={env['NNODES']}" in options
+                and (process.pid in own or has_port)
+            ):
                 return True
     return False

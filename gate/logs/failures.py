@@ -266,7 +266,7 @@ def read_sign(text: str) -> Sign | None:
 RESTART_CUE = any_of(r"will restart worker group", r"restarting\b", r"Restarting\b")
 # Too common in healthy logs to state a failure, but suspect as a command's last words.
 COMPLAINT = re.compile(
-    r"\b(?:ERROR|FATAL|[Ee]rror:|[Ff]atal:|(?<!\b0 )[Ff]ailed\b(?![:=] ?0))"
+    r"\b(?:ERROR(?!: pip's dependency)|FATAL|[Ee]rror:|[Ff]atal:|(?<!\b0 )[Ff]ailed\b(?![:=] ?0))"
     r"|command not found|No such file|Permission denied"
 )
 # A download that was given up: by pip, apt, curl, git, or Python's and Hugging Face's clients.
@@ -283,4 +283,7 @@ UNREACHABLE = any_of(
     r"<urlopen error \[Errno (?:-[23]|101)\]",
 )
 # No download causes these.
-NATIVE_CRASH = any_of(r"Segmentation fault|core dumped|[Ss]ignal|by GPU|[NR]CCL|terminate called")
+NATIVE_CRASH = any_of(
+    r"Segmentation fault|core dumped|[Ss]ignal|by GPU|[NR]CCL|terminate called",
+    r"undefined symbol|cannot open shared object|version `\S+' not found",
+)

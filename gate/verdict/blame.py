@@ -35,6 +35,8 @@ def next_side(launches: Sequence[Launch], first: Side) -> Side:
     if not launches:
         return first
     last, failures = launches[-1], len(build_failures(launches, Side.CANDIDATE))
+    if last.failed_with(CauseKind.CLUSTER) and not valid_launches(launches, Side.BASELINE):
+        return Side.BASELINE  # only it can show whether the fault is really the cluster's
     if not last.counts:
         again = failures == 1 or not _failed_on_fresh_nodes(launches)
         return Side.CANDIDATE if last.side == Side.CANDIDATE and again else Side.BASELINE

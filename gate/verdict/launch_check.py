@@ -7,8 +7,9 @@ calls only its first half, `check_logs`. What takes both sides to judge is only 
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
@@ -16,7 +17,7 @@ from gate.core.enums import CauseKind, Side
 from gate.core.plan import DEFAULT_STEPS, LaunchSettings, Plan, Recipe
 from gate.core.records import Allocation, Cause, Failure, Launch, Reading, Step
 from gate.core.rundir import RunFolder
-from gate.logs.base import last_lines
+from gate.logs.base import grep_lines, last_lines
 from gate.logs.causes import weigh
 from gate.logs.failures import LOST_PEER, NATIVE_CRASH, UNREACHABLE, Weight
 from gate.logs.formats import FORMATS
@@ -56,6 +57,8 @@ def judge_launch(
         launch = check_logs(launch, readings, plan.launcher, recipe, earlier)
     if launch.failure:
         failure = _failed_download(launch.failure, folder, launch, allocation.nodes)
+        if failure and earlier and _got_past(failure, folder, earlier):
+            failure = None
         failure = _quote_log(failure or launch.failure, folder, launch, allocation.nodes)
         return replace(launch, failure=failure)
     ranks = merge_readings(readings.values()).ranks
@@ -283,9 +286,9 @@ def _first_to_leave(launch: Launch, readings: Mapping[str, Reading], stated: Fai
     quiet = [
         node
         for node, status in launch.exits.items()
-        if not status and not readings.get(node, Reading()).failure
+        if not (status or node in launch.spared or readings.get(node, Reading()).failure)
     ]
-    is_first = quiet and quiet[0] == next(iter(launch.exits))
+    is_first = quiet and quiet[0] == next(x for x in launch.exits if x not in launch.spared)
     # Where most nodes leave so, that is how the script works.
     return quiet[0] if missed and is_first and 2 * len(quiet) <= len(readings) else None
 
@@ -298,6 +301,8 @@ def _failed_download(
         return None
     if cause.kind == CauseKind.CRASH and any(map(NATIVE_CRASH.search, cause.lines)):
         return None
+    if cause.kind == CauseKind.HANG and cause.node not in launch.exits:
+        return None  # the command went on after the download, and hung at something else
     for node in [cause.node] if cause.node else nodes:
         log = folder.log(launch, node)
         lines = [quote(line) for line in last_lines(log, _SEARCHED_LINES)] if log.exists() else []
@@ -309,6 +314,17 @@ def _failed_download(
             message = f"node {node} could not download what its command needs: {found[-1]}"
             return Cause(CauseKind.CLUSTER, message, node, tuple(found[-_QUOTED_LINES:]))
     return None
+
+
+def _got_past(download: Cause, folder: RunFolder, valid: Launch) -> bool:
+    """Tell whether a valid launch has failed at the same downloads, which so are not needed."""
+
+    def wordings(lines: Iterable[str]) -> set[str]:
+        return {re.sub("[0-9a-f]", "", quote(line)) for line in lines}
+
+    log = folder.log(valid, download.node or "")
+    cues = [found[0].encode() for found in map(UNREACHABLE.search, download.lines) if found]
+    return log.exists() and wordings(download.lines) <= wordings(grep_lines(log, cues))
 
 
 def _quote_log(cause: Cause, folder: RunFolder, launch: Launch, nodes: Sequence[str]) -> Cause:

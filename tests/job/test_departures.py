@@ -39,6 +39,7 @@ def patience(departures, reading=NOTHING):
         pytest.param({}, None, id="silent"),
         pytest.param({"lines": ("node 1: nothing to do", "3 passed, 0 failed")}, None, id="polite"),
         pytest.param({"lines": ("ERROR: no tokenizer",)}, HOUR / 4, id="complains"),
+        pytest.param({"lines": ("ERROR: pip's dependency resolver does not",)}, None, id="pip"),
         pytest.param(ON_FABRIC, 30, id="the plan needs every node"),
         pytest.param({"roles": Roles(needed={"n1"})}, 30, id="needed before"),
         pytest.param({"roles": Roles(spare={"n1"}), "lines": ("ERROR",)}, None, id="spared before"),
@@ -93,7 +94,13 @@ def test_a_launch_that_ends_well_shows_each_nodes_role():
 
 @pytest.mark.parametrize(
     ("arguments", "waits"),
-    [("--nnodes 44", True), ("--nnodes=44", True), ("--nnodes=1", False), ("--nnodes=2:44", False)],
+    [
+        ("bin/torchrun --nnodes 44", True),
+        ("-m torch.distributed.run --nnodes=44", True),
+        ("torchrun --nnodes=1", False),
+        ("torchrun --nnodes=2:44", False),
+        ("own.sh --nnodes 44", False),
+    ],
 )
 def test_only_a_launcher_that_needs_every_node_counts_as_waiting(arguments, waits):
     command = ["sh", "-c", "echo; read line", *arguments.split()]
@@ -128,6 +135,9 @@ CHATTER = "".join(f"loading part {part}\n" for part in "ghijklmnopqrstuvwxyz")
         pytest.param(HUB + CHATTER, "error", "cluster", id="an exception"),
         pytest.param(HOOKS, "regression", "crash", id="a hook of the build's"),
         pytest.param(PIP + CHATTER + "KeyError: 'x'", "regression", "crash", id="long before"),
+        pytest.param(
+            PIP + "ImportError: undefined symbol: x", "regression", "crash", id="a symbol"
+        ),
         pytest.param(PIP + "Segmentation fault", "regression", "crash", id="then a crash"),
     ],
 )
@@ -138,6 +148,24 @@ def test_a_failed_download_is_not_the_builds_fault(space, last_words, verdict, k
     cause = result["cause"]
     assert (result["verdict"], cause["kind"], cause["node"]) == (verdict, kind, "n1")
     assert space.gate("rescore", "last", "--json").json == result
+
+
+def test_a_download_that_the_baseline_does_without_excuses_nothing(space):
+    words = space.write("words", PIP)
+    space.workload(env={"AT_START": f'cat {words}; [ -z "$BAD" ] || exit 1'})
+    for first in ("baseline", "candidate"):
+        result = space.run("--candidate", "env:BAD=1").json
+        assert (result["verdict"], space.last.launches()[0].side) == ("regression", first)
+
+
+@pytest.mark.slow
+def test_a_node_that_the_work_went_on_without_is_not_named_for_a_timeout(tmp_path):
+    step = " iteration 1/ 12 | elapsed time per iteration (ms): 1000.0 | lm loss: 1.0 |"
+    timeout = "Watchdog caught collective operation timeout"
+    script = f"((NODE_RANK)) && exit 0; sleep 3; echo '{step}'; sleep 0.5; echo {timeout}; exit 1"
+    with stand_in_srun(tmp_path):
+        launch = Job(tmp_path, 2, script).launch()
+    assert (launch.failure.node, launch.failure.lines) == ("n1", (timeout,))
 
 
 @pytest.mark.parametrize(("words", "named"), [(STORE, "n1"), ("Segmentation fault", "n2")])
