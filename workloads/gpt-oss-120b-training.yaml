@@ -25,6 +25,7 @@ defaults:
   enable_primus_turbo: true
   use_turbo_grouped_gemm: false
   moe_token_dispatcher_type: alltoall
+  moe_ffn_hidden_size: 2880
   moe_shared_expert_intermediate_size: 2880
   moe_shared_expert_overlap: true
   moe_enable_deepep: false
