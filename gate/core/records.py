@@ -38,6 +38,7 @@ class Point:
     work: Optional[float] = None  # successful requests, or bytes
     # A collective's time: the same measurement as `value`, with the digits that a small one lacks.
     seconds: Optional[float] = field(default=None, compare=False)
+    input_tokens: Optional[float] = field(default=None, compare=False)  # of a mean request
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Reading:
     restart: Optional[Failure] = None  # a crash after which the work started again, or went on
     last_crash: Optional[Failure] = None  # a crash that no work followed, even if all was done
     survived: Optional[Failure] = None  # a traceback that work followed, with no sign of a death
+    unnumbered: tuple[Step, ...] = ()  # figures of the steps that another node prints, in order
 
 
 # Functional suites
@@ -135,6 +137,7 @@ class Launch:
     ended: Optional[float] = None
     exits: dict[str, int] = field(default_factory=dict)  # by node, first to end first
     stopped: Optional[Cause] = None  # why the gate or the cluster ended it
+    spared: tuple[str, ...] = ()  # the nodes that left early, and the work went on without them
     # What its logs say; `gate rescore` works these out again.
     steps: tuple[Step, ...] = ()
     points: tuple[Point, ...] = ()
@@ -160,7 +163,7 @@ class Launch:
     @property
     def seconds(self) -> float:
         """How long it took by the clock; 0 until it has ended."""
-        return self.ended - self.started if self.ended else 0
+        return max(self.ended - self.started, 0) if self.ended else 0
 
     def failed_with(self, kind: CauseKind) -> bool:
         return self.failure is not None and self.failure.kind == kind
