@@ -64,6 +64,7 @@ REFUSED = {
     "optimizer=muon overlap_grad_reduce overlap_param_gather": "optimizer true, reduce, gather",
     f"{FSDP2} optimizer=dist_muon": "fsdp2 true",
     f"{NO_ZERO} use_megatron_fsdp ckpt_format=fsdp_dtensor optimizer=dist_muon": "fsdp true",
+    "fp4=e2m1 fp8=hybrid": "fp4 does not work with fp8 hybrid",
     "optimizer_cpu_offload": "use_precision_aware_optimizer false",
     f"{NO_ZERO} use_precision_aware_optimizer fp8_param_gather": "optimizer false, FSDP, FP8",
     "enable_gloo_process_groups=false ckpt_format=torch": "Gloo",

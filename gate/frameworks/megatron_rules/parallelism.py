@@ -71,6 +71,7 @@ RULES = (
     *needs(Place.ARGS, "optimizer_cpu_offload", use_precision_aware_optimizer=True),
     *needs(Place.OPTIMIZER, "use_precision_aware_optimizer", use_distributed_optimizer=True),
     *needs(Place.ARGS, "fp16", bf16=False),
+    *needs(Place.ARGS, "fp4", fp8=None),
     Rule(
         Place.ARGS,
         lambda s: (
