@@ -21,6 +21,7 @@ import yaml
 
 from gate.core.durations import FOREVER, parse_duration
 from gate.core.errors import Finding, InputError
+from gate.core.secrets import hide_assigned
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -58,7 +59,7 @@ class Document:
     def finding(self, key: Key, rule: str, cause: str, fix: str, **more: str) -> Finding:
         """Return a finding at the file and line of `key`."""
         file, line = self.place(key)
-        return Finding(rule, cause, fix, str(file), line, **more)
+        return Finding(rule, hide_assigned(cause), fix, str(file), line, **more)
 
     def report(self, key: Key, rule: str, cause: str, fix: str) -> None:
         self.findings.append(self.finding(key, rule, cause, fix))

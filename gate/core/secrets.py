@@ -18,13 +18,31 @@ _BLOCK_BYTES = 1 << 20
 _NAME = re.compile(r"(?:^|_)(?:HF_?TOKEN|API_KEY|PASSWORD|SECRET(?:_\w+)?)$", re.IGNORECASE)
 # Too common to refuse a variable for, as in PAD_TOKEN, but enough to hide its value.
 _LIKELY_NAME = re.compile(r"(?:^|_)(?:TOKEN|PASSWD|APIKEY|(?:ACCESS|PRIVATE)_KEY)$")
-_LOGIN = re.compile(rb"://([^\s/:@]*:([^\s/$]+))@")  # in a URL
+# In a URL. A token may stand for the user; a template's field and an image's tag are no passwords.
+_LOGIN = re.compile(
+    rb"""://( (?: [^\s/:@]*: | (?=(?:gh[opsu]_|github_pat_|glpat-|hf_)[\w-]{20}) )
+    (?! \{[^\s@]*\}@ | <[\w-]+>@ | %s@ ) ([^\s/$]+) )@(?!sha256:)""",
+    re.VERBOSE,
+)
 # `NAME=value` or `name: value`, with a value that is no code and no other variable.
 _ASSIGNMENT = re.compile(
     rb"""\b(\w{1,80})["']?[ \t]?[=:][ \t]?
     (?: "([^\s"$`{<]+)" | '([^\s'{<]+)' | ([\w+/=~!@%^*-]+)(?![^\s;]) )""",
     re.VERBOSE,
 )
+# Forms that as often hold a placeholder or code, so that the value must look like a key.
+_LOOSE_ASSIGNMENT = re.compile(
+    rb"""\b([A-Z][A-Z0-9_]{2,79})
+    (?: :?[-=]["']?  # NAME=a.b.c, "NAME=value" and ${NAME:-value}
+      | ["']?\]?(?::[ ]str)?[ \t]*[=:][ \t]*["']  # environ["NAME"] = "value"
+      | ["'],[ ]?["']  # setdefault("NAME", "value")
+      | :[ \t]+ )
+    (?=([\w+/=~!@%^*.\#-]{6,4096})(?![^\s;"'}]))""",
+    re.VERBOSE,
+)
+_KEY_LIKE = re.compile(rb"[A-Za-z].*\d|\d.*[A-Za-z]|[A-Za-z]{20}")
+_PLACEHOLDER = re.compile(rb"(?i)pass(?:wor)?d|secret|(?:hf_)?[x.*]+|your[_-][a-z_-]+")
+_POINTER = re.compile(r"_(?:FILE|PATH|DIR|NAME)$", re.IGNORECASE)  # says where a secret is
 
 
 def is_secret_name(name: str, declared: Collection[str] = ()) -> bool:
@@ -80,12 +98,26 @@ def assigned_secrets(content: bytes, declared: Collection[str]) -> Iterator[tupl
     """Yield the secrets that a script or a file of settings spells out."""
     for name, *forms in _ASSIGNMENT.findall(content):
         label, value = name.decode(), b"".join(forms)
-        # In code, `password = default` names a variable.
+        # In code, `password = default` names a variable, and MASK_TOKEN = "[MASK]" a tokenizer's.
         is_literal = label.isupper() or re.search(rb"\d", value)
-        is_long = len(value) >= _SHORTEST and not value.isdigit()
-        if is_long and is_literal and _may_be_secret(label, declared):
+        is_vague = label.endswith("TOKEN") and not is_secret_name(label, declared)
+        is_likely = not is_vague or _KEY_LIKE.search(value[:200])
+        if is_literal and is_likely and _assigns_secret(label, value, declared):
             yield label, value
-    yield from _passwords("URL", content)
+    for name, value in _LOOSE_ASSIGNMENT.findall(content):
+        label = name.decode()
+        if _assigns_secret(label, value, declared):
+            names_variable = value.isupper() and b"_" in value
+            if _KEY_LIKE.search(value[:200]) and not names_variable:
+                yield label, value
+    passwords = _passwords("URL", content)
+    yield from (found for found in passwords if not _PLACEHOLDER.fullmatch(found[1]))
+
+
+def _assigns_secret(name: str, value: bytes, declared: Collection[str]) -> bool:
+    if len(value) < _SHORTEST or value.isdigit() or _PLACEHOLDER.fullmatch(value):
+        return False
+    return name in declared or (_may_be_secret(name, ()) and not _POINTER.search(name))
 
 
 def _passwords(label: str, text: bytes) -> Iterator[tuple[str, bytes]]:
@@ -104,6 +136,15 @@ def redact(data: bytes, secrets: Mapping[str, bytes]) -> bytes:
     for label, value in sorted(secrets.items(), key=lambda item: -len(item[1])):
         data = data.replace(value, os.fsencode(f"<{label}>"))
     return data
+
+
+def hide_assigned(text: str) -> str:
+    """Leave the value out of each `SECRET=value` that a message quotes."""
+    return re.sub(
+        r"\b(\w+)=[^\s`']+",
+        lambda found: f"{found[1]}=..." if _may_be_secret(found[1], ()) else found[0],
+        text,
+    )
 
 
 def redact_files(path: Path, secrets: Mapping[str, bytes]) -> None:

@@ -7,6 +7,7 @@ import re
 # Neither pattern takes in a quote or an angle bracket, so both are safe on finished HTML.
 _ESCAPE_CODE = re.compile(
     r"(?:\x1b\[|\x9b)[0-9;:?]*[A-Za-z]"  # a colour, or a move of the cursor
+    r"|\x1b(?:[()][0AB]|[78])"  # a character set, as `tput sgr0` picks, or the cursor's place
     r"|\x1b\][^\x00-\x1f<>\"']*(?:\x07|\x1b\\)"  # a window's title, a link, the clipboard
 )
 _LINE_BREAK = re.compile(r"\r(?!\n)|[\x85\u2028\u2029]")

@@ -30,8 +30,8 @@ _CACHE = "/gate-cache"
 # The host's would break the image's programs, or load another library than the build's.
 _HOST_PATHS = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "PYTHONHOME")
 _UNREADABLE = (
-    "gate: this node cannot read {} ({}), which may hold a secret and so is not copied into the "
-    "run: keep it where the nodes see it, or export its variables and list them under `secrets`\n"
+    "[gate: this node cannot read {} ({}), which may hold a secret and so is not copied into the "
+    "run: keep it where the nodes see it, or export its variables and list them under `secrets`]\n"
 )
 _DAY = 86400
 _CACHE_DAYS = 14

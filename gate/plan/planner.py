@@ -28,6 +28,7 @@ from gate.core.plan import (
     Recipe,
     Rules,
 )
+from gate.core.tracing import hide_secrets
 from gate.plan.checks import check_readiness, script_folder
 from gate.plan.earlier_runs import learn_from_earlier_runs
 from gate.plan.fingerprint import take_fingerprint
@@ -153,7 +154,8 @@ def _fetch_inputs(
                 raise
             resolver.recipe = _image_recipe(scenario.workload, home, offline=True)
         if folder is None and (source := scenario.workload.source):
-            missing = f"the launch script, and so its knobs: {source.git} is not in the cache"
+            url = hide_secrets(source.git)
+            missing = f"the launch script, and so its knobs: {url} is not in the cache"
             resolver.unresolved.append(missing)
         return folder, resolver.builds(request), None
     except InputError as error:

@@ -11,6 +11,8 @@ from gate.core.enums import Side
 from gate.core.plan import HostVerbs, Mount, Plan, Recipe
 from gate.core.records import Launch
 from gate.core.rundir import RunFolder
+from gate.core.secrets import carries_secret
+from gate.core.tracing import hide_secrets
 from gate.job.command import (
     container_run,
     launch_order,
@@ -72,7 +74,7 @@ def preview(site: Site, home: Home, request: Request, offline: bool) -> Preview:
         workload=plan.workload,
         cluster=plan.cluster,
         nodes=plan.job.nodes,
-        source=scenario.workload.source,
+        source=_without_password(scenario.workload.source),
         job_script=script_for(plan, folder, 1),
         srun=["srun", *srun_options(plan.job.nodes, *tasks_and_mpi(plan))],
         launches=[
@@ -136,3 +138,9 @@ def _node_hours(scenario: Scenario, plan: Plan) -> dict[str, float | None]:
         "limit": plan.budget.time_limit,
     }
     return {k: round(plan.job.nodes * s / 3600, 2) if s else None for k, s in seconds.items()}
+
+
+def _without_password(source: Source | None) -> Source | None:
+    if source and carries_secret(source.git):
+        return replace(source, git=hide_secrets(source.git))
+    return source

@@ -9,9 +9,13 @@ from dataclasses import replace
 import pytest
 import zstandard
 
+from gate.builds import libraries
+from gate.builds.spec import parse_spec
 from gate.core.durations import FOREVER
+from gate.core.errors import InputError
 from gate.core.records import Reading, Step
 from gate.core.rundir import save
+from gate.core.text import printable_lines
 from gate.diagnosis import explain
 from gate.job import main as job_main
 from gate.job.watchdog import Watchdog
@@ -156,3 +160,15 @@ def test_an_archive_beyond_the_limits_is_refused_by_its_header(space, name, kind
     options = "--cluster", "mi355x", "--offline", "--candidate", f"lib:{archive}"
     done = space.gate("plan", "scripted", *options)
     assert (done.status, said in done.text) == (2, True)
+
+
+def test_an_archive_of_too_many_entries_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(libraries, "_MOST_ENTRIES", 2)
+    archive = tmp_path / "build.tar.zst"
+    archive.write_bytes(zstandard.compress(b"".join(tarfile.TarInfo(n).tobuf() for n in "abc")))
+    with pytest.raises(InputError, match="more than 2 entries"):
+        libraries.find_library(parse_spec(f"lib:{archive}"), tmp_path, tmp_path, store=False)
+
+
+def test_the_reset_that_tput_prints_leaves_nothing_behind():
+    assert printable_lines("\x1b[31mred\x1b(B\x1b[m (B)\n") == "red (B)\n"

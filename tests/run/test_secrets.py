@@ -52,10 +52,48 @@ def test_what_a_job_inherits_is_blanked(monkeypatch, name, value, printed):
 
 @pytest.mark.parametrize(
     "code",
-    ['HF_TOKEN="${HF_TOKEN:-}"', "api_key = arguments.key", 'API_KEY = os.environ["API_KEY"]'],
+    [
+        *('HF_TOKEN="${HF_TOKEN:-}"', "api_key = arguments.key", 'API_KEY = os.environ["API_KEY"]'),
+        *('MASK_TOKEN = "[MASK]"', "K8S_SECRET_NAME=training", "HF_TOKEN=${HF_TOKEN:-your_token}"),
+        *('f"https://{user}:{password}@host"', "# https://user:password@host"),
+        *("docker://python:3.11-slim@sha256:ab", '["HF_TOKEN", "S3_ENDPOINT"]'),
+    ],
 )
 def test_code_that_only_passes_a_secret_on_holds_none(code):
     assert not list(secrets.assigned_secrets(code.encode(), ["HF_TOKEN"]))
+
+
+@pytest.mark.parametrize(
+    ("form", "value"),
+    [
+        ("export HF_TOKEN=${HF_TOKEN:-@@}", "hf_" + "aB" * 17),
+        ('export HF_TOKEN="${HF_TOKEN:-@@}"', "hf_abc123"),
+        ('os.environ["HF_TOKEN"] = "@@"', "hf_abc123"),
+        ('os.environ.setdefault("HF_TOKEN", "@@")', "hf_abc123"),
+        ('docker run -e "HF_TOKEN=@@" image', "hf_abc123"),
+        ("HF_TOKEN:   @@", "hf_abc123"),
+        ("LOGIN_TOKEN=@@", "eyJh.eyJz1.SflK"),
+        ("git clone https://@@@host/repo", "ghp_" + "a1" * 18),
+    ],
+)
+def test_a_secret_is_found_however_a_script_assigns_it(form, value):
+    found = secrets.assigned_secrets(form.replace("@@", value, 1).encode(), [])
+    assert {secret for _, secret in found} == {value.encode()}
+
+
+@pytest.mark.parametrize("line", ["env: {API_KEY=verysecret}", "secrets: [API_KEY=verysecret]"])
+def test_an_error_does_not_repeat_a_mistyped_secret(space, line):
+    file = space.write("workloads/typo.yaml", f"name: typo\n{line}\n")
+    done = space.gate("validate", file, "--offline")
+    assert (done.status, "API_KEY=..." in done.text, "verysecret" in done.text) == (2, True, False)
+
+
+def test_a_plan_does_not_show_the_password_of_a_source(space):
+    source = {"git": "https://me:verysecret@example.invalid/a", "commit": "v1", "folder": "."}
+    space.workload(image="example/image:1", source=source)
+    space.site()
+    done = space.gate("plan", "scripted", "--cluster", "mi355x", "--offline", "--json")
+    assert ("example.invalid" in done.text, "verysecret" in done.text) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -88,6 +126,7 @@ def test_a_workloads_secret_files_reach_the_node_and_not_the_run(space, tmp_path
     assert sorted(leaks(tmp_path / "node")) == sorted(tmp_path / "node" / name for name in FILES)
     (space.root / "workloads/secrets.env").unlink()
     [note] = copy_workload(site, order, tmp_path / "other")
+    assert note.startswith(b"[gate: ")
     assert b"secrets.env" in note
     assert b"list them under `secrets`" in note
 
