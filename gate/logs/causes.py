@@ -15,10 +15,11 @@ from functools import lru_cache
 from gate.core.enums import CauseKind
 from gate.core.records import Failure
 from gate.logs.failures import (
+    HEALTH_REPORT,
     IGNORED,
-    KERNEL_LOG,
     OOM_KILL,
     SLURM_NODE_FAILURE,
+    TOLD_TO_END,
     TRACEBACK,
     Sign,
     Weight,
@@ -42,7 +43,7 @@ _WEIGHT_TO_PRECEDE = {
 }
 # Lines of other kinds that say where a collective stuck, or which call found no memory.
 _QUOTED_BESIDE = {
-    CauseKind.COLLECTIVE_TIMEOUT: (Weight.DETAIL, Weight.LIBRARY),
+    CauseKind.COLLECTIVE_TIMEOUT: (Weight.DETAIL, Weight.EXCEPTION, Weight.LIBRARY),
     CauseKind.OUT_OF_MEMORY: (Weight.DETAIL, Weight.LIBRARY, Weight.UNCAUGHT),
 }
 # Between logs, causes before their effects. Each row holds for a failure of at least that weight:
@@ -73,6 +74,7 @@ class Signs:
     def __init__(self) -> None:
         self.died = False  # a process has ended
         self._raised = self._ignored = False  # there was a traceback; Python ignored an exception
+        self._requeued = False  # the program has started again since it was preempted
         self._lines: dict[tuple[CauseKind, Weight, str], _Line] = {}  # in the log's order
         self._counts: Counter[tuple[CauseKind, Weight]] = Counter()
 
@@ -86,6 +88,7 @@ class Signs:
         if sign.kind not in _SLURM_KILLS and self._is_being_killed():
             return
         self.died |= sign.died
+        self._requeued &= sign.kind not in _SLURM_KILLS
         self._raised |= TRACEBACK in line
         self._ignored |= IGNORED in line
         key = (sign.kind, sign.weight, _DIGITS.sub("", line.strip()))
@@ -105,9 +108,17 @@ class Signs:
         if last and last.weight == Weight.EXCEPTION and not last.text.endswith(_HEADINGS):
             last.weight = Weight.UNCAUGHT
 
+    def note_start(self) -> None:
+        """Take the program's first line. After a preemption, its next progress ends that."""
+        self._requeued = bool(self._counts[CauseKind.PREEMPTED, Weight.FAULT])
+
     def note_progress(self) -> None:
         """Forget what the work has survived. Slurm's kill comes after a delay, and is kept."""
         self.died = self._raised = self._ignored = False
+        if self._requeued:
+            self._requeued = False
+            self._lines.clear()
+            self._counts.clear()
         if self._lines:
             self._lines = {key: x for key, x in self._lines.items() if _lasts(x.kind, x.text)}
             self._counts = Counter(key[:2] for key in self._lines)
@@ -125,6 +136,9 @@ def _first_kind(lines: Sequence[_Line]) -> CauseKind | None:
         return CauseKind.NODE_FAILURE
     if any(OOM_KILL.search(line.text) for line in lines):
         return CauseKind.OUT_OF_MEMORY
+    preempted = any(line.kind == CauseKind.PREEMPTED for line in lines)
+    if preempted and TOLD_TO_END.search(lines[0].text):
+        return CauseKind.PREEMPTED
     kind, weight = None, Weight.DETAIL
     for line in lines:
         if kind is None or line.kind == kind:
@@ -148,7 +162,9 @@ def _choose_lines(kind: CauseKind, lines: Sequence[_Line]) -> tuple[str, ...]:
 
 
 def _lasts(kind: CauseKind, line: str) -> bool:
-    return kind in _SLURM_KILLS or (kind == CauseKind.NODE_FAILURE and not KERNEL_LOG.search(line))
+    if kind == CauseKind.NODE_FAILURE:
+        return not HEALTH_REPORT.search(line)
+    return kind in _SLURM_KILLS
 
 
 def outlasts_progress(failure: Failure) -> bool:

@@ -55,11 +55,11 @@ _HARDWARE = any_of(
     r"hipErrorECCNotCorrectable",
     r"HW Exception by GPU .{0,100}reason ?: ?ECC",
     r"Memory access fault by GPU .{0,200}Reason: .{0,100}ECC",
-    r"GPU is lost|Unable to determine the device handle for GPU",  # NVML
     r"UNCORRECTABLE MEMORY ERROR AT",  # Slurm, of the host's memory
 )
-# The kernel's lines. They reach a log through `dmesg`, and so may be older than the launch.
-KERNEL_LOG = any_of(
+# What `dmesg` and `nvidia-smi` report. It may be older than the launch, or of another job's GPU.
+HEALTH_REPORT = any_of(
+    r"GPU is lost|Unable to determine the device handle for GPU",
     r"fallen off the bus",
     # Double-bit ECC, failed row remapping, NVLink, off the bus, and the other ECC errors.
     r"NVRM: Xid \(.{1,30}\): (?:48|64|74|79|94|95|140),",
@@ -68,6 +68,8 @@ KERNEL_LOG = any_of(
     r"amdgpu.{0,100}device lost from bus",
 )
 _PREEMPTED = any_of(r"DUE TO (?:PREEMPTION|JOB REQUEUE)")
+# Where a preemption has a grace time, it starts so, and Slurm gives the reason only at its end.
+TOLD_TO_END = any_of(r"\*\*\* STEP \S+ ON \S+ CANCELLED AT", r"SignalException: .{0,40}signal: ")
 
 # Memory
 
@@ -125,7 +127,8 @@ _FATAL = any_of(
     r"Fatal Python error",
     r"Memory access fault by GPU",
     r"HW Exception by GPU",
-    r"borting with error ?: HSA_STATUS_ERROR",
+    r"Memory critical error by agent",
+    r"borting with (?:error ?: HSA_STATUS_ERROR|status: 0x)",
     r"Terminating process because the ",  # JAX
     r"F\d{4}(?:\d{4})? \d\d:\d\d:[\d.]+ +\d+ \S+:\d+\] ",  # the level FATAL of Abseil and glog
     r": F \S+:\d+\] ",  # and of older XLA
@@ -223,7 +226,7 @@ _AFTERMATH = any_of(
 _ROWS = (
     (SLURM_NODE_FAILURE, CauseKind.NODE_FAILURE, Weight.FAULT, False),
     (_HARDWARE, CauseKind.NODE_FAILURE, Weight.FAULT, False),
-    (KERNEL_LOG, CauseKind.NODE_FAILURE, Weight.FAULT, False),
+    (HEALTH_REPORT, CauseKind.NODE_FAILURE, Weight.FAULT, False),
     (_PREEMPTED, CauseKind.PREEMPTED, Weight.FAULT, True),
     (any_of(r"DUE TO TIME LIMIT"), CauseKind.TIME_LIMIT, Weight.FAULT, False),
     (_NOT_FINITE, CauseKind.NAN_LOSS, Weight.FAULT, False),
@@ -253,6 +256,8 @@ def read_sign(text: str) -> Sign | None:
         # An error that goes on to mention a warning is still an error.
         if pattern in _VOID_IN_A_WARNING and WARNING.search(text, 0, match.start()):
             continue
+        if kind == CauseKind.NODE_FAILURE and "grep " in text[: match.start()]:
+            continue  # a shell's trace of a health check
         if weight > Weight.ECHO and _AFTERMATH.search(text):
             weight = Weight.ECHO
         died = died or bool(_FATAL.search(text) or _DEATH.search(text))

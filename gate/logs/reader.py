@@ -10,7 +10,7 @@ from pathlib import Path
 from gate.core.errors import input_error
 from gate.core.records import Failure, Reading, Step
 from gate.logs.base import LineBuffer, plain_text, read_chunks, without_note
-from gate.logs.causes import is_hardware_fault, root_cause
+from gate.logs.causes import is_hardware_fault, outlasts_progress, root_cause
 from gate.logs.dedup import Role, Sieve, role_of
 from gate.logs.failures import RESTART_CUE, read_sign
 from gate.logs.formats import FORMATS
@@ -158,7 +158,8 @@ def _ending(
     """Return the launch's failure. Wrong results stand, unless broken hardware explains them."""
     failure = log_format.final_failure(list(filter(None, stated)), complete)
     is_broken = failure and is_hardware_fault(failure.kind, failure.lines)
-    return failure if is_broken else defect or failure
+    # A health check's report may be old, and so explains nothing.
+    return failure if failure and is_broken and outlasts_progress(failure) else defect or failure
 
 
 def _rank_part(part: Reading) -> tuple[int, ...]:

@@ -36,6 +36,8 @@ JAX = "F0822 10:00:00.1 71 client.h:80] Terminating process because the JAX dist
 ABSURD = "torch.OutOfMemoryError: HIP out of memory. Tried to allocate more than 1EB memory.\n"
 OOM_KILL = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.\n"
 REQUEUE = PREEMPTION.replace("PREEMPTION", "JOB REQUEUE")
+CANCELLED = "slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2026-08-22T10:00:00 ***\n"
+NO_HANDLE = "Unable to determine the device handle for GPU3: 0000:5D:00.0: Unknown Error\n"
 
 WORDINGS = {
     "node_failure": [
@@ -47,7 +49,7 @@ WORDINGS = {
         "HW Exception by GPU node-4 (Agent handle: 0x55d0) reason :ECC",
         "amdgpu 0000:c5:00.0: amdgpu: 2 uncorrectable hardware errors detected in umc block",
         XID.format(48),
-        "Unable to determine the device handle for GPU3: 0000:5D:00.0: Unknown Error",
+        NO_HANDLE,
         "slurmstepd: error: *** JOB 7 ON n1 UNCORRECTABLE MEMORY ERROR AT 2026-08-22T10:00 ***",
     ],
     "preempted": [PREEMPTION, REQUEUE],
@@ -64,6 +66,8 @@ WORDINGS = {
     "crash": [
         QUEUE + "HSA_STATUS_ERROR_EXCEPTION: An HSAIL operation resulted in a hardware exception.",
         QUEUE.replace("abort", "Abort") + "HSA_STATUS_ERROR_INVALID_ISA: code: 0x100f",
+        ":0:rocdevice.cpp :2100: 51 us: Device::callbackQueue aborting with status: 0x1016",
+        "Memory critical error by agent node-1 (Agent handle: 0x55d0) on address 0x7f00.",
         "HW Exception by GPU node-4 (Agent handle: 0x55d0) reason :GPU Hang",
         "CUDA error: Invalid access of peer GPU memory over nvlink or a hardware error",
         WARN + "Cuda failure 700 'an illegal memory access was encountered'",
@@ -98,6 +102,7 @@ def test_a_wording_gives_its_kind_and_is_quoted(line, expected):
         "    ECC Errors: DRAM Uncorrectable : 0",
         XID.format(63),
         "W0822 10:00:00.1 7 bfc.cc:3] failed to allocate 8G: CUDA_ERROR_OUT_OF_MEMORY",
+        "+ grep -c 'fallen off the bus' kernel.txt",
         "PreemptMode=REQUEUE Requeue=1",
         "slurmstepd: error: Exceeded step memory limit at some point.",
     ],
@@ -116,6 +121,8 @@ def test_harmless_lines_stay_harmless(line):
         ((UNCAUGHT, WATCHDOG), "crash"),
         ((TRACEBACK, EXIT_1, TIME_LIMIT), "crash"),
         ((UNCAUGHT, PREEMPTION), "crash"),
+        ((CANCELLED, UNCAUGHT, WATCHDOG, PREEMPTION), "preempted"),
+        ((UNCAUGHT, CANCELLED, PREEMPTION), "crash"),
         ((OOM, PREEMPTION), "out_of_memory"),
         ((TRACEBACK, WATCHDOG), "collective_timeout"),
         ((UNCAUGHT, OOM), "out_of_memory"),
@@ -164,6 +171,26 @@ def test_a_requeued_job_that_starts_again_is_read_afresh():
     first = training(1, 2) + REQUEUE
     assert kind(read(first + training(1, 2, 3, 4, 5))) is None
     assert kind(read(first + training(1, 2) + OOM)) == "out_of_memory"
+
+
+def test_a_health_check_fails_no_good_log_and_excuses_no_bad_one():
+    assert kind(read(NO_HANDLE + table(row(8)))) is None
+    assert kind(read(NO_HANDLE + training(1, 2) + PAGE_FAULT)) == "crash"
+    assert kind(read(training(1) + megatron(2, nan=1) + XID.format(94))) == "nan_loss"
+
+
+def test_a_preemption_does_not_excuse_the_start_that_follows_it():
+    start = "using world size: 8\n"
+    assert kind(read(start + REQUEUE + start + training(1, 2) + PAGE_FAULT)) == "crash"
+    assert kind(read(training(1) + REQUEUE + start + training(2) + PAGE_FAULT)) == "crash"
+    assert kind(read(REQUEUE + start + EXIT_1)) == "preempted"
+    assert kind(read(REQUEUE + start + REQUEUE + training(1))) == "preempted"
+    assert kind(read(REQUEUE + "# nThread 1 nGpus 1\n" + table(row(8)))) is None
+
+
+def test_an_exception_is_quoted_beside_the_timeout_that_follows_it():
+    lines = read(training(1) + "KeyError: 'router'\n" + WATCHDOG).failure.lines
+    assert lines == ("KeyError: 'router'", WATCHDOG.strip())
 
 
 def test_many_lines_of_one_sort_leave_room_for_the_others():

@@ -63,6 +63,8 @@ class _Tables:
     def parse(self, line: str) -> None:
         if program := _NAMED.search(line) or PROGRAM.search(line):
             self.program = program[1]
+        if _STARTED in line:
+            self.tally.signs.note_start()
         if _STARTED in line or _RANK.search(line):
             self.ranks.update(_RANK.findall(line))
             self.tally.ranks = len(self.ranks) or None

@@ -60,6 +60,7 @@ class _Iterations:
         if _STARTED in line:
             self.tally.recognised = True
             self.tally.complete = False
+            self.tally.signs.note_start()
             self.loss_label = None
         elif _DONE.search(line):
             self.tally.complete = True
