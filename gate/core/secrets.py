@@ -168,6 +168,8 @@ def _holds_any(file: Path, secrets: Mapping[str, bytes]) -> bool:
 
 
 def _rewrite(file: Path, secrets: Mapping[str, bytes]) -> None:
+    if not os.access(file.parent, os.W_OK):  # the command has made its folder read-only
+        file.parent.chmod(file.parent.stat().st_mode | 0o200)
     try:
         with write_by_rename(file) as draft, file.open("rb") as old, draft.open("wb") as new:
             new.writelines(redact(block, secrets) for block in _whole_blocks(old, secrets.values()))

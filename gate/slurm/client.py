@@ -14,6 +14,7 @@ from gate.core.durations import format_duration, parse_duration, slurm_time
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError, input_error
 from gate.core.plan import JobRequest, SlurmAccess
+from gate.core.processes import wait_until
 from gate.slurm import types
 from gate.slurm.commands import Backend, Hidden, Refused, client_environment, unless_gone
 from gate.slurm.local.client import lease
@@ -26,6 +27,7 @@ from gate.slurm.types import Account, CouldNotAsk, Job, Node, Partition, Timeout
 BACKENDS = {"cli": Backend, "pyslurm": PyslurmBackend}
 _TOO_MANY_QUEUED = re.compile(r"(Max|Grp)SubmitJob")
 _LONGEST_PAUSE = 30
+_REASON_SECONDS = 10  # for the scheduler's first look at a new job
 _CHOOSES_FROM_A_NODELIST = "23.02"  # an earlier release wants every node of the list
 
 
@@ -183,21 +185,31 @@ class Slurm:
 
         Slurm's reason alone proves nothing this early.
         """
-        for job in self._find_in_queue(name, job_id):
-            if job.phase == "queued" and (shortage := self._explain_shortage(script, job)):
-                self._cancel(job_id)
-                words = "; ".join(filter(None, (job.reason, shortage)))
-                raise GateError(CauseKind.REJECTED, f"Slurm can never start this job: {words}")
-
-    def _explain_shortage(self, script: Path, job: Job) -> str:
-        """Say so if none of the job's partitions has enough time or nodes; else return nothing."""
         asked = read_directives(script.read_text(errors="replace"))
-        if job.reason in ("PartitionConfig", "PartitionTimeLimit"):
-            least = parse_duration(asked.get("time-min", asked["time"]))
-            if least > (limit := self.time_limit(job.partitions)):
-                needed, allowed = format_duration(least), format_duration(limit)
-                fix = f"--sbatch-option=--time={slurm_time(limit)} asks for less"
-                return f"it needs {needed}, and its partition allows {allowed}; {fix}"
+        for job in self._find_in_queue(name, job_id):
+            if job.phase != "queued":
+                continue
+            if lack := self._explain_shortage(asked, job) or self._explain_excess(asked, job):
+                self._cancel(job_id)
+                raise GateError(CauseKind.REJECTED, f"Slurm can never start this job: {lack}")
+
+    def _explain_excess(self, asked: Mapping[str, str], job: Job) -> str:
+        """Say so if the job needs more time than its partitions allow, and Slurm agrees."""
+        least = parse_duration(asked.get("time-min", asked["time"]))
+        limit = self.time_limit(job.partitions)
+
+        def slurm_agrees() -> bool:  # a QOS may lift the limit
+            reasons = (each.reason for each in self._find_in_queue(job.name, job.id))
+            return any(reason in ("PartitionConfig", "PartitionTimeLimit") for reason in reasons)
+
+        if least <= limit or not wait_until(slurm_agrees, _REASON_SECONDS, pause=1):
+            return ""
+        needed, allowed = format_duration(least), format_duration(limit)
+        fix = f"--sbatch-option=--time={slurm_time(limit)} asks for less"
+        return f"it needs {needed}, and its partition allows {allowed}; {fix}"
+
+    def _explain_shortage(self, asked: Mapping[str, str], job: Job) -> str:
+        """Say so if none of the job's partitions has enough nodes; otherwise return nothing."""
         excluded = set(types.expand_hostlist(asked.get("exclude", "")))
         nodes = self.nodes()
         sizes = [

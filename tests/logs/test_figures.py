@@ -235,6 +235,7 @@ def asking(tokens_in, tokens_out=50, seed=1, **more):
         ([served(), served(rate="2.0"), served(rate="4.0")], "con8 con8_rate2 con8_rate4"),
         ([served(), served(tokens=(120, 50)), served()], "con8_set1 con8_set2 *"),
         ([served(), served(tokens=(100, 500.5))], "con8_set1 con8_set2"),
+        ([served(tokens=(100, 500.5)), served()], "con8_set2 con8_set1"),
         ([served(tokens=(100.5, 50.5)), served(tokens=(110.5, 45.5), requests=38)], "con8 con8"),
         ([served("not set"), served("not set", requests=400)], "unlimited_set1 unlimited_set2"),
     ],

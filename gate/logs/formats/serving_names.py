@@ -33,6 +33,11 @@ class Benchmark:
             return f"con{self.concurrency:.0f}"
         return f"rate{self.rate:g}" if self.rate else "unlimited"
 
+    @property
+    def size(self) -> float:
+        """Orders benchmarks alike in every log. An output token costs several input tokens."""
+        return (self.mean_tokens[0] + 7 * self.mean_tokens[1]) * (self.burst or 1)
+
     def repeats(self, other: Benchmark) -> bool:
         """Tell whether this is another pass of the same benchmark."""
         if (self.concurrency, self.rate) != (other.concurrency, other.rate):
@@ -77,7 +82,8 @@ def name_benchmarks(benchmarks: Sequence[Benchmark]) -> list[str]:
     names = [_name(each, by_load[each.load_name]) for each in benchmarks]
     # The rest are numbered: measured lengths vary between launches, so a name cannot hold them.
     shared, seen = Counter(names), Counter[str]()
-    for place, name in enumerate(names):
+    for place in sorted(range(len(names)), key=lambda place: benchmarks[place].size):
+        name = names[place]
         if shared[name] > 1:
             seen[name] += 1
             names[place] = f"{name}_set{seen[name]}"
