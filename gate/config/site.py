@@ -108,11 +108,6 @@ class Cluster:
     def has_fabric(self) -> bool:
         return self.fabric.preset != "none"
 
-    @property
-    def fabric_env(self) -> dict[str, str]:
-        """Return the fabric's variables for a workload of no particular framework."""
-        return self.fabric.env_for(None)
-
 
 @dataclass(frozen=True)
 class BuildSources:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import shlex
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -100,6 +101,11 @@ class Child(subprocess.Popen):  # type: ignore[type-arg]
 def _quote(command: Sequence[str]) -> str:
     """Return a command for the log. Quoting would disguise a secret, so those go first."""
     return shlex.join(map(hide_secrets, command))
+
+
+def select_variables(names: Collection[str], patterns: Iterable[str]) -> list[str]:
+    """Return the variables' names that match any of the patterns, such as `ENROOT_*`."""
+    return list(dict.fromkeys(name for each in patterns for name in fnmatch.filter(names, each)))
 
 
 class Process(NamedTuple):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import os
 import shutil
 import stat
@@ -18,6 +17,7 @@ from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.files import cache_key, remove_folder
 from gate.core.plan import DEFAULT_STEPS, Mount, NodeSite, Plan
+from gate.core.processes import select_variables
 from gate.core.records import Launch
 from gate.core.rundir import RunFolder
 from gate.diagnosis import COLLECTORS
@@ -127,7 +127,7 @@ def container_run(
     caches = {name: f"{_CACHE}/{part}" for name, part in _CACHE_VARIABLES.items()}
     env = {**caches, **task_env(launch, rank, f"{WORKSPACE}/output", CONTROL)}
     passed = [name for name in (*order.site.secrets, "SLURM_JOB_ID") if name in environ]
-    wanted = (name for pattern in order.site.pass_env for name in fnmatch.filter(environ, pattern))
+    wanted = select_variables(environ, order.site.pass_env)
     passed += [name for name in wanted if name not in _HOST_PATHS and name not in env]
     if launch.launcher.task_per_gpu:
         passed += [name for name in environ if name.startswith(("PMIX_", "SLURM_"))]

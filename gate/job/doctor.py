@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import os
 import platform
 import signal
@@ -21,7 +20,7 @@ from gate.containers.launch import (
 from gate.core.enums import CauseKind
 from gate.core.files import remove_folder, write_bytes
 from gate.core.plan import NodeSite
-from gate.core.processes import require_success, run_command
+from gate.core.processes import require_success, run_command, select_variables
 from gate.core.rundir import load, save
 from gate.core.tracing import declare_secrets, start_tracing
 from gate.job.allocation import forget_step_options, job_nodes, measure_memory, resolve_addresses
@@ -209,7 +208,7 @@ def _check_download(site: NodeSite, exam: Examination, name: str, url: str) -> C
         require_success(done, CauseKind.SOURCE, f"{url} is out of reach")
         return f"{url} answers"
 
-    passed = {name for pattern in site.pass_env for name in fnmatch.filter(os.environ, pattern)}
+    passed = select_variables(os.environ, site.pass_env)
     kept_back = sorted(n for n in os.environ.keys() - passed if n.lower().endswith("_proxy"))
     in_a_launch = {name: value for name, value in os.environ.items() if name not in kept_back}
     check = run_check(name, partial(fetch, in_a_launch | exam.env))

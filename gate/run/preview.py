@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gate.config.site import Cluster, Site
@@ -12,6 +11,7 @@ from gate.containers.launch import command_line
 from gate.containers.library_swap import StagedBuild
 from gate.core.enums import Side
 from gate.core.plan import HostVerbs, Mount, Plan, Recipe
+from gate.core.processes import select_variables
 from gate.core.records import Launch
 from gate.core.rundir import RunFolder
 from gate.core.secrets import carries_secret
@@ -132,8 +132,7 @@ def _preview_launch(
 
 def _match_shell(patterns: Sequence[str]) -> list[str]:
     """Return the names of this shell's variables that `pass_env` would bring into the job."""
-    names = job_environment(os.environ, patterns)
-    return sorted(name for name in names if any(fnmatchcase(name, each) for each in patterns))
+    return sorted(select_variables(job_environment(os.environ, patterns), patterns))
 
 
 def _note_passed(plan: Plan, names: Sequence[str]) -> tuple[str, ...]:

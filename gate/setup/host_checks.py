@@ -64,9 +64,10 @@ def check_slurm(site: Site, cluster: Cluster, request: JobRequest, slurm: Slurm)
     if not known:
         why = "the site hides its partitions (PrivateData), so their time limits are unknown"
         yield Check("partitions", SKIPPED, why)
-    elif request.partitions:
-        yield run_check("partitions", partial(_check_partitions, request.partitions, known))
-    yield from _check_time(site, cluster, request, slurm)
+    else:
+        if request.partitions:
+            yield run_check("partitions", partial(_check_partitions, request.partitions, known))
+        yield from _check_time(site, cluster, request, slurm)
     if request.account or request.qos:
         yield run_check("account", partial(_check_account, request.account, slurm))
 
@@ -86,10 +87,7 @@ def _check_partitions(wanted: Sequence[str], known: Mapping[str, Partition]) -> 
 
 def _check_time(site: Site, cluster: Cluster, request: JobRequest, slurm: Slurm) -> Iterator[Check]:
     """Warn of each scheduled workload that the partitions have too little time for."""
-    try:
-        limit = slurm.time_limit(request.partitions)
-    except Hidden:
-        return
+    limit = slurm.time_limit(request.partitions)
     if math.isinf(limit):
         return
     legs = {leg.workload: leg for each in site.schedules.values() for leg in each.legs}

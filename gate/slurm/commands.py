@@ -6,13 +6,12 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gate.core.durations import parse_duration
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-from gate.core.processes import NoAnswer, run_command
+from gate.core.processes import NoAnswer, run_command, select_variables
 from gate.slurm.types import CouldNotAsk, Job, Node, Partition, read_job, read_node
 
 # Between the fields of a row. Names, reasons and features may hold any printable character.
@@ -168,11 +167,8 @@ def job_environment(inherited: Mapping[str, str], names: Sequence[str]) -> dict[
 
     A name may end in `*`. Slurm's own variables never pass: sbatch would put them above the script.
     """
-    named = {
-        name: value
-        for name, value in client_environment(inherited).items()
-        if any(fnmatchcase(name, wanted) for wanted in (*_FOR_EVERY_JOB, *names))
-    }
+    wanted = select_variables(client_environment(inherited), (*_FOR_EVERY_JOB, *names))
+    named = {name: inherited[name] for name in wanted}
     return {"PATH": _path_without_virtualenv(inherited), **named}
 
 

@@ -27,8 +27,8 @@ clusters:
     ).cluster(None)
     assert (cluster.name, cluster.runtime, cluster.gpu_architecture) == ("ours", "docker", "gfx950")
     assert (cluster.partitions, cluster.account, cluster.gres) == (("gpu",), "0042", False)
-    assert cluster.fabric_env["NCCL_IB_HCA"] == "bnxt_re0:1,bnxt_re1:1"
-    assert cluster.fabric_env["NCCL_IB_GID_INDEX"] == "3"
+    assert cluster.fabric.env_for(None)["NCCL_IB_HCA"] == "bnxt_re0:1,bnxt_re1:1"
+    assert cluster.fabric.env_for(None)["NCCL_IB_GID_INDEX"] == "3"
 
 
 @pytest.mark.parametrize(
