@@ -71,6 +71,9 @@ def run(
     repeat: Annotated[
         str | None, Option("--from", metavar="RUN", help="Repeat that run, with the same builds.")
     ] = None,
+    trace: Annotated[
+        bool, Option("--trace", help="Trace both sides afterwards, whatever the verdict.")
+    ] = False,
     detach: DetachOption = False,
     report_only: ReportOnlyOption = False,
     summary: SummaryOption = None,
@@ -93,7 +96,8 @@ def run(
         request = api.Repeat(home.find(repeat), slurm)
     elif workload:
         builds = tuple(baseline or ()), tuple(candidate or ())
-        request = Request(workload, cluster, *builds, tuple(variant or ()), nodes, slurm=slurm)
+        variants = tuple(variant or ())
+        request = Request(workload, cluster, *builds, variants, nodes, slurm=slurm, trace=trace)
     else:
         raise input_error("option", "no workload is named", "`gate list` shows them")
     result = _run_or_detach(site, request, detach, as_json, mute=no_notify)

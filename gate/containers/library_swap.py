@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Optional
 
@@ -79,6 +79,7 @@ class StagedBuild:
     commit: Optional[str] = None
     warnings: tuple[str, ...] = ()
     shared: bool = True  # False if the leader could not put the image into the shared cache
+    packages: dict[str, str] = field(default_factory=dict)  # versions by name
 
 
 def library_name(site: NodeSite) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Optional
 
 from gate.core.enums import Side
+from gate.core.profiling import Profiling
 from gate.core.records import Expectation
 
 
@@ -333,6 +334,9 @@ class Plan:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     scripts_hash: str = ""  # of the folder's files that the command runs, sources or imports
+    profiling: Optional[Profiling] = None  # None where no launch is ever traced
+    # By variant: the run that first found it slower, where its schedule has been red ever since.
+    slow_since: dict[str, str] = field(default_factory=dict)
 
     @property
     def gpus(self) -> int:

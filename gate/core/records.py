@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Optional
 
+from gate.core.diagnosis import Explanation, SideDiagnosis
 from gate.core.enums import CauseKind, Side, Verdict
 
 # Every side in JSON has these keys, whatever was measured. A new metric needs no entry here.
@@ -48,6 +49,15 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Memory:
+    """The most GPU memory that any rank of a launch says it used."""
+
+    peak_gib: float
+    limit_gib: Optional[float] = None  # of one GPU, where the log gives it
+    source: str = ""  # which of the log's figures it is: only like is compared with like
+
+
+@dataclass(frozen=True)
 class Reading:
     """Everything that one launch's logs say."""
 
@@ -63,6 +73,7 @@ class Reading:
     last_crash: Optional[Failure] = None  # a crash that no work followed, even if all was done
     survived: Optional[Failure] = None  # a traceback that work followed, with no sign of a death
     unnumbered: tuple[Step, ...] = ()  # figures of the steps that another node prints, in order
+    memory: Optional[Memory] = None
 
 
 # Functional suites
@@ -150,6 +161,8 @@ class Launch:
     times_reported: dict[str, int] = field(default_factory=dict)  # by test: in how many files
     file_sizes: dict[str, int] = field(default_factory=dict)  # of its logs, evidence and XML
     checksums: dict[str, int] = field(default_factory=dict)  # of those files, up to those sizes
+    memory: Optional[Memory] = None
+    traced: bool = False  # it ran under the profiler, after the verdict, and is never scored
 
     @property
     def build(self) -> int:
@@ -178,6 +191,8 @@ class PreparedBuild:
     hashes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of its RCCL, by node
     version: Optional[str] = None
     commit: Optional[str] = None
+    # Versions by name, where the run's builds have different images.
+    packages: dict[str, str] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -297,14 +312,6 @@ class Bisection:
 
 
 @dataclass(frozen=True)
-class Explanation:
-    """One thing that stands out between the sides' evidence."""
-
-    kind: str
-    summary: str
-
-
-@dataclass(frozen=True)
 class Result:
     run: str
     workload: str
@@ -330,5 +337,7 @@ class Result:
     waivers: dict[str, str] = field(default_factory=dict)
     bisection: Optional[Bisection] = None
     explanation: tuple[Explanation, ...] = ()  # most likely first
+    diagnosis: dict[str, SideDiagnosis] = field(default_factory=dict)  # its figures, by side
+    diagnosis_notes: tuple[str, ...] = ()  # what was not looked at or not trusted, and why
     no_new_build_since: Optional[str] = None  # the ISO date on which its schedule first judged it
     derived: tuple[str, ...] = ()  # what the candidate's variables change beyond themselves

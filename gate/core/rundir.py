@@ -105,10 +105,11 @@ class RunFolder:
 
     def launch(self, launch: Launch) -> Path:
         name = f"{launch.number:02}-{file_name(launch.recipe)}-{launch.side}"
-        return self.attempt(launch.attempt) / name
+        return self.attempt(launch.attempt) / (f"{name}-traced" if launch.traced else name)
 
     def launch_file(self, launch: Launch) -> Path:
-        return self.launch(launch) / "launch.json"
+        # A traced launch has another name, so that nothing ever scores it.
+        return self.launch(launch) / ("traced.json" if launch.traced else "launch.json")
 
     def output(self, launch: Launch) -> Path:
         return self.launch(launch) / "output"
@@ -153,6 +154,10 @@ class RunFolder:
 
     def launches(self) -> list[Launch]:
         found = self._load_all("attempt-*/*/launch.json", Launch)
+        return sorted(found, key=lambda launch: (launch.attempt, launch.number))
+
+    def traced_launches(self) -> list[Launch]:
+        found = self._load_all("attempt-*/*/traced.json", Launch)
         return sorted(found, key=lambda launch: (launch.attempt, launch.number))
 
     def _load_all(self, pattern: str, kind: type[T]) -> list[T]:

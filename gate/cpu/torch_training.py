@@ -22,6 +22,7 @@ from torch.utils.checkpoint import checkpoint
 
 from gate.core.shape import Shape
 from gate.cpu import log, recipe
+from gate.cpu.flight_recorder import serve_dumps
 from gate.cpu.node import Node
 from gate.cpu.settings import Megatron
 
@@ -39,6 +40,7 @@ def train(settings: Megatron, node: Node, listener: socket.socket | None, rank: 
     if rank == 0:
         for line in log.megatron_arguments(settings, node.world_size):
             logger.debug(line)
+    serve_dumps(rank)
     _connect(node, listener, rank)
     iterations = _run_iterations(settings)
     if rank == 0 and settings.profile and settings.use_pytorch_profiler:

@@ -21,4 +21,8 @@ def _run_site_command(task: Task) -> Iterator[bytes]:
         yield (done.stdout + done.stderr).encode()
 
 
-COLLECTOR = Collector(name="on-hang", gather_on_hang=_run_site_command)
+COLLECTOR = Collector(
+    name="on-hang",
+    gather_on_hang=_run_site_command,
+    hang_seconds=lambda site: site.on_hang_seconds if site.on_hang else 0,
+)

@@ -133,7 +133,9 @@ def _run_command(link: Link, order: LaunchOrder, folder: Path, output: TaskOutpu
         link.reply(Reply("exited", _CANNOT_EXECUTE))
         return
     shared = Path(order.shared) if order.shared else None
-    task = Task(link.rank, site, order.launcher, control / "debug", shared, child.pid, container)
+    task = Task(
+        link.rank, link.node, site, order.launcher, control / "debug", shared, child.pid, container
+    )
     heartbeat = control / "heartbeat"
     try:
         if _follow(link, order, child, heartbeat) == HANG:

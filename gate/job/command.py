@@ -90,7 +90,7 @@ def launch_order(
         output=str(folder.output(launch)),
         leftovers=str(folder.launch(launch) / "work"),
         shared=str(shared) if launcher.shared_folder else None,
-        collectors=tuple(each.name for each in COLLECTORS if each.runs_with(plan.rules.proofs)),
+        collectors=tuple(each.name for each in COLLECTORS if each.gathers_in(plan, launch)),
         staged=staged,
     )
 

@@ -196,7 +196,9 @@ class Attempt:
         staged = self._staged[index] = self.launcher.stage(build, str(self.folder.tools))
         first = staged[self.allocation.nodes[0]]
         hashes = {node: on_node.hashes for node, on_node in staged.items()}
-        prepared = PreparedBuild(first.digest, first.image_id, hashes, first.version, first.commit)
+        prepared = PreparedBuild(
+            first.digest, first.image_id, hashes, first.version, first.commit, first.packages
+        )
         self.record(replace(self.allocation, loaded={**loaded, str(index): prepared}))
         self._warn(*first.warnings)
 

@@ -29,6 +29,7 @@ from gate.core.records import Cause, Launch, Reading
 from gate.core.rundir import RunFolder, decode
 from gate.core.secrets import find_secrets, redact_files
 from gate.core.tracing import print_trace
+from gate.diagnosis import COLLECTORS
 from gate.job.archive import Archive
 from gate.job.before_launch import run_on_all_nodes
 from gate.job.command import launch_order, scratch_root, tasks_and_mpi
@@ -258,8 +259,8 @@ class _Monitor:
         site = self._plan.site
         job_step.send(HANG if hung else STOP)
         timeout = self._plan.deadlines.teardown
-        if hung and site.on_hang:
-            timeout += site.on_hang_seconds
+        if hung:
+            timeout += sum(collector.hang_seconds(site) for collector in COLLECTORS)
         stopped_at = self._clock.now()
         while job_step.running and job_step.replies["hello"]:
             # Output that is still on its way is waited for, as long as the job has time.

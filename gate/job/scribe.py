@@ -12,6 +12,7 @@ from pathlib import Path
 from gate.core.plan import LaunchSettings
 from gate.core.records import Reading
 from gate.core.secrets import redact
+from gate.diagnosis import COLLECTORS
 from gate.job.link import Link
 from gate.job.protocol import OUTPUT, REPORT, Piece, Report, json_line
 from gate.job.spool import Block, Spool
@@ -21,6 +22,7 @@ from gate.logs.formats import FORMATS
 from gate.logs.quoting import quote
 from gate.logs.reader import LogReader
 
+_RECORD_CHANNELS = {collector.name for collector in COLLECTORS if collector.gives_records}
 _PIECE_BYTES = 1 << 16
 _QUOTED_LINES = 4
 _QUEUE_BYTES = 1 << 18  # of the log, ahead of any report
@@ -133,7 +135,8 @@ class Scribe:
         reader = self._reader if channel == OUTPUT else None
         if channel not in self._logs:
             path = self._folder / f"{channel}.log"
-            self._logs[channel] = _SentLog(path, self._cap, reader.sieve if reader else None)
+            sieve = reader.sieve if reader else None
+            self._logs[channel] = _SentLog(path, self._cap, sieve, channel in _RECORD_CHANNELS)
         if reader:
             reader.feed(data)
             if (glance := reader.glance()) != self._glance:
@@ -150,12 +153,28 @@ class Scribe:
         return False
 
 
+class _WholeFile:
+    """Writes a collector's records, of which none may be folded or cut."""
+
+    def __init__(self, path: Path) -> None:
+        self._file, self.size = path.open("wb"), 0
+
+    def write(self, chunk: bytes) -> None:
+        self.size += self._file.write(chunk)
+        self._file.flush()
+
+    def close(self) -> None:
+        self._file.close()
+
+
 class _SentLog:
     """A log on the node's disk, and how much of it the loop's copy has."""
 
-    def __init__(self, path: Path, cap: int, sieve: Sieve | None) -> None:
+    def __init__(self, path: Path, cap: int, sieve: Sieve | None, as_is: bool) -> None:
         self.path, self._sent = path, 0
-        self.file = DedupedLog(path, cap, sieve, on_rewrite=self._send_again_from)
+        self.file = (
+            _WholeFile(path) if as_is else DedupedLog(path, cap, sieve, self._send_again_from)
+        )
 
     def _send_again_from(self, offset: int) -> None:
         self._sent = min(self._sent, offset)

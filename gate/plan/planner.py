@@ -32,6 +32,7 @@ from gate.core.tracing import hide_secrets
 from gate.plan.checks import check_readiness, script_folder
 from gate.plan.earlier_runs import learn_from_earlier_runs
 from gate.plan.fingerprint import take_fingerprint
+from gate.plan.profiling import plan_profiling
 from gate.plan.request import (
     Request,
     apply_choices,
@@ -139,6 +140,7 @@ def make_plan(
         scripts_hash=scripts_hash,
     )
     plan = learn_from_earlier_runs(apply_choices(plan, request.slurm), home)
+    plan = plan_profiling(plan, scenario, snapshot, always=request.trace)
     return PlannedRun(plan, snapshot, tuple(dict.fromkeys(resolver.unresolved)))
 
 

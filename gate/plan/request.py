@@ -55,6 +55,7 @@ class Request:
     # By workload, what was accepted when the schedule started; None if nothing was.
     held_baselines: dict[str, Accepted | None] = field(default_factory=dict)
     slurm: SlurmChoices = SlurmChoices()
+    trace: bool = False  # trace both sides, whatever the verdict
 
 
 def slurm_access(cluster: Cluster, root: Path) -> SlurmAccess:

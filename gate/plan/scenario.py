@@ -86,7 +86,7 @@ class Scenario:
         workload, variant = self.workload, self.all_variants[name]
         env = self._fabric_env() | self._gpu_env() | self.cluster.env
         for collector in self.collectors:
-            if collector.runs_with(self.proofs):
+            if collector.runs_with(self.proofs) and not collector.traced:
                 env |= collector.env
         env |= workload.env | self.architecture.env | variant.env
         return env | workload.knobs | variant.knobs

@@ -10,14 +10,17 @@ from gate.diagnosis import explain
 from gate.diagnosis.base import Collector
 
 CHANNELS = """
-from gate.core.records import Explanation
+from gate.core.diagnosis import Diagnosis, Explanation
 from gate.diagnosis.base import Collector, read_lines
 
-def compare(baseline, candidate):
+def differences(baseline, candidate):
     for node in candidate:
         old, new = (side[node].read_text().strip() for side in (baseline, candidate))
         if old != new:
             yield Explanation("rccl_decision", f"{node} has {new} channels, not {old}")
+
+def compare(sides):
+    return Diagnosis(tuple(differences(sides.baseline[-1].files, sides.candidate[-1].files)))
 
 COLLECTOR = Collector(
     "channels",
@@ -51,7 +54,7 @@ def test_a_collector_that_fails_costs_no_verdict(space, monkeypatch):
     space.run()
     for launch in space.last.launches():
         space.last.evidence(launch, "n1", "odd").write_text("not a number")
-    odd = Collector("odd", compare=lambda baseline, candidate: int(baseline["n1"].read_text()))
+    odd = Collector("odd", compare=lambda sides: int(sides.baseline[0].files["n1"].read_text()))
     monkeypatch.setattr(explain, "COLLECTORS", [odd])
     result = space.gate("rescore", "last", "--json").json
     assert (result["verdict"], result["explanation"]) == ("pass", [])

@@ -1,0 +1,5 @@
+"""To be written."""
+
+from gate.diagnosis.base import Collector
+
+COLLECTOR = Collector(name="flight-recorder")
