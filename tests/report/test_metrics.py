@@ -9,6 +9,7 @@ import pytest
 import gate
 from gate.cli.display import print_result
 from gate.cli.history import history
+from gate.core.diagnosis import Explanation
 from gate.core.records import Score
 from gate.core.rundir import decode, encode, save
 from gate.report.html import write_report
