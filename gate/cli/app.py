@@ -22,6 +22,8 @@ _MODULES = {
     **dict.fromkeys(("init", "doctor"), "setup"),
     **dict.fromkeys(("list", "validate", "knobs", "schema", "plan"), "workloads"),
     **dict.fromkeys(("run", "bisect", "attach", "cancel"), "run"),
+    "explain": "explain",
+    **dict.fromkeys(("reproduce", "shell"), "handover"),
     **dict.fromkeys(("status", "logs", "prune", "rescore"), "run"),
     **dict.fromkeys(("parse", "compare"), "workloads"),
     "schedule": "schedule",
