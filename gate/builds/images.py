@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gate.builds.patterns import DAY, day_in, find_newest, is_pattern
+from gate.builds.patterns import day_in, is_pattern, newest_match, numbers_in
 from gate.builds.spec import join_digest, missing_build, spec_error, split_digest
 from gate.containers import references, registry
 from gate.containers.references import Reference
 from gate.core.errors import GateError
+from gate.core.naming import DAY
 from gate.core.plan import NodeSite
 
 _FILE_RUNTIMES = {".sif": ("apptainer",), ".sqsh": ("apptainer", "pyxis")}
@@ -21,6 +22,7 @@ class FoundImage:
     pinned: str  # names exactly this image again, as far as that is known
     made: float | None = None
     unresolved: str | None = None  # what is left for the nodes to find out
+    match: str | None = None  # of a pattern, as it would be typed
 
 
 def find_image(text: str, site: NodeSite, base: Path, offline: bool) -> FoundImage:
@@ -33,11 +35,18 @@ def find_image(text: str, site: NodeSite, base: Path, offline: bool) -> FoundIma
     if is_pattern(image.tag) and not image.digest:
         if offline:
             return FoundImage(text, None, text, unresolved=f"the newest tag of {text}")
-        tag, day = _find_newest_tag(image, site)
-        return replace(_pin(f"{image.name}:{tag}", replace(image, tag=tag), site), made=day)
+        *_, tag = _list_tags(image, site)
+        found = _pin(f"{image.name}:{tag}", replace(image, tag=tag), site)
+        return replace(found, made=day_in(tag, image.tag), match=found.reference)
     if offline or image.local:
         return _leave_unpinned(text, image, None if image.digest else "no registry was asked")
     return _pin(text, image, site)
+
+
+def list_tagged(pattern: str, site: NodeSite) -> list[str]:
+    """List the images whose tags fit a dated pattern, oldest first."""
+    image = _parse_reference(pattern)
+    return [f"{image.name}:{tag}" for tag in _list_tags(image, site)]
 
 
 def _parse_reference(text: str) -> Reference:
@@ -69,15 +78,13 @@ def _leave_unpinned(text: str, image: Reference, reason: str | None) -> FoundIma
     return FoundImage(text, image.digest, text, unresolved=unresolved)
 
 
-def _find_newest_tag(image: Reference, site: NodeSite) -> tuple[str, float]:
-    """Return the tag with the latest day that fits the pattern, and that day."""
+def _list_tags(image: Reference, site: NodeSite) -> list[str]:
+    """List the tags that fit the pattern, by their days. There is at least one."""
     days = {tag: day for tag in registry.fetch_tags(site, image) if (day := day_in(tag, image.tag))}
     if not days:
         cause = f"{image.name} has no tag like {image.tag}"
         raise missing_build(cause, "check the pattern against its tags")
-    # Among one day's tags, build 10 follows build 9.
-    tag = max(days, key=lambda tag: (days[tag], [int(n) for n in re.findall(r"\d+", tag)], tag))
-    return tag, days[tag]
+    return sorted(days, key=lambda tag: (days[tag], numbers_in(tag), tag))
 
 
 def _find_file(text: str, digest: str | None, site: NodeSite, base: Path) -> FoundImage:
@@ -87,7 +94,9 @@ def _find_file(text: str, digest: str | None, site: NodeSite, base: Path) -> Fou
         raise spec_error(cause, f"name an image in a registry, or use {' or '.join(runtimes)}")
     if digest and not re.fullmatch(references.DIGEST, digest):
         raise spec_error(f"{digest} is not a digest", "give all 64 digits")
-    file = find_newest(text, base)
+    match = newest_match(text, base)
+    file = (base / match).resolve()
     pinned = join_digest(str(file), digest)
     unresolved = None if digest else f"the hash of {file}: the first node reads it"
-    return FoundImage(str(file), digest, pinned, file.stat().st_mtime, unresolved)
+    typed = join_digest(match, digest)
+    return FoundImage(str(file), digest, pinned, file.stat().st_mtime, unresolved, typed)

@@ -1,4 +1,4 @@
-"""Finds the newest match of a pattern such as `nightly-YYYYMMDD` or `build-*`."""
+"""Finds the matches of a pattern such as `nightly-YYYYMMDD` or `build-*`, and names them."""
 
 import glob
 import os
@@ -7,25 +7,42 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gate.builds.spec import missing_build
+from gate.core.naming import DAY
 
-DAY = "YYYYMMDD"
+_WILDCARD = re.compile(rf"{DAY}|[*?]|\[[^]]+\]")
 
 
 def find_newest(text: str, base: Path) -> Path:
     """Return the path, or its match with the latest day in the name, or else the last changed."""
-    pattern = os.path.expanduser(text)  # noqa: PTH111  (pathlib raises for an unknown user)
+    return (base / newest_match(text, base)).resolve()
+
+
+def newest_match(text: str, base: Path) -> str:
+    """Return the path that `find_newest` finds, as it would be typed."""
+    matches = list_matches(text, base)
+    if not matches:
+        cause = "matches nothing" if is_pattern(text) else "does not exist"
+        fix = f"check the path; it starts from {base}"
+        raise missing_build(f"{base / expand_user(text)} {cause}", fix)
+    return matches[-1]
+
+
+def list_matches(text: str, base: Path) -> list[str]:
+    """List a pattern's matches, oldest first: by the day in the name, then by the last change."""
+    pattern = expand_user(text)
     if (base / pattern).exists():
-        return (base / pattern).resolve()
+        return [pattern]
     names = glob.glob(pattern.replace(DAY, "[0-9]" * 8), root_dir=base)  # noqa: PTH207
     ages = {
         name: (day_in(name, pattern) or 0, (base / name).stat().st_mtime, name)
         for name in names
         if (base / name).exists()
     }
-    if not ages:
-        cause = "matches nothing" if is_pattern(text) else "does not exist"
-        raise missing_build(f"{base / pattern} {cause}", f"check the path; it starts from {base}")
-    return (base / max(ages.values())[2]).resolve()
+    return sorted(ages, key=ages.__getitem__)
+
+
+def expand_user(text: str) -> str:
+    return os.path.expanduser(text)  # noqa: PTH111  (pathlib raises for an unknown user)
 
 
 def is_pattern(text: str) -> bool:
@@ -42,3 +59,20 @@ def day_in(name: str, pattern: str) -> float | None:
         return datetime.strptime(found[1], "%Y%m%d").replace(tzinfo=UTC).timestamp()
     except ValueError:
         return None
+
+
+def name_match(match: str, pattern: str) -> str:
+    """Return what a match has for the wildcards; of a dated pattern, only the day's part."""
+    pairs = zip(Path(pattern).parts, Path(match).parts, strict=False)
+    parts = [(form, part) for form, part in pairs if form not in (part, glob.escape(part))]
+    dated = [(form, part) for form, part in parts if DAY in form]
+    names = []
+    for form, part in dated[:1] or parts:
+        literals = _WILDCARD.split(form)
+        names.append(part.removeprefix(literals[0]).removesuffix(literals[-1]).strip("-_.") or part)
+    return "/".join(names) or match
+
+
+def numbers_in(name: str) -> list[int]:
+    """Return a key by which build 10 follows build 9."""
+    return [int(digits) for digits in re.findall(r"\d+", name)]

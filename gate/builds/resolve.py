@@ -4,8 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gate.builds.spec import STOCK, BuildSpec, by_hash, combine_specs, parse_label, spec_error
-from gate.core.plan import Build, Image, ImageRecipe, NodeSite
+from gate.builds.patterns import expand_user, newest_match
+from gate.builds.series import find_origin
+from gate.builds.spec import (
+    STOCK,
+    BuildSpec,
+    by_hash,
+    combine_specs,
+    parse_label,
+    parse_spec,
+    spec_error,
+)
+from gate.core.plan import Build, Image, ImageRecipe, NodeSite, Origin
 
 
 def resolve_build(
@@ -41,18 +51,55 @@ def resolve_build(
     from gate.builds.libraries import find_library
 
     library = made = None
+    matched = match_library(given, base)
     if given.library:
-        library, made = find_library(given, home, base, store, site)
+        library, made = find_library(matched, home, base, store, site)
         pinned = replace(pinned, library=by_hash(Path(library.folder).name))
     found = find_image(image, site, base, offline)
+    matched = replace(matched, image=found.match or image)
+    resolved, origin = name_build(build.specs, matched, base, default_image)
     build = replace(
         build,
+        resolved=resolved,
+        origin=origin,
         pinned=replace(pinned, image=found.pinned).texts(),
         image=Image(found.reference, found.digest, recipe),
         library=library,
         made=made or found.made,
     )
     return build, [found.unresolved] if found.unresolved else []
+
+
+def match_library(spec: BuildSpec, base: Path) -> BuildSpec:
+    """Return the spec with the newest match in place of its library's pattern."""
+    if not spec.library or spec.library_hash is not None:
+        return spec
+    return replace(spec, library=newest_match(spec.library, base))
+
+
+def name_build(
+    specs: Sequence[str], matched: BuildSpec, base: Path, default_image: str | None = None
+) -> tuple[tuple[str, ...], Origin | None]:
+    """Return the specs with the library and the image that they matched, and the build's origin.
+
+    That is its library's, or else its image's. The workload's image names only a build without
+    a library, and is no series to search.
+    """
+    resolved, origins = list(specs), {}
+    for at, spec in enumerate(map(parse_spec, specs)):
+        if spec.library_hash is None and (typed := spec.library or spec.image):
+            match = BuildSpec(library=matched.library) if spec.library else _image_of(matched)
+            origins[bool(spec.library)] = find_origin(spec, match, base)
+            if expand_user(typed) != (match.library or match.image):
+                resolved[at] = str(match)
+    if not origins and not matched.library and default_image:
+        stock = find_origin(BuildSpec(image=default_image), _image_of(matched), base)
+        return tuple(resolved), stock and Origin(stock.name)
+    return tuple(resolved), origins.get(True) or origins.get(False)
+
+
+def _image_of(spec: BuildSpec) -> BuildSpec:
+    return BuildSpec(image=spec.image)
 
 
 def lay_over(accepted: Build, own: Build) -> Build:
@@ -69,9 +116,12 @@ def lay_over(accepted: Build, own: Build) -> Build:
         image=None if names_image else named.image,
     )
     env = accepted.env | own.env
+    under_own = () if kept == BuildSpec() else kept.texts()
     return replace(
         own,
-        specs=own.specs if kept == BuildSpec() else (*kept.texts(), *own.specs),
+        specs=(*under_own, *own.specs),
+        resolved=(*under_own, *(own.resolved or own.specs)),
+        origin=own.origin if own.library or names_image else None,
         pinned=BuildSpec(env, over.library or under.library, over.image).texts(),
         env=env,
         library=own.library or accepted.library,

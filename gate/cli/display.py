@@ -13,6 +13,7 @@ from rich.text import Text
 from gate.builds.spec import join_digest, split_digest
 from gate.cli.output import VERDICT_STYLES, Done, console, print_json, print_table, verdict_text
 from gate.core.enums import EXIT_CODES, Verdict
+from gate.core.naming import describe, describe_sides
 from gate.core.plan import Build, Plan, Recipe
 from gate.core.records import Bisection, Cause, ComparedTest, Progress, Result, VariantResult
 from gate.core.text import printable
@@ -50,7 +51,8 @@ def print_result(result: Result) -> None:
     else:
         if result.baseline and result.candidate:
             same = " (A/A)" if result.same_build else ""
-            screen.print(f"{result.candidate.label} against {result.baseline.label}{same}")
+            baseline, candidate = describe_sides(result.baseline, result.candidate)
+            screen.print(f"{candidate} against {baseline}{same}")
         for line in result.derived:
             screen.print(f"differs: {line}")
         print_variants(result.variants)
@@ -114,7 +116,7 @@ def _print_probes(bisection: Bisection) -> None:
     styles = {"good": "green", "bad": "red", "skipped": "yellow", "untested": "dim"}
     rows = (
         (
-            probe.build,
+            describe(probe.build, None, probe.library_version),
             Text(printable(probe.status), style=styles.get(probe.status, "")),
             f"{probe.ratio - 1:+.1%}" if probe.ratio else "",
             probe.summary if probe.status == "skipped" else "",
@@ -230,6 +232,7 @@ def _describe_build(build: Build) -> str:
         facts.append(" ".join(filter(None, (build.image.reference, build.image.digest))))
     if build.library:
         facts.append(f"every {build.library.name} replaced by {build.library.sha256[:12]}")
+        facts += filter(None, (build.library.version, build.library.commit))
     return f"{build.label} ({'; '.join(facts)})" if facts else build.label
 
 
@@ -256,7 +259,7 @@ def _parts(build: Build) -> dict[str, str]:
         parts["image"] = f"image {join_digest(split_digest(image.reference)[0], image.digest)}"
     parts["RCCL library"] = "the image's own library"
     if library := build.library:
-        facts = "library", library.version, Path(library.folder).name[:12]
+        facts = "library", library.version, library.commit, Path(library.folder).name[:12]
         parts["RCCL library"] = " ".join(filter(None, facts))
     return parts | {name: f"{name}={shlex.quote(value)}" for name, value in build.env.items()}
 

@@ -17,6 +17,7 @@ from gate.cli.streams import verbatim
 from gate.config.site import Site
 from gate.config.workload import list_entries
 from gate.core.errors import input_error
+from gate.core.naming import describe, describe_build
 from gate.core.records import VariantResult
 from gate.store.home import gate_home, load_all_accepted, mark_set_aside
 from gate.store.imported import find_marks_folder
@@ -151,7 +152,7 @@ def _run_row(run: PastRun) -> tuple[str | Text, ...]:
         "scaled down" if run.scaled_down else None,
         f"set aside: {run.set_aside}" if run.set_aside else None,
     )
-    label = run.candidate.label if run.candidate else ""
+    label = describe_build(run.candidate) if run.candidate else ""
     notes = "; ".join(filter(None, marks))
     return run.run, run.cluster, verdict_text(run.verdict), figures, label, notes
 
@@ -246,7 +247,8 @@ def _accept(site: Site, run: str, reason: str, cluster: str | None, as_json: boo
     if as_json:
         print_json(now)
     else:
-        print(f"The baseline of {now.workload} on {now.cluster} is now {now.label}.")
+        build = describe(now.label, now.name, now.library_version)
+        print(f"The baseline of {now.workload} on {now.cluster} is now {build}.")
         print(f"Commit {file}.")
 
 
@@ -268,7 +270,8 @@ def _show_baselines(site: Site, workload: str, cluster: str | None, as_json: boo
             state = "kept" if each.exists else "pinned; its registry was not asked"
             state = f"MISSING {' '.join(each.missing)}" if each.missing else state
             why = f"{each.reason} ({each.by}, {each.accepted}, {each.run})"
-        rows.append((each.workload, each.cluster, each.label, state, why))
+        build = describe(each.label, each.name, each.library_version)
+        rows.append((each.workload, each.cluster, build, state, why))
     print_table(("workload", "cluster", "baseline", "state", "why"), rows)
 
 

@@ -42,6 +42,15 @@ class Library:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where a build stands among the nightly ones. The specs hold from any folder."""
+
+    name: str  # what the pattern matched: "20261218"
+    source: Optional[str] = None  # "lib:/builds/20261218/rccl.tar.zst"
+    pattern: Optional[str] = None  # "lib:/builds/YYYYMMDD/rccl.tar.zst"
+
+
+@dataclass(frozen=True)
 class Build:
     """What is judged: an image, a library laid over it, and variables."""
 
@@ -57,10 +66,12 @@ class Build:
     # When the run's schedule first judged this library or image, by the image's digest. The key
     # is empty where the schedule names no image.
     judged_on: dict[str, str] = field(default_factory=dict)
+    resolved: tuple[str, ...] = ()  # `specs` with each pattern's match; empty in older plans
+    origin: Optional[Origin] = None
 
     @property
     def label(self) -> str:
-        return " ".join(self.specs)
+        return " ".join(self.resolved or self.specs)
 
     def with_digest(self, digest: str | None) -> Build:
         """Return the build with the digest that the nodes found, unless it had one already."""

@@ -291,6 +291,12 @@ class BuildSummary:
     library_version: Optional[str] = None
     env: dict[str, str] = field(default_factory=dict)
     layouts: dict[str, str] = field(default_factory=dict)  # by variant
+    commit: Optional[str] = None  # of its library
+    given: Optional[str] = None  # the label as it was typed, where that has a pattern
+    # As in `Origin`.
+    name: Optional[str] = None
+    source: Optional[str] = None
+    pattern: Optional[str] = None
 
 
 @dataclass(frozen=True)
@@ -301,6 +307,7 @@ class Probe:
     status: str  # good, bad, skipped or untested
     ratio: Optional[float] = None
     summary: str = ""
+    library_version: Optional[str] = None
 
 
 @dataclass(frozen=True)

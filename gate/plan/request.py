@@ -10,7 +10,7 @@ from pathlib import Path
 from gate.config.site import Cluster, Site
 from gate.core.durations import parse_duration, slurm_time
 from gate.core.errors import Finding, InputError, input_error
-from gate.core.plan import Image, JobRequest, NodeSite, Plan, SlurmAccess
+from gate.core.plan import Image, JobRequest, NodeSite, Origin, Plan, SlurmAccess
 from gate.core.tracing import declare_secrets
 from gate.slurm.commands import steers_slurm
 from gate.slurm.options import apply_options, parse_options
@@ -25,7 +25,9 @@ class PinnedCandidate:
     pinned: tuple[str, ...]
     image: Image | None = None
     made: float | None = None
-    judged_on: dict[str, str] = field(default_factory=dict)  # as in Build
+    judged_on: dict[str, str] = field(default_factory=dict)  # as in Build, like the rest
+    resolved: tuple[str, ...] = ()
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gate.builds.resolve import lay_over, resolve_build
+from gate.builds.resolve import lay_over, match_library, name_build, resolve_build
 from gate.builds.spec import (
     STOCK,
     BuildSpec,
@@ -21,7 +21,7 @@ from gate.config.workload import Workload
 from gate.core.durations import format_duration
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-from gate.core.plan import Build, Image, ImageRecipe, NodeSite
+from gate.core.plan import Build, Image, ImageRecipe, NodeSite, Origin
 from gate.plan.request import PinnedCandidate, Request, node_site
 from gate.plan.scenario import Scenario
 from gate.plan.workload_image import image_when_accepted, stock_image, warn_of_unused_image
@@ -91,7 +91,8 @@ class BuildResolver:
             raise GateError(CauseKind.BASELINE_MISSING, cause) from error
         if combine_specs(accepted.build).image:
             build = replace(build, workload_image=image_when_accepted(self.home, accepted))
-        return replace(build, specs=(accepted.label,))
+        origin = Origin(accepted.name) if accepted.name else None
+        return replace(build, specs=(accepted.label,), resolved=(), origin=origin)
 
     def _choose_candidate(self, request: Request, baseline: Build) -> Build | None:
         """Resolve the request's, the schedule's or the site's candidate, if there is one."""
@@ -106,7 +107,9 @@ class BuildResolver:
         if held:
             if held.image and build.image and build.image != baseline.image:
                 build = replace(build, image=replace(held.image, recipe=self.recipe))
+            stock_origin = None if combine_specs(specs).image else build.origin
             build = replace(build, specs=held.specs, made=held.made, judged_on=held.judged_on)
+            build = replace(build, resolved=held.resolved, origin=held.origin or stock_origin)
         elif not all(parse_spec(spec).variables for spec in specs):  # variables have no age
             _refuse_stale(self.site, build.label, build.made)
         return build
@@ -159,23 +162,27 @@ def pin_candidate(
     from gate.builds.images import find_image
     from gate.builds.libraries import find_library
 
-    pinned, image = list(specs), None
+    pinned, image, matched = list(specs), None, BuildSpec()
     library_date = image_date = None
     with _missing_as_error():
         for at, text in enumerate(specs):
             spec = parse_spec(text)
             if spec.library:
+                spec = match_library(spec, base)
+                matched = replace(matched, library=spec.library)
                 library, built = find_library(spec, home.path, base, store=True)
                 pinned[at] = str(BuildSpec(library=by_hash(Path(library.folder).name)))
-                library_date = text, built
+                library_date = at, built
             elif spec.image:
                 found = find_image(spec.image, node_site(cluster, home), base, offline=False)
                 pinned[at] = str(BuildSpec(image=found.pinned))
-                image, image_date = Image(found.reference, found.digest), (text, found.made)
+                image, image_date = Image(found.reference, found.digest), (at, found.made)
+                matched = replace(matched, image=found.match or spec.image)
+    resolved, origin = name_build(specs, matched, base)
     # A new library in an old image is a new build.
-    label, made = library_date or image_date or ("", None)
-    _refuse_stale(site, label, made)
-    return PinnedCandidate(specs, tuple(pinned), image, made)
+    at, made = library_date or image_date or (0, None)
+    _refuse_stale(site, resolved[at], made)
+    return PinnedCandidate(specs, tuple(pinned), image, made, resolved=resolved, origin=origin)
 
 
 @contextmanager

@@ -50,7 +50,8 @@ def warn_of_unused_image(
     if not pinned:
         return []
     chosen, then = parse_label(accepted.label).image, image_when_accepted(home, accepted)
-    if chosen and chosen != stock and then == stock:
+    typed = parse_label(accepted.given or accepted.label).image
+    if typed and typed != stock and then == stock:
         return []  # another image was accepted on purpose
     now = _look_up(stock, site, nodes, offline)
     name, digest = split_digest(pinned)

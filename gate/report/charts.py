@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from gate.core.enums import Side
+from gate.core.naming import describe_build
 from gate.core.plan import UNNAMED, Plan
 from gate.core.records import Launch, VariantResult
 from gate.report.links import night, short_date
@@ -255,7 +256,7 @@ def _nights(runs: list[PastRun], links: dict[str, str]) -> Iterator[_Night]:
     for place, run in enumerate(runs):
         kind = "trial" if scheduled and not run.schedule else ""
         caption = night(run.created) + (", a trial" if kind else "")
-        caption += f"\n{run.candidate.label}" if run.candidate else ""
+        caption += f"\n{describe_build(run.candidate)}" if run.candidate else ""
         for variant in run.variants:
             yield _Night(place, run, variant, caption, kind, links.get(run.run))
 

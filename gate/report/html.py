@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from gate.core.durations import format_duration
 from gate.core.enums import EXIT_CODES, overall
 from gate.core.errors import GateError, InputError, input_error
+from gate.core.naming import describe, describe_sides
 from gate.core.plan import UNNAMED
 from gate.core.records import BuildSummary, ComparedTest, Launch, Proof
 from gate.core.rundir import RunFolder
@@ -128,6 +129,7 @@ def _load_templates(alone: bool) -> Environment:
         format_duration=format_duration,
         change_axis=change_axis,
         compare_builds=_compare_builds,
+        describe=describe,
         group_proofs=_group_proofs,
         sort_by_urgency=_sort_by_urgency,
         row_groups=row_groups,
@@ -219,7 +221,7 @@ def _sort_by_urgency(tests: Sequence[ComparedTest]) -> list[ComparedTest]:
 def _compare_builds(old: BuildSummary, new: BuildSummary) -> list[tuple[str | None, ...]]:
     """Return a row for each fact known of either build: its name, and both values."""
     rows: list[tuple[str | None, ...]] = [
-        ("Build", old.label, new.label),
+        ("Build", *describe_sides(old, new)),
         ("Image", old.image, new.image),
         ("Digest", old.digest, new.digest),
         ("Library", old.library_version, new.library_version),

@@ -3,6 +3,7 @@
 import time
 from zlib import crc32
 
+from gate.core.naming import describe_build
 from gate.core.records import BuildSummary
 from gate.core.rundir import file_name
 from gate.store.past_runs import PastRun
@@ -46,7 +47,10 @@ def image_of(build: BuildSummary | None) -> str:
     return f"{reference} @{build.digest.rpartition(':')[2][:12]}" if build.digest else reference
 
 
+def build_of(run: PastRun) -> str:
+    return describe_build(run.candidate) if run.candidate else "unresolved"
+
+
 def trail(run: PastRun) -> str:
     """Trace a run from its build through its image, for a tooltip."""
-    build = run.candidate.label if run.candidate else "unresolved"
-    return f"build {build}\n→ {image_of(run.candidate)}\n→ run {run.run}"
+    return f"build {build_of(run)}\n→ {image_of(run.candidate)}\n→ run {run.run}"

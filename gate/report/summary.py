@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from gate.core.enums import Verdict, overall
+from gate.core.naming import describe_sides
 from gate.core.records import Cause, Result, Score, VariantResult
 from gate.core.text import printable
 from gate.verdict.metrics import Detail, format_change, shown_figures
@@ -142,7 +143,8 @@ def _remarks(result: Result) -> list[str]:
     lines += [f"Waived: {name}, because: {reason}" for name, reason in result.waivers.items()]
     lines += result.notes
     if result.baseline and result.candidate:
-        lines.append(f"Candidate {result.candidate.label} against {result.baseline.label}")
+        baseline, candidate = describe_sides(result.baseline, result.candidate)
+        lines.append(f"Candidate {candidate} against {baseline}")
     if result.nodes:
         nodes = ", ".join(result.nodes)
         lines.append(f"Job {result.job_id} on {nodes}: {result.node_hours or 0:.2f} node-hours")

@@ -151,6 +151,11 @@ class Accepted:
     accepted: str  # an ISO date
     by: str
     workload_image: str | None = None  # as in Build
+    # As in BuildSummary.
+    name: str | None = None
+    library_version: str | None = None
+    commit: str | None = None
+    given: str | None = None
 
 
 def _accepted_folder(root: Path) -> Path:

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import TypeVar
 
 from gate.core.enums import Verdict
+from gate.core.naming import describe_build
 from gate.store.past_runs import PastRun
 from gate.trends.drift import Change, find_alerts
 
@@ -84,7 +85,7 @@ def _alert(change: Change, variant: str, run: PastRun) -> Alert:
     since = iso_time(run.created)
     size = f"{abs(change.change):.1%} {'slower' if change.change < 0 else 'faster'}"
     what = f"has been {size}" if change.kind == "step" else f"has drifted {size}"
-    build = f", from {run.candidate.label} on" if run.candidate else ""
+    build = f", from {describe_build(run.candidate)} on" if run.candidate else ""
     return Alert(
         kind=change.kind,
         variant=variant,
@@ -121,7 +122,8 @@ def _track(run: PastRun) -> str:
         return "imported"
     if run.schedule:
         return f"schedule {run.schedule}"
-    return "builds " + _CHANGING.sub("#", run.candidate.label if run.candidate else "")
+    typed = (run.candidate.given or run.candidate.label) if run.candidate else ""
+    return "builds " + _CHANGING.sub("#", typed)
 
 
 def _nightly_series(runs: Iterable[PastRun]) -> list[list[PastRun]]:

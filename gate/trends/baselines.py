@@ -4,6 +4,7 @@ import getpass
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -17,8 +18,9 @@ from gate.config.site import Site
 from gate.config.workload import workload_files
 from gate.containers import references
 from gate.core.enums import Side, Verdict
-from gate.core.errors import InputError, input_error, storage_errors
+from gate.core.errors import GateError, InputError, input_error, storage_errors
 from gate.core.files import link_tree, make_once
+from gate.core.naming import split_version
 from gate.core.plan import UNNAMED
 from gate.core.records import BuildSummary, Result, VariantResult
 from gate.plan.planner import load_scenario
@@ -84,6 +86,10 @@ class CurrentBaseline:
     accepted: str | None = None
     by: str | None = None
     workload_image: str | None = None
+    name: str | None = None
+    library_version: str | None = None
+    commit: str | None = None
+    given: str | None = None
     file: str | None = None
     exists: bool | None = None  # None where only a registry or the nodes can say
     missing: tuple[str, ...] = ()
@@ -210,6 +216,7 @@ def _store(site: Site, home: Home, result: Result, reason: str, by: str) -> Path
     accepted = Accepted(
         result.workload, result.cluster, build, candidate.label, result.run, reason, today, by
     )
+    accepted = _name_after(accepted, candidate)
     accepted = replace(accepted, workload_image=image_when_accepted(home, accepted))
     with storage_errors():
         for spec in map(parse_spec, build):
@@ -218,6 +225,13 @@ def _store(site: Site, home: Home, result: Result, reason: str, by: str) -> Path
         file = store_accepted(site.root, accepted)
         mark_accepted(home, result.run)
     return file
+
+
+def _name_after(accepted: Accepted, build: BuildSummary) -> Accepted:
+    version, (_, commit) = build.library_version, split_version(build.library_version)
+    return replace(
+        accepted, name=build.name, library_version=version, commit=commit, given=build.given
+    )
 
 
 def _require_candidate(result: Result) -> BuildSummary:
@@ -270,6 +284,11 @@ def current_baselines(
 
 
 def _describe(site: Site, home: Home, accepted: Accepted) -> CurrentBaseline:
+    if accepted.library_version is None:  # an earlier release left it to the run's result
+        with suppress(GateError, OSError):
+            result = home.folder(accepted.run).result()
+            if result and result.candidate:
+                accepted = _name_after(accepted, result.candidate)
     states = {spec: _exists(site, home, parse_spec(spec)) for spec in accepted.build}
     missing = tuple(spec for spec, state in states.items() if state is False)
     unknown = not missing and None in states.values()

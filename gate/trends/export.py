@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, TextIO
 
 from gate.core.enums import Side
+from gate.core.naming import split_version
 from gate.core.records import BuildSummary, Score, VariantResult
 from gate.core.rundir import FORMAT
 from gate.core.text import printable
@@ -18,6 +19,7 @@ from gate.verdict.metrics import METRICS
 
 _TEXT, _NUMBER = "string", "float64"
 _BUILD_KEYS = ("label", "identity", "image", "digest")
+_NAME_KEYS = ("name", "version", "commit")
 _LAST_COLUMNS = {
     **dict.fromkeys(("fingerprint", "schedule", "nodes"), _TEXT),
     "node_hours": _NUMBER,
@@ -50,8 +52,8 @@ def _run_keys(run: PastRun) -> dict[str, Any]:
         "nodes": run.nodes,
         "node_count": run.node_count,
         "node_hours": run.node_hours or 0,
-        "baseline": run.baseline and _build_keys(run.baseline),
-        "candidate": run.candidate and _build_keys(run.candidate),
+        "baseline": run.baseline and _build_keys(run.baseline) | _name_keys(run.baseline),
+        "candidate": run.candidate and _build_keys(run.candidate) | _name_keys(run.candidate),
         "set_aside": run.set_aside,
         "imported": run.imported,
         "scaled_down": run.scaled_down,
@@ -75,6 +77,11 @@ def _build_keys(build: BuildSummary | None) -> dict[str, Any]:
     return {key: getattr(build, key, None) for key in _BUILD_KEYS}
 
 
+def _name_keys(build: BuildSummary | None) -> dict[str, Any]:
+    values = (build.name, *split_version(build.library_version)) if build else (None,) * 3
+    return dict(zip(_NAME_KEYS, values, strict=True))
+
+
 def _score_keys(score: Score) -> dict[str, Any]:
     figures = {metric.key: score.get(metric.key) for metric in METRICS if metric.in_history}
     return figures | {"unit": score.unit, "launches": score.launches}
@@ -91,6 +98,7 @@ def table_columns() -> dict[str, str]:
         **dict.fromkeys(("ratio", "ratio_low", "ratio_high", "tolerance"), _NUMBER),
         **{f"{side}_{name}": kind for side in Side for name, kind in side_columns.items()},
         **_LAST_COLUMNS,
+        **{f"{side}_{name}": _TEXT for side in Side for name in _NAME_KEYS},
     }
 
 
@@ -100,6 +108,7 @@ def table_rows(runs: Iterable[PastRun]) -> Iterator[list[object]]:
         head = run.run, run.workload, run.cluster, iso_time(run.created), str(run.verdict)
         keys = _run_keys(run) | {"nodes": ",".join(run.nodes) or None}
         tail = [keys[column] for column in _LAST_COLUMNS]
+        tail += [*_name_keys(run.baseline).values(), *_name_keys(run.candidate).values()]
         old_build, new_build = _build_keys(run.baseline), _build_keys(run.candidate)
         for each in run.variants or [VariantResult("", run.verdict)]:
             judged = str(each.verdict), each.ratio, *(each.interval or (None, None)), each.tolerance

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gate.core.enums import CauseKind, Fault, Verdict, overall
+from gate.core.naming import describe_build, join_version, split_version
 from gate.core.plan import Recipe
 from gate.core.records import (
     Allocation,
@@ -113,7 +114,7 @@ def _summarise_build(state: RunState, index: int) -> BuildSummary:
     build = state.plan.builds[index].with_digest(loaded.digest)
     recipes = [recipe.for_build(index) for recipe in state.plan.recipes]
     hashes = [digest for on_node in loaded.hashes.values() for digest in on_node]
-    library = build.library or loaded
+    version, given = _library_version(state, index), " ".join(build.specs)
     return BuildSummary(
         label=build.label,
         identity=build.identity,
@@ -121,10 +122,18 @@ def _summarise_build(state: RunState, index: int) -> BuildSummary:
         image=build.image.reference if build.image else None,
         digest=build.image.digest if build.image else None,
         library_sha256=build.library.sha256 if build.library else next(iter(hashes), None),
-        library_version="-".join(filter(None, (library.version, library.commit))) or None,
+        library_version=version,
         env=build.env,
         layouts={v.name: r.layout for r in recipes for v in r.variants if r.layout},
+        commit=split_version(version)[1],
+        given=given if given != build.label else None,
+        **(vars(build.origin) if build.origin else {}),
     )
+
+
+def _library_version(state: RunState, build: int) -> str | None:
+    library = state.plan.builds[build].library or _prepared_build(state, build)
+    return join_version(library.version, library.commit)
 
 
 def _node_hours(allocation: Allocation) -> float:
@@ -162,7 +171,8 @@ def _conclude_bisect(result: Result, state: RunState, cause: Cause | None) -> Re
         reason = sentence(cause.message) if cause else "The search is not finished."
         summary = f"{reason} Left: {suspects}. Give the same command again to take it up."
     elif bisection.first_bad:
-        verdict, summary = Verdict.REGRESSION, f"The first bad build is {bisection.first_bad}."
+        first_bad = describe_build(_summarise_build(state, shown_candidate(state)))
+        verdict, summary = Verdict.REGRESSION, f"The first bad build is {first_bad}."
     elif "bad" in statuses:
         verdict = Verdict.REGRESSION
         summary = f"The first bad build is one of {suspects}; skipped builds hide which."
@@ -216,6 +226,7 @@ def search(state: RunState) -> tuple[Bisection, int | None]:
     builds = state.plan.builds
     probes = [Probe(builds[0].label, "good", summary="The others are held against it.")]
     probes += [_probe(state, build) for build in range(1, len(builds))]
+    probes = [replace(p, library_version=_library_version(state, n)) for n, p in enumerate(probes)]
     bad = next((at for at, found in enumerate(probes) if found.status == "bad"), len(probes))
     good = max(at for at, found in enumerate(probes[:bad]) if found.status == "good")
     untested = [at for at in range(good + 1, bad) if probes[at].status == "untested"]

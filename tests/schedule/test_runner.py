@@ -85,7 +85,8 @@ def test_a_build_that_lands_between_legs_changes_nothing(space, monkeypatch):
     _, plans = planned_only(space, monkeypatch, hours_later)
     first, second = (plan.builds[1] for plan in plans)
     assert first == second
-    assert (second.label, second.made, second.env) == (" ".join(specs), made, {"A": "b"})
+    assert (second.specs, second.made, second.env) == (tuple(specs), made, {"A": "b"})
+    assert second.label == "lib:builds/monday/librccl.so env:A=b"
     assert second.library.version == "2.30.1"
 
 

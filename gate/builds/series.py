@@ -1,0 +1,85 @@
+"""Places a build in its series, the builds that one pattern matches, and lists a series."""
+
+import glob
+import os
+import re
+from pathlib import Path
+
+from gate.builds.patterns import expand_user, list_matches, name_match, numbers_in
+from gate.builds.spec import BuildSpec, parse_spec, split_digest
+from gate.core.naming import DAY, find_day
+from gate.core.plan import NodeSite, Origin
+
+
+def find_origin(typed: BuildSpec, match: BuildSpec, base: Path) -> Origin | None:
+    """Name the library or image that `typed` has matched, if it has a series.
+
+    A name that is no pattern has one where it holds a date, or is a link to one that does.
+    """
+    text, found = _location(typed), _location(match)
+    if is_path(typed):
+        pattern = str(Path(glob.escape(str(base)), expand_user(text)))
+        source = str(base / found)
+    else:
+        pattern, source = text.removeprefix("docker://"), found.removeprefix("docker://")
+    if expand_user(text) != found and pattern != source:
+        return Origin(name_match(source, pattern), _spec(typed, source), _spec(typed, pattern))
+    if is_path(typed):
+        source = str((base / found).resolve())
+        found = os.path.relpath(source, base.resolve())
+    if day := find_day(found):
+        return Origin(day, _spec(typed, source), _spec(typed, source.replace(day, DAY)))
+    return None
+
+
+def list_series(pattern: str, site: NodeSite, base: Path) -> dict[str, str]:
+    """Return the spec of each build that a spec's pattern matches, by its name, oldest first."""
+    spec = parse_spec(pattern)
+    text = _location(spec)
+    if is_path(spec):
+        matches = list_matches(text, base)
+    else:
+        from gate.builds.images import list_tagged  # late, as in `resolve_build`
+
+        text = text.removeprefix("docker://")
+        matches = list_tagged(text, site)
+    series = {name_match(match, expand_user(text)): _spec(spec, match) for match in matches}
+    # Copying builds changes their files' times, and numbers tell their order better.
+    if len({re.sub(r"\d+", "0", name) for name in series}) == 1 and DAY not in text:
+        return dict(sorted(series.items(), key=lambda build: numbers_in(build[0])))
+    return series
+
+
+def infer_pattern(first: str, last: str) -> str | None:
+    """Return the pattern that fits two specs which differ only in words, if they do."""
+    words = [re.split(r"([^\W_]+)", spec.rstrip("/")) for spec in (first, last)]
+    if words[0][::2] != words[1][::2] or words[0][1:2] != words[1][1:2] or words[0] == words[1]:
+        return None
+    return "".join(
+        glob.escape(old) if old == new else _wildcard(old, new)
+        for old, new in zip(*words, strict=True)
+    )
+
+
+def _wildcard(old: str, new: str) -> str:
+    """Return what stands for two words that differ."""
+    if (old_day := find_day(old)) and (new_day := find_day(new)):
+        old, new = old.replace(old_day, DAY), new.replace(new_day, DAY)
+        return old if old == new else f"*{DAY}*"
+    old, new = (re.sub(r"\d+", "*", word) for word in (old, new))
+    return old if old == new else "*"
+
+
+def is_path(spec: BuildSpec) -> bool:
+    from gate.containers import references  # late, as in `resolve_build`
+
+    return bool(spec.library) or references.is_file(_location(spec))
+
+
+def _location(spec: BuildSpec) -> str:
+    return spec.library or split_digest(spec.image or "")[0]
+
+
+def _spec(like: BuildSpec, location: str) -> str:
+    """Return a spec of the same kind as another."""
+    return str(BuildSpec(library=location) if like.library else BuildSpec(image=location))
