@@ -44,6 +44,7 @@ from gate.report.notify import mute_run
 from gate.report.summary import summarise_run
 from gate.run import api
 from gate.run.bisect import bisect_request
+from gate.run.changes import Changes
 from gate.run.manage import list_statuses, log_files, read_status
 from gate.run.prune import prune_runs
 from gate.run.rescore import rescore_run
@@ -71,6 +72,10 @@ def run(
     repeat: Annotated[
         str | None, Option("--from", metavar="RUN", help="Repeat that run, with the same builds.")
     ] = None,
+    env: Annotated[
+        list[str] | None,
+        Option("--env", metavar="NAME=VALUE", help="With --from: for both sides; repeatable."),
+    ] = None,
     trace: Annotated[
         bool, Option("--trace", help="Trace both sides afterwards, whatever the verdict.")
     ] = False,
@@ -86,17 +91,24 @@ def run(
     site, home = load_site_option(config, valid=repeat is not None), gate_home()
     slurm = SlurmChoices(nodelist, reservation, tuple(sbatch_option or ()), jobid)
     request: Request | api.Repeat
-    if repeat and any((workload, cluster, baseline, candidate, variant, nodes)):
-        fix = "give only the choices of Slurm, such as --nodelist"
-        raise input_error("option", "--from repeats a run as it was", fix)
+    fixed = {"a workload": workload, "--cluster": cluster, "--nodes": nodes}
+    fixed_builds = {"--baseline": baseline, "--candidate": candidate}
+    given = [name for name, value in (fixed | fixed_builds).items() if value is not None]
+    if repeat is not None and given:
+        cause = f"--from repeats a run as it was, so it cannot take {' or '.join(given)}"
+        fix = "give only --variant, --env, --trace and the choices of Slurm, or start a new run"
+        raise input_error("option", cause, fix)
+    if env and repeat is None:
+        fix = "write --baseline env:NAME=VALUE and --candidate env:NAME=VALUE"
+        raise input_error("option", "--env goes only with --from", fix)
     if detach and (summary or junit):
         fix = "give --summary and --junit to `gate attach`"
         raise input_error("option", "--detach leaves before there is anything to write", fix)
-    if repeat:
-        request = api.Repeat(home.find(repeat), slurm)
+    variants = tuple(variant or ())
+    if repeat is not None:
+        request = api.Repeat(home.find(repeat), slurm, Changes(variants, tuple(env or ()), trace))
     elif workload:
         builds = tuple(baseline or ()), tuple(candidate or ())
-        variants = tuple(variant or ())
         request = Request(workload, cluster, *builds, variants, nodes, slurm=slurm, trace=trace)
     else:
         raise input_error("option", "no workload is named", "`gate list` shows them")
@@ -111,7 +123,10 @@ def run(
 @commands.command()
 def bisect(
     workload: WorkloadArgument,
-    builds: Annotated[list[str], Argument(metavar="BUILD...", help="From good to bad.")],
+    builds: Annotated[
+        list[str],
+        Argument(metavar="BUILD...", help="From good to bad, GOOD..BAD or a pattern."),
+    ],
     cluster: ClusterOption = None,
     baseline: Annotated[
         list[str] | None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 from abc import abstractmethod
@@ -26,7 +27,10 @@ from gate.core.plan import Image, Mount
 from gate.core.processes import list_processes, send_signal, wait_until
 
 # These reach an Apptainer container in spite of --cleanenv.
-_LEAKS = r"(APPTAINER|SINGULARITY)(ENV_\w+|_(BIND|BINDPATH|MOUNT|HOME))|(?i:\w+_proxy)"
+_LEAKS = r"(APPTAINER|SINGULARITY)(ENV_\w+|_(BIND|BINDPATH|MOUNT|HOME))|\w+_[Pp][Rr][Oo][Xx][Yy]"
+_START = 'cd "${0%/*}" && exec "$@"'
+_ENROOT_RC = 'exec "$@"'
+_ENROOT_ENV = {"ENROOT_MOUNT_HOME": "no", "ENROOT_RESTRICT_DEV": "no", "ENROOT_LOGIN_SHELL": "no"}
 # Enroot's hook adds no GPU without the first, and no CUDA driver without the second.
 _NVIDIA_HOOK = ("NVIDIA_VISIBLE_DEVICES=all", "NVIDIA_DRIVER_CAPABILITIES=compute,utility")
 
@@ -38,11 +42,15 @@ class _Member(NamedTuple):
     is_entry: bool
 
 
-class _FileRuntime(Runtime):
+class FileRuntime(Runtime):
     """Starts image files. Its containers are only processes, found by a label in their /gate."""
 
     probe = ("version",)
     suffix: str
+
+    @abstractmethod
+    def pull_call(self, reference: Reference, file: str) -> tuple[list[str], dict[str, str]]:
+        """Return the arguments and the variables that make the image file from a registry."""
 
     @abstractmethod
     def _pull(self, reference: Reference, file: Path) -> None:
@@ -60,8 +68,8 @@ class _FileRuntime(Runtime):
         digest = image.digest or self._ask_for_digest(reference)
         recipe = image.recipe
         image_id = f"prepared:{runtime.prepared_key(digest, recipe)}" if recipe else digest
-        entry = cache.image_cache(self.site) / f"{image_id.replace(':', '-')}-{self.suffix}"
-        name = f"image.{self.suffix}"
+        cached = self.cached_file(image_id)
+        entry, name = cached.parent, cached.name
 
         def fill(draft: Path) -> None:
             if not leader:
@@ -85,6 +93,11 @@ class _FileRuntime(Runtime):
             # Two builds of one recipe may differ, and what is cached about an image must not.
             image_id = f"prepared:{cache_key(image_id, int(file.stat().st_mtime))}"
         return HeldImage(str(file), digest, image_id)
+
+    def cached_file(self, key: str) -> Path:
+        """Return where the shared cache keeps an image: by its digest, or by `prepared:KEY`."""
+        entry = cache.image_cache(self.site) / f"{key.replace(':', '-')}-{self.suffix}"
+        return entry / f"image.{self.suffix}"
 
     def _ask_for_digest(self, reference: Reference) -> str:
         from gate.containers import registry  # slow to import, and seldom needed on a node
@@ -159,7 +172,7 @@ class _FileRuntime(Runtime):
         return members
 
 
-class Apptainer(_FileRuntime):
+class Apptainer(FileRuntime):
     """It shares the host's devices, network and IPC, and runs as the user."""
 
     program = "apptainer"
@@ -191,29 +204,41 @@ class Apptainer(_FileRuntime):
         passed = {f"APPTAINERENV_{name}": env[name] for name in run.passed if name in env}
         leaks = [name for name in env if re.fullmatch(_LEAKS, name) and name not in passed]
         unset = "".join(f"unset {name}\n" for name in leaks)
-        Path(run.control, "start").write_text(f'{unset}cd "${{0%/*}}" && exec "$@"\n')
+        Path(run.control, "start").write_text(f"{unset}{_START}\n")
         return passed
 
-    def _pull(self, reference: Reference, file: Path) -> None:
+    def prepare_in_bash(self) -> list[str]:
+        return [
+            'mkdir "$control/overlay"',
+            f'echo {shlex.quote(_START)} >"$control/start"',
+            "values=()",
+            'for name in $passed; do values+=("APPTAINERENV_$name=${!name}"); done',
+            f"unset $(compgen -e | grep -xE {shlex.quote(_LEAKS)})",
+            'for value in "${values[@]}"; do export "$value"; done',
+        ]
+
+    def pull_call(self, reference: Reference, file: str) -> tuple[list[str], dict[str, str]]:
         options = ["--no-https"] if reference.plain_http(self.site) else []
-        self._convert(f"docker://{reference.full(reference.digest)}", file, *options)
+        return ["build", *options, file, f"docker://{reference.full(reference.digest)}"], {}
+
+    def _pull(self, reference: Reference, file: Path) -> None:
+        self._convert(self.pull_call(reference, str(file))[0])
 
     def _build(self, builder: Docker, image: Image, file: Path) -> None:
         with temporary_folder(Path(self.site.scratch)) as scratch:
             built, _ = Holder(builder.store, image, leader=True).build()
             builder.store.save(built, scratch / "image.tar")
-            self._convert(f"docker-archive:{scratch / 'image.tar'}", file)
+            self._convert(["build", str(file), f"docker-archive:{scratch / 'image.tar'}"])
 
-    def _convert(self, source: str, file: Path, *options: str) -> None:
+    def _convert(self, arguments: list[str]) -> None:
         # Left alone, Apptainer keeps the layers in the home folder and unpacks them in /tmp.
         with temporary_folder(Path(self.site.scratch)) as scratch:
             folders = dict.fromkeys(("APPTAINER_CACHEDIR", "APPTAINER_TMPDIR"), str(scratch))
             env = {name: value for name, value in folders.items() if name not in os.environ}
-            failure = f"cannot make an image file of {source}"
-            self.require(failure, "build", *options, str(file), source, env=env)
+            self.require(f"cannot make an image file of {arguments[-1]}", *arguments, env=env)
 
 
-class Pyxis(_FileRuntime):
+class Pyxis(FileRuntime):
     """The gate starts enroot, as the plugin does, so that its agent stays outside."""
 
     program = "enroot"
@@ -234,24 +259,30 @@ class Pyxis(_FileRuntime):
 
     def prepare(self, run: ContainerRun) -> dict[str, str]:
         self._note_start(run)
-        Path(run.control, "rc").write_text('exec "$@"\n')
-        return {"ENROOT_MOUNT_HOME": "no", "ENROOT_RESTRICT_DEV": "no", "ENROOT_LOGIN_SHELL": "no"}
+        Path(run.control, "rc").write_text(f"{_ENROOT_RC}\n")
+        return dict(_ENROOT_ENV)
 
-    def _pull(self, reference: Reference, file: Path) -> None:
+    def prepare_in_bash(self) -> list[str]:
+        settings = " ".join(map("=".join, _ENROOT_ENV.items()))
+        return [f'echo {shlex.quote(_ENROOT_RC)} >"$control/rc"', f"export {settings}"]
+
+    def pull_call(self, reference: Reference, file: str) -> tuple[list[str], dict[str, str]]:
         # Enroot looks up a stored login for the registry that the address names.
         registry = f"{reference.server}#"
         env = {"ENROOT_ALLOW_HTTP": "yes"} if reference.plain_http(self.site) else {}
         # Enroot 3 reads `@` as the end of a user name, and takes a digest in the tag's place.
-        self._import(f"docker://{registry}{reference.path}:{reference.digest}", file, env)
+        source = f"docker://{registry}{reference.path}:{reference.digest}"
+        return ["import", "--output", file, source], env
+
+    def _pull(self, reference: Reference, file: Path) -> None:
+        arguments, env = self.pull_call(reference, str(file))
+        self.require(f"cannot import {arguments[-1]}", *arguments, env=env)
 
     def _build(self, builder: Docker, image: Image, file: Path) -> None:
         scheme = "podman" if isinstance(builder, Podman) else "dockerd"
         _, tag = Holder(builder.store, image, leader=True).build()
-        self._import(f"{scheme}://{tag}", file, {})
-
-    def _import(self, source: str, file: Path, env: dict[str, str]) -> None:
-        arguments = ["import", "--output", str(file), source]
-        self.require(f"cannot import {source}", *arguments, env=env)
+        source = f"{scheme}://{tag}"
+        self.require(f"cannot import {source}", "import", "--output", str(file), source)
 
 
 def _enroot_mount(mount: Mount) -> Option:

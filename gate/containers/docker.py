@@ -34,6 +34,8 @@ class Docker(Runtime):
         shell, *arguments = runtime.entry_command(run, {})
         options: list[Option] = [
             ("--rm",),
+            *([("--interactive",)] if run.attached else []),
+            *([("--tty",)] if run.terminal else []),
             ("--name", _valid_name(run.name)),
             ("--label", f"gate.job={run.job}"),
             ("--pull", "never"),

@@ -54,6 +54,8 @@ class ContainerRun:
     writable: tuple[str, ...] = ()  # folders of the container that the user owns afterwards
     heartbeat_seconds: float = 60
     user: User = ROOT  # Apptainer always runs as the job's
+    attached: bool = False  # the command reads the caller's input, and takes its signals
+    terminal: bool = False  # that input is a terminal
 
     @property
     def mounts(self) -> tuple[Mount, ...]:
@@ -90,6 +92,13 @@ class Runtime(ABC):
     @abstractmethod
     def prepare(self, run: ContainerRun) -> dict[str, str]:
         """Write what that command needs, and return the variables to add to its environment."""
+
+    def prepare_in_bash(self) -> list[str]:
+        """Return what `prepare` does as lines of bash, for a launch without the gate.
+
+        They find the container's folder in $control, and the names to pass on in $passed.
+        """
+        return []
 
     @abstractmethod
     def remove(self, name: str) -> None:
@@ -197,6 +206,12 @@ note_mapped() {
     done >/gate/mapped
 }
 
+# A trap waits for a command in the foreground, and an interactive shell heeds only a hang-up.
+end_command() {
+    kill -s TERM $$
+    [ -z "$attached" ] || signal_members HUP
+}
+
 watch_heartbeat() {
     tick=0 still=0 last=
     while sleep 1; do
@@ -205,9 +220,10 @@ watch_heartbeat() {
         if [ "$still" -ge "$max_silence" ]; then
             # The reader may be gone, or stuck with a full pipe.
             echo "gate: no heartbeat for $max_silence s, so the container ends" >&3 &
-            kill -s TERM $$
+            end_command
             return
         fi
+        [ "$beat" != stop ] || { end_command; return; }
         tick=$((tick + 1))
         if [ "$tick" -le 10 ] || [ $((tick % 10)) -eq 0 ]; then note_mapped; fi
     done
@@ -251,12 +267,21 @@ find_members
 earlier="$$ $members"
 stopped=
 trap 'stopped=yes' TERM INT HUP
-start "$@" &
-child=$!
-PATH=$PATH:/usr/bin:/bin
-watch_heartbeat 3>&2 >/dev/null 2>&1 &
-[ -n "$stopped" ] || wait "$child" 2>/dev/null
-status=$?
+if [ -n "$attached" ]; then
+    # In the background a command has no input, and ignores Ctrl-C for good.
+    trap : INT QUIT
+    (PATH=$PATH:/usr/bin:/bin && watch_heartbeat) 3>&2 >/dev/null 2>&1 &
+    (start "$@")
+    status=$? child=
+    PATH=$PATH:/usr/bin:/bin
+else
+    start "$@" &
+    child=$!
+    PATH=$PATH:/usr/bin:/bin
+    watch_heartbeat 3>&2 >/dev/null 2>&1 &
+    [ -n "$stopped" ] || wait "$child" 2>/dev/null
+    status=$?
+fi
 
 # From here on nothing may keep the files from their owner, not even a reader that has gone.
 trap '' TERM INT HUP PIPE
@@ -288,6 +313,7 @@ def entry_script(run: ContainerRun) -> str:
     return (
         "#!/bin/sh\n"
         f"max_silence={math.ceil(run.heartbeat_seconds)}\n"
+        f"attached={'yes' if run.attached else ''}\n"
         f"hand_over_writable() {{ hand_over {folders}; }}\n"
         f"raise_limits() {{ {limits}:; }}\n{_BODY}"
     )

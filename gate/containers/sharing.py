@@ -66,6 +66,14 @@ class Holder:
         self.store.mark_used(base)
         return self.store.build(recipe, base, prepared_key(digest, recipe))
 
+    def find_archive(self) -> tuple[Path, Label] | None:
+        """Return the shared cache's archive of a pinned image, if it has a whole one."""
+        digest, recipe = self.image.digest or "", self.image.recipe
+        place = ("prepared-", prepared_key(digest, recipe)) if recipe else (cache.PULLED, digest)
+        entry = self._entry(*place)
+        label = _read_label(entry) if entry else None
+        return (entry / _ARCHIVE, label) if entry and label else None
+
     def _hold_base(self) -> tuple[Stored, str]:
         """Get the image into the store without its recipe, and return it with its digest."""
         store, digest = self.store, self.image.digest

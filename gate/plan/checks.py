@@ -190,15 +190,16 @@ def _check_proofs(scenario: Scenario) -> Iterator[Finding]:
 
 def _logged_by_build(scenario: Scenario, variant: str) -> list[frozenset[str] | None]:
     """Return for each build the subsystems that RCCL logs, or None below NCCL_DEBUG=INFO."""
-    logged: list[frozenset[str] | None] = []
-    for own in scenario.build_envs:
-        env = scenario.env(variant) | dict(own)
-        text = (env.get("NCCL_DEBUG_SUBSYS") or "INIT,BOOTSTRAP,ENV").upper()  # RCCL's default
-        named = frozenset(text.removeprefix("^").split(","))
-        named = _SUBSYSTEMS if "ALL" in named else named
-        chosen = _SUBSYSTEMS - named if text.startswith("^") else named
-        logged.append(chosen if env.get("NCCL_DEBUG", "").upper() in ("INFO", "TRACE") else None)
-    return logged
+    return [logged_subsystems(scenario.env(variant) | dict(own)) for own in scenario.build_envs]
+
+
+def logged_subsystems(env: dict[str, str]) -> frozenset[str] | None:
+    """Return the subsystems that RCCL logs with these variables, or None below NCCL_DEBUG=INFO."""
+    text = (env.get("NCCL_DEBUG_SUBSYS") or "INIT,BOOTSTRAP,ENV").upper()  # RCCL's default
+    named = frozenset(text.removeprefix("^").split(","))
+    named = _SUBSYSTEMS if "ALL" in named else named
+    chosen = _SUBSYSTEMS - named if text.startswith("^") else named
+    return chosen if env.get("NCCL_DEBUG", "").upper() in ("INFO", "TRACE") else None
 
 
 def _check_logging(scenario: Scenario) -> Iterator[Finding]:

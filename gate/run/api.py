@@ -13,7 +13,7 @@ share only the run's folder, and the last two talk through srun's pipes:
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gate.config.site import Site
 from gate.core.errors import GateError
@@ -23,6 +23,7 @@ from gate.core.rundir import RunFolder
 from gate.plan.planner import load_scenario, make_plan
 from gate.plan.request import Request, SlurmChoices, apply_choices
 from gate.run.bisect import resume_search
+from gate.run.changes import Changes
 from gate.run.new_run import create_run, plan_again, record_error
 from gate.run.supervisor import attach_run, check_submission, start_run
 from gate.store.home import Home
@@ -42,6 +43,7 @@ class Repeat:
 
     folder: RunFolder
     slurm: SlurmChoices
+    changes: Changes = field(default_factory=Changes)
 
 
 def run(site: Site, home: Home, request: Request | Repeat, callbacks: Callbacks) -> Result:
@@ -70,7 +72,7 @@ def start(
 def prepare_run(site: Site, home: Home, request: Request | Repeat) -> Result | RunFolder:
     """Return a folder that is ready to submit, or the recorded error that stands in its way."""
     if isinstance(request, Repeat):
-        plan, snapshot = plan_again(request.folder, home)
+        plan, snapshot = plan_again(request.folder, home, request.changes)
         plan = apply_choices(plan, request.slurm)
         check_submission(plan, home)
         return create_run(home, plan, snapshot)

@@ -37,8 +37,8 @@ def preview_library_mounts(
         # Enroot cannot mount such a path. A run can use it, since it mounts a copy.
         file = f"<copy-of-the-build>/lib/{library.name}"
         kernels = {name: f"<copy-of-the-build>/{KPACK}/{name}" for name in kernels}
-    run, copies = next(_surveyed_copies(build.image, library.name, site, home), ("", []))
-    if copies:
+    run, survey = next(find_surveys(build.image, library.name, site, home), ("", None))
+    if copies := [copy.path for copy in (survey.copies if survey else ())]:
         targets = {copy: posixpath.normpath(f"{copy}/../../{KPACK}") for copy in copies}
         where = f"The mounts of {library.name} cover the copies that {run} found in this image."
     else:
@@ -77,10 +77,10 @@ def _files_at(named: str, name: str, bases: Sequence[Path]) -> Iterator[Path]:
             yield from (file.resolve() for file in found if file.is_file())
 
 
-def _surveyed_copies(
+def find_surveys(
     image: Image, name: str, site: NodeSite, home: Home
-) -> Iterator[tuple[str, list[str]]]:
-    """Yield the runs whose survey of this image is still cached, each with the copies' paths."""
+) -> Iterator[tuple[str, Survey]]:
+    """Yield the runs whose survey of this image is still cached, each with that survey."""
     for run in islice(reversed(home.run_ids()), _RUNS_SEARCHED):
         with suppress(OSError, GateError):
             folder = home.folder(run)
@@ -91,7 +91,7 @@ def _surveyed_copies(
                     survey = load(
                         survey_file(image_cache(site), prepared.image_id or "", name), Survey
                     )
-                    yield run, [copy.path for copy in survey.copies]
+                    yield run, survey
 
 
 def _is_same_image(image: Image, earlier: Image | None) -> bool:

@@ -7,7 +7,6 @@ import time
 import zipfile
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from importlib.machinery import SourceFileLoader
 from importlib.resources import files
 from importlib.util import MAGIC_NUMBER
@@ -16,14 +15,16 @@ from pathlib import Path
 from gate.builds.libraries import install_tools
 from gate.config.site import Cluster
 from gate.core.enums import Verdict
-from gate.core.errors import GateError, input_error, storage_errors
-from gate.core.files import link_tree, make_once, write_by_rename, write_bytes
-from gate.core.plan import Build, Plan
+from gate.core.errors import GateError, storage_errors
+from gate.core.files import link_tree, write_by_rename, write_bytes
+from gate.core.plan import Plan
 from gate.core.records import Finished, Result
 from gate.core.rundir import RunFolder, save
 from gate.plan.earlier_runs import alternate_first_side
 from gate.plan.snapshot import Snapshot
-from gate.store.home import Home, new_run_id
+from gate.run.changes import Changes, apply_changes, describe_changes
+from gate.run.stored_run import read_pinned_plan, read_snapshot, restore_library
+from gate.store.home import Home, mark_set_aside, new_run_id
 from gate.verdict.metrics import sentence
 
 _NODE_PACKAGES = ("job", "containers", "diagnosis", "verdict", "logs", "core")
@@ -43,51 +44,32 @@ def create_run(home: Home, plan: Plan, snapshot: Snapshot) -> RunFolder:
         write_loop(draft.loop)
         _keep_libraries(draft, plan)
         save(draft.plan_file, plan)
+        if changed := describe_changes(plan):
+            # An experiment must teach nothing to the series that it came from.
+            mark_set_aside(draft, f"{plan.notes[0]} {changed}")
     return folder
 
 
-def plan_again(source: RunFolder, home: Home) -> tuple[Plan, Snapshot]:
+def plan_again(source: RunFolder, home: Home, changes: Changes) -> tuple[Plan, Snapshot]:
     """Return a new run's plan and scripts: an earlier run's, with the same builds."""
-    if not source.plan_file.exists() or not source.files.is_dir():
-        cause = f"{source.path.name} never had a plan, so there is nothing to repeat"
-        raise input_error("run", cause, "start a new run")
-    old, created = source.plan(), time.time()
-    pinned = {index: got.digest for a in source.allocations() for index, got in a.loaded.items()}
+    old, created = read_pinned_plan(source), time.time()
+    plan = apply_changes(old, changes, source)
     plan = replace(
-        old,
+        plan,
         run=new_run_id(old.workload, created),
         created=created,
-        builds=tuple(
-            _pin_again(build, pinned.get(str(index)), source, home)
-            for index, build in enumerate(old.builds)
-        ),
+        builds=tuple(restore_library(build, source, home) for build in plan.builds),
         schedule=None,
-        rules=replace(old.rules, confirm_failures=True),
+        lookback=None,
+        slow_since={},
+        rules=replace(plan.rules, confirm_failures=True),
         budget=replace(old.budget, total=None),
-        notes=(f"This repeats {old.run}.", *old.notes),
+        notes=(f"This repeats {old.run}.", *plan.notes),
     )
     plan = alternate_first_side(plan, home)
-    entries = list(source.files.iterdir())
-    links = tuple(path for path in entries if path.is_symlink())
-    snapshot = Snapshot(tuple(p for p in entries if p not in links), links)
-    snapshot = snapshot.without_secrets(plan.site.secrets)  # an earlier release copied them
+    snapshot = read_snapshot(source).without_secrets(plan.site.secrets)
     secret_files = tuple(dict.fromkeys((*plan.site.secret_files, *snapshot.secret_files)))
     return replace(plan, site=replace(plan.site, secret_files=secret_files)), snapshot
-
-
-def _pin_again(build: Build, digest: str | None, source: RunFolder, home: Home) -> Build:
-    """Return the build as the earlier run had it, and restore its library if that was pruned."""
-    build = build.with_digest(digest)
-    if not build.library:
-        return build
-    name = Path(build.library.folder).name
-    kept, own = home.libraries / name, source.libraries / name
-    if not kept.is_dir():
-        if not own.is_dir():
-            raise input_error("run", f"the library of {build.label} was pruned", "name it again")
-        with storage_errors():
-            make_once(kept, partial(link_tree, own))
-    return replace(build, library=replace(build.library, folder=str(kept)))
 
 
 def reserve_room(folder: RunFolder) -> None:
@@ -95,12 +77,12 @@ def reserve_room(folder: RunFolder) -> None:
     write_bytes(folder.reserve, os.urandom(_RESERVE_BYTES))
 
 
-def write_loop(file: Path) -> None:
+def write_loop(file: Path, main: str = "job/__main__.py") -> None:
     """Pack the code that runs on the nodes, so that an upgrade does not change a queued job."""
     package = Path(str(files("gate")))
     sources = [path for name in _NODE_PACKAGES for path in sorted((package / name).rglob("*.py"))]
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        archive.write(package / "job/__main__.py", "__main__.py")
+        archive.write(package / main, "__main__.py")
         for path in (package / "__init__.py", *sources):
             name = path.relative_to(package.parent)
             archive.write(path, name)

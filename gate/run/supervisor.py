@@ -208,6 +208,15 @@ def script_for(plan: Plan, folder: RunFolder, attempt: int) -> str:
     return job_script(plan.job, job_name(plan, attempt), folder.attempt(attempt), command)
 
 
+def environment_for(plan: Plan) -> dict[str, str]:
+    """Return those of this shell's variables that a run's job gets."""
+    env = job_environment(os.environ, (*plan.site.secrets, *plan.site.pass_env))
+    if plan.slurm.local:
+        # The nodes are this machine, so its virtual environment does run there.
+        env["PATH"] = os.environ.get("PATH", env["PATH"])
+    return env
+
+
 def check_submission(plan: Plan, home: Home) -> None:
     """Raise InputError where Slurm cannot be told a value, or the allocation cannot serve."""
     script_for(plan, home.folder(plan.run), attempt=1)
@@ -230,10 +239,7 @@ def _submit(folder: RunFolder, slurm: Slurm, attempt: int, excluded: Sequence[st
     script, name = script_for(plan, folder, attempt), job_name(plan, attempt)
     deadline = plan.created + plan.budget.total if plan.budget.total else None
     submission = Submission(attempt, name, time.time(), None, tuple(excluded), deadline)
-    env = job_environment(os.environ, (*plan.site.secrets, *plan.site.pass_env))
-    if plan.slurm.local:
-        # The nodes are this machine, so its virtual environment does run there.
-        env["PATH"] = os.environ.get("PATH", env["PATH"])
+    env = environment_for(plan)
     with storage_errors():
         if not folder.reserve.exists():
             reserve_room(folder)

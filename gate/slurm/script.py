@@ -14,6 +14,11 @@ LOG_NAME = "slurm.log"
 
 _DIRECTIVE = "#SBATCH --"
 _PLAIN = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
+# srun knows none of sbatch's own options, and the last two would give it other tasks.
+_NOT_FOR_ONE_TASK = (
+    *("no-requeue", "kill-on-invalid-dep", "wait-all-nodes", "batch", "ignore-pbs", "parsable"),
+    *("ntasks", "input"),
+)
 # Only the step's first task runs the command, and finds what a batch job would.
 _AS_A_JOB = (
     '[ "$SLURM_PROCID" = 0 ] || exit 0; '
@@ -25,10 +30,36 @@ def job_script(request: JobRequest, name: str, folder: Path, command: Sequence[s
     """Return the batch script that runs `command` in `folder`, an absolute path, and logs there."""
     if request.held_job:
         return _step_script(request, name, folder, command)
-    own = own_options(request)
     # Slurm reads the output's path as a pattern, in which newer releases drop every backslash.
     slurm_can_log = "\\" not in str(folder)
-    options: dict[str, str | int | None] = {
+    output = str(folder / LOG_NAME).replace("%", "%%") if slurm_can_log else "/dev/null"
+    header = directives(request, name, chdir=str(folder), output=output)
+    redirection = "" if slurm_can_log else f" >{LOG_NAME} 2>&1"
+    return "\n".join(["#!/bin/sh", *header, f"exec {_shell_words(command)}{redirection}", ""])
+
+
+def directives(request: JobRequest, name: str, **more: str) -> list[str]:
+    """Return the `#SBATCH` lines of a request."""
+    options = {**_options(request, name), **more, "export": "ALL"}
+    return [_directive(option, value) for option, value in options.items() if value]
+
+
+def one_task_command(request: JobRequest, name: str, terminal: bool) -> list[str]:
+    """Return the srun that gives one task a whole node, in a new job or the user's allocation."""
+    options = _options(request, name)
+    if request.held_job:
+        kept = {key: options[key] for key in ("job-name", "nodes", "nodelist", "time")}
+        options = {"jobid": request.held_job, **kept, "overlap": True}
+    options = {k: v for k, v in options.items() if v and not k.startswith(_NOT_FOR_ONE_TASK)}
+    options |= {"ntasks": 1, "mpi": "none", "cpu-bind": "none", "export": "ALL", "chdir": "/"}
+    words = [f"--{key}" if value is True else f"--{key}={value}" for key, value in options.items()]
+    return ["srun", *words, "--pty" if terminal else "--unbuffered"]
+
+
+def _options(request: JobRequest, name: str) -> dict[str, str | int | None]:
+    """Return a new job's options by name. One whose value is empty is not to be given."""
+    own = own_options(request)
+    return {
         "job-name": name,
         "nodes": request.nodes,
         "exclusive": request.exclusive,
@@ -46,13 +77,7 @@ def job_script(request: JobRequest, name: str, folder: Path, command: Sequence[s
         "nodelist": ",".join(request.nodelist),
         "exclude": ",".join(request.exclude),
         **{option: True if value is None else value for option, value in own.items()},
-        "chdir": str(folder),
-        "output": str(folder / LOG_NAME).replace("%", "%%") if slurm_can_log else "/dev/null",
-        "export": "ALL",
     }
-    header = [_directive(option, value) for option, value in options.items() if value]
-    redirection = "" if slurm_can_log else f" >{LOG_NAME} 2>&1"
-    return "\n".join(["#!/bin/sh", *header, f"exec {_shell_words(command)}{redirection}", ""])
 
 
 def _gres(request: JobRequest, own: str | None, has_gpus: bool) -> str:
