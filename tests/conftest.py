@@ -4,6 +4,7 @@ import signal
 import pytest
 
 from tests.support.lab import lab, runtime, source, tree  # noqa: F401
+from tests.support.nightly import pipeline  # noqa: F401
 from tests.support.site_cluster import site_cluster  # noqa: F401
 from tests.support.workspace import Workspace
 

@@ -117,7 +117,9 @@ def split_specs(argument: str) -> tuple[str, ...]:
         words = tuple(shlex.split(argument))
     except ValueError:
         return (argument,)
-    all_specs = all(word.startswith((STOCK, _ENV, _LIB, _IMAGE)) for word in words)
+    # A range of bare names may stand first: "20261210..20261218 env:A=1".
+    specs = words[1:] if words and re.fullmatch(r"[^:]+\.\.[^:]+", words[0]) else words
+    all_specs = all(word.startswith((STOCK, _ENV, _LIB, _IMAGE)) for word in specs)
     return words if words and all_specs else (argument,)
 
 

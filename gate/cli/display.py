@@ -17,7 +17,7 @@ from gate.core.naming import describe, describe_sides
 from gate.core.plan import Build, Plan, Recipe
 from gate.core.records import Bisection, Cause, ComparedTest, Progress, Result, VariantResult
 from gate.core.text import printable
-from gate.report.summary import explanation_lines
+from gate.report.triage import state_age, state_symptom, triage_lines
 from gate.run.api import Callbacks
 from gate.run.preview import PlannedLaunch, Preview
 from gate.verdict.metrics import Detail, format_change, plural, shown_figures
@@ -61,8 +61,10 @@ def print_result(result: Result) -> None:
     if result.nodes:
         used = f"{', '.join(result.nodes)}; {result.node_hours or 0:.2f} node-hours"
         screen.print(f"job {result.job_id} on {used}; run {result.run}", style="dim")
-    for line in explanation_lines(result):
-        screen.print(line)
+    if age := state_age(result):
+        screen.print(f"{age.capitalize()}: {state_symptom(result)}", style="bold")
+    for line in triage_lines(result):
+        screen.print(line, soft_wrap=True)  # a command or a link must stay in one piece
     waived = [f"`{name}` is waived: {reason}" for name, reason in result.waivers.items()]
     print_verdict(result.verdict, result.summary, result.cause, (*waived, *result.warnings))
 

@@ -117,6 +117,7 @@ class BuildSources:
     workloads: dict[str, tuple[str, ...]] = field(default_factory=dict)
     max_age: float | None = None
     require_new: bool = False
+    commits_url: str | None = None  # with {good} and {bad}
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Optional
 
 from gate.core.enums import Side
+from gate.core.onset import Lookback
 from gate.core.profiling import Profiling
 from gate.core.records import Expectation
 
@@ -348,6 +349,10 @@ class Plan:
     profiling: Optional[Profiling] = None  # None where no launch is ever traced
     # By variant: the run that first found it slower, where its schedule has been red ever since.
     slow_since: dict[str, str] = field(default_factory=dict)
+    lookback: Optional[Lookback] = None  # of a scheduled run
+    last_is_bad: bool = (
+        False  # a bisect was given a range, so it seeks whatever ails the last build
+    )
 
     @property
     def gpus(self) -> int:

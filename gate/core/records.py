@@ -7,6 +7,7 @@ from typing import Optional
 
 from gate.core.diagnosis import Explanation, SideDiagnosis
 from gate.core.enums import CauseKind, Side, Verdict
+from gate.core.onset import Onset
 
 # Every side in JSON has these keys, whatever was measured. A new metric needs no entry here.
 RELEASED_FIGURES = ("tokens_per_s_per_gpu", "tflops_per_gpu", "mfu", "step_seconds", "value")
@@ -348,3 +349,4 @@ class Result:
     diagnosis_notes: tuple[str, ...] = ()  # what was not looked at or not trusted, and why
     no_new_build_since: Optional[str] = None  # the ISO date on which its schedule first judged it
     derived: tuple[str, ...] = ()  # what the candidate's variables change beyond themselves
+    onsets: tuple[Onset, ...] = ()  # since when a scheduled run is red; the new ones first

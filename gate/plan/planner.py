@@ -29,7 +29,9 @@ from gate.core.plan import (
     Rules,
 )
 from gate.core.tracing import hide_secrets
+from gate.plan.bisect_builds import has_range
 from gate.plan.checks import check_readiness, script_folder
+from gate.plan.earlier_nights import look_back
 from gate.plan.earlier_runs import learn_from_earlier_runs
 from gate.plan.fingerprint import take_fingerprint
 from gate.plan.profiling import plan_profiling
@@ -129,6 +131,7 @@ def make_plan(
         slurm=slurm_access(cluster, site.root),
         site=replace(scenario.node_site(on_nodes), secret_files=snapshot.secret_files),
         bisect=bool(request.bisect),
+        last_is_bad=any(has_range(specs, Path.cwd()) for specs in request.bisect[-1:]),
         scaled_down=workload.scaled_down,
         schedule=request.schedule,
         notes=(*_notes(scenario), *resolver.notes, *snapshot.notes),
@@ -140,6 +143,7 @@ def make_plan(
         scripts_hash=scripts_hash,
     )
     plan = learn_from_earlier_runs(apply_choices(plan, request.slurm), home)
+    plan = look_back(plan, site, home, scenario, resolver.accepted)
     plan = plan_profiling(plan, scenario, snapshot, always=request.trace)
     return PlannedRun(plan, snapshot, tuple(dict.fromkeys(resolver.unresolved)))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gate.config.site import Cluster, Site
+from gate.config.workload import Workload, workload_files
 from gate.core.durations import parse_duration, slurm_time
 from gate.core.errors import Finding, InputError, input_error
 from gate.core.plan import Image, JobRequest, NodeSite, Origin, Plan, SlurmAccess
@@ -52,12 +53,18 @@ class Request:
     nodes: int | None = None
     schedule: str | None = None
     budget: float | None = None  # seconds for all attempts, queue included
-    bisect: tuple[tuple[str, ...], ...] = ()  # builds after the baseline, in order
+    bisect: tuple[tuple[str, ...], ...] = ()  # builds, ranges or a pattern, after any baseline
     held: PinnedCandidate | None = None  # a schedule's candidate
     # By workload, what was accepted when the schedule started; None if nothing was.
     held_baselines: dict[str, Accepted | None] = field(default_factory=dict)
     slurm: SlurmChoices = SlurmChoices()
     trace: bool = False  # trace both sides, whatever the verdict
+
+
+def workload_reference(site: Site, workload: Workload) -> str:
+    """Return what to type for a workload: its name if that finds it, or else its path."""
+    file, by_name = workload.document.file, workload_files(site.root).get(workload.name)
+    return workload.name if by_name and by_name.resolve() == file.resolve() else str(file)
 
 
 def slurm_access(cluster: Cluster, root: Path) -> SlurmAccess:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from gate.builds.ranges import Listed
 from gate.builds.resolve import lay_over, match_library, name_build, resolve_build
 from gate.builds.spec import (
     STOCK,
@@ -20,8 +21,9 @@ from gate.config.site import Cluster, Site
 from gate.config.workload import Workload
 from gate.core.durations import format_duration
 from gate.core.enums import CauseKind
-from gate.core.errors import GateError
+from gate.core.errors import GateError, InputError, input_error
 from gate.core.plan import Build, Image, ImageRecipe, NodeSite, Origin
+from gate.plan.bisect_builds import BuildLister
 from gate.plan.request import PinnedCandidate, Request, node_site
 from gate.plan.scenario import Scenario
 from gate.plan.workload_image import image_when_accepted, stock_image, warn_of_unused_image
@@ -51,10 +53,9 @@ class BuildResolver:
 
     def builds(self, request: Request) -> tuple[Build, ...]:
         """Return the baseline, and then the candidate or the builds of a bisect."""
-        baseline = self._choose_baseline(request)
         if request.bisect:
-            others = (self.resolve(specs, Path.cwd(), baseline) for specs in request.bisect)
-            return (baseline, *others)
+            return self._choose_for_bisect(request)
+        baseline = self._choose_baseline(request)
         workload = self.scenario.workload
         candidate = self._choose_candidate(request, baseline)
         own = combine_specs(candidate.specs if candidate else ())
@@ -70,6 +71,27 @@ class BuildResolver:
         if own.image and baseline.library and not own.library:
             self.warnings.append(_HIDDEN_RCCL)
         return baseline, lay_over(baseline, candidate)
+
+    def _choose_for_bisect(self, request: Request) -> tuple[Build, ...]:
+        """Resolve each build of a search. A match that holds no build is left out, and named."""
+        lister = BuildLister(self.site, self.home, self.scenario, self.node_site, Path.cwd())
+        builds: list[Build] = []
+        for listed in lister.expand([*filter(None, [request.baseline]), *request.bisect]):
+            try:
+                builds.append(self._resolve_listed(listed, builds[0] if builds else None))
+            except InputError as error:
+                combine_specs(listed.specs, self.node_site.secrets)  # wrong for every match
+                if not listed.optional:
+                    raise
+                self.warnings.append(f"a build is left out: {error.findings[0].cause}")
+        if len(builds) < 2:
+            cause = "; ".join(("there are fewer than two builds", *self.warnings[:1]))
+            raise input_error("bisect", cause, "list them from good to bad, or give GOOD..BAD")
+        return tuple(builds)
+
+    def _resolve_listed(self, listed: Listed, baseline: Build | None) -> Build:
+        build = self.resolve(listed.specs, listed.base, baseline, listed.image)
+        return replace(build, origin=Origin(listed.name)) if listed.name else build
 
     def _choose_baseline(self, request: Request) -> Build:
         """Resolve the request's baseline, or else the accepted one, or else stock."""
@@ -114,11 +136,17 @@ class BuildResolver:
             _refuse_stale(self.site, build.label, build.made)
         return build
 
-    def resolve(self, specs: Sequence[str], base: Path, baseline: Build | None = None) -> Build:
-        """Resolve specs, whose relative paths start at `base`."""
+    def resolve(
+        self,
+        specs: Sequence[str],
+        base: Path,
+        baseline: Build | None = None,
+        image: str | None = None,
+    ) -> Build:
+        """Resolve specs, whose relative paths start at `base`. `image` serves if they name none."""
         build, unresolved = resolve_build(
             specs,
-            default_image=self._default_image(specs, baseline),
+            default_image=image or self._default_image(specs, baseline),
             recipe=self.recipe,
             site=self.node_site,
             home=self.home.path,

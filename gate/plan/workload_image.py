@@ -5,9 +5,10 @@ from contextlib import suppress
 
 from gate.builds.spec import BuildSpec, combine_specs, parse_label, split_digest
 from gate.config.site import Site
-from gate.config.workload import Workload, workload_files
+from gate.config.workload import Workload
 from gate.core.errors import GateError, InputError
 from gate.core.plan import Image, NodeSite
+from gate.plan.request import workload_reference
 from gate.store.home import Accepted, Home, newest_results
 
 NO_EFFECT = "the workload's `image` has no effect"
@@ -63,9 +64,7 @@ def warn_of_unused_image(
         unchanged = _repository(now.reference) == _repository(name)
     if unchanged:
         return []
-    file = workload.document.file
-    by_name = workload_files(site.root).get(workload.name)
-    reference = workload.name if by_name and by_name.resolve() == file.resolve() else str(file)
+    reference = workload_reference(site, workload)
     command = ["gate", "run", reference, "--cluster", accepted.cluster, "--candidate"]
     command.append(str(BuildSpec(image=stock)))
     return [

@@ -18,7 +18,7 @@ from gate.core.plan import UNNAMED
 from gate.core.records import BuildSummary, ComparedTest, Launch, Proof
 from gate.core.rundir import RunFolder
 from gate.core.text import printable_lines
-from gate.report import links, time_spent
+from gate.report import links, time_spent, triage
 from gate.report.charts import MOST_RUNS, change_axis, eras, launch_charts
 from gate.report.links import night
 from gate.store.home import Home
@@ -124,6 +124,7 @@ def _load_templates(alone: bool) -> Environment:
         alone=alone,
         written=time.time(),
         links=links,
+        triage=triage,
         wording=wording,
         time_spent=time_spent,
         format_duration=format_duration,

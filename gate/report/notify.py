@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,7 +45,7 @@ def publish(
         yield from _write_file(markdown_file, markdown(summary).encode(), "wb")
     if junit_file:
         yield from _write_file(junit_file, junit(summary), "wb")
-    yield from _notify(summary, notifications, folders)
+    yield from _notify(replace(summary, brief=True), notifications, folders)
 
 
 def _write_file(file: Path, content: bytes, mode: str) -> Iterator[str]:

@@ -5,18 +5,21 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from gate.core.enums import Verdict, overall
 from gate.core.naming import describe_sides
 from gate.core.records import Cause, Result, Score, VariantResult
 from gate.core.text import printable
-from gate.verdict.metrics import Detail, format_change, shown_figures
+from gate.report.triage import is_red, state_age, state_symptom, triage_lines
+from gate.verdict.metrics import Detail, format_change, plural, shown_figures
 
 _MOST_TESTS = 20
 _LONGEST_LOG_LINE = 400
 # An underscore within a word means nothing, and names are full of them.
-_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
+_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= )")
 _TAGS = {  # by a variant's verdict or a test's change
     **dict.fromkeys(("regression", "newly_failing", "gone"), "failure"),
     **dict.fromkeys(("error", "inconclusive"), "error"),
@@ -38,6 +41,13 @@ class Summary:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     cut_after: int | None = None  # characters, not counting markup; see `shorten`
+    brief: bool = False  # only the first lines of each explanation
+
+    @property
+    def leading(self) -> Result | None:
+        """The red run that the title is about: one that is new, if any."""
+        red = [result for result in self.results if is_red(result)]
+        return min(red, key=lambda r: not any(o.new for o in r.onsets), default=None)
 
     @property
     def report_command(self) -> str | None:
@@ -50,14 +60,24 @@ class Summary:
     def title(self) -> str:
         same_build = [result.same_build for result in self.results if result.candidate]
         is_a_a = any(result.same_build for result in self.results) and all(same_build)
-        title = f"{self.verdict.upper()}: {self.subject}{' (A/A)' if is_a_a else ''}"
+        title = self._headline() + (" (A/A)" if is_a_a else "")
         since = min(filter(None, (r.no_new_build_since for r in self.results)), default=None)
         return printable(f"{title} (no new build since {since})" if since else title)
+
+    def _headline(self) -> str:
+        if not (self.leading and (symptom := state_symptom(self.leading))):
+            return f"{self.verdict.upper()}: {self.subject}"
+        start = ", ".join(filter(None, (self.verdict.upper(), state_age(self.leading))))
+        if not self.is_schedule:
+            return f"{start}: {symptom} on {self.leading.cluster}"
+        others = sum(map(is_red, self.results)) - 1
+        more = f"; {plural(others, 'more red leg')}" if others else ""
+        return f"{start}: {symptom} ({self.subject}{more})"
 
 
 @dataclass(frozen=True)
 class Block:
-    kind: str  # heading, paragraph, list, log or table
+    kind: str  # heading, paragraph, lines, list, log or table
     rows: tuple[tuple[str, ...], ...]  # of one cell, except in a table, whose first is its head
 
 
@@ -109,7 +129,11 @@ def _cut_blocks(blocks: Iterable[Block], room: int) -> Iterator[Block]:
 
 def _all_blocks(summary: Summary) -> Iterator[Block]:
     """Yield a summary's parts, the most important first, since a message may be cut short."""
-    yield from _lines("paragraph", [summary.sentence])
+    # Only a schedule's lines on its builds say more than the verdict's own sentence.
+    first = summary.leading if summary.is_schedule else next(iter(summary.results), None)
+    triage = _lines("lines", triage_lines(first, summary.brief) if first else ())
+    sentence = _lines("paragraph", [summary.sentence])
+    yield from chain(triage, sentence) if first and first.onsets else chain(sentence, triage)
     yield from _lines("list", [*_warning_lines(summary.warnings), *summary.notes])
     if not summary.is_schedule:
         for result in summary.results:
@@ -120,6 +144,8 @@ def _all_blocks(summary: Summary) -> Iterator[Block]:
     yield from _table(("Leg", "Verdict", "Why"), legs)
     for result in sorted(summary.results, key=lambda result: result.verdict.is_green):
         yield from _lines("heading", [summarise_run(result).title])
+        if result is not first:
+            yield from _lines("lines", triage_lines(result, summary.brief))
         yield from _details(result)
 
 
@@ -139,7 +165,7 @@ def _details(result: Result) -> Iterator[Block]:
 
 def _remarks(result: Result) -> list[str]:
     """List what is said below a run's table. Its notes say if it is an A/A or scaled down."""
-    lines = explanation_lines(result) + _warning_lines(result.warnings)
+    lines = _warning_lines(result.warnings)
     lines += [f"Waived: {name}, because: {reason}" for name, reason in result.waivers.items()]
     lines += result.notes
     if result.baseline and result.candidate:
@@ -149,11 +175,6 @@ def _remarks(result: Result) -> list[str]:
         nodes = ", ".join(result.nodes)
         lines.append(f"Job {result.job_id} on {nodes}: {result.node_hours or 0:.2f} node-hours")
     return [*lines, f"Run {result.run}"]
-
-
-def explanation_lines(result: Result) -> list[str]:
-    """Return a line for each thing that stands out in the evidence, the most likely first."""
-    return [f"Explanation ({e.kind.replace('_', ' ')}): {e.summary}" for e in result.explanation]
 
 
 def _warning_lines(warnings: Sequence[str]) -> list[str]:
@@ -197,7 +218,8 @@ def markdown(summary: Summary) -> str:
 
 
 def _escape(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", html.escape(text.strip(), quote=False))
+    escaped = _MARKUP.sub(r"\\\g<0>", html.escape(text.strip(), quote=False))
+    return _LIST_NUMBER.sub(r"\1\\\2", escaped)
 
 
 def _markdown_block(block: Block) -> str:
@@ -210,7 +232,7 @@ def _markdown_block(block: Block) -> str:
         rows.insert(1, ["---"] * len(rows[0]))
         return "\n".join(f"| {' | '.join(row)} |" for row in rows)
     lead = {"heading": "### ", "list": "- "}.get(block.kind, "")
-    return "\n".join(lead + line for (line,) in rows)
+    return ("\n\n" if block.kind == "lines" else "\n").join(lead + line for (line,) in rows)
 
 
 def mail(summary: Summary) -> str:
@@ -229,6 +251,8 @@ def _html_block(block: Block) -> str:
     lines = tuple(line for (line,) in block.rows)
     if block.kind == "list":
         return f"<ul>{wrap('li', lines)}</ul>"
+    if block.kind == "lines":
+        return "\n".join(wrap("p", row) for row in block.rows)
     tag = {"heading": "h3", "log": "pre"}.get(block.kind, "p")
     return wrap(tag, ("\n".join(lines),))
 
@@ -251,6 +275,8 @@ def _chat_block(block: Block, as_markdown: bool) -> str:
         lines = [_escape(line) for line in lines]
     if block.kind == "heading" and as_markdown:
         return f"**{lines[0]}**"
+    if block.kind == "lines":
+        return ("\n\n" if as_markdown else "\n").join(lines)
     lead = "" if block.kind in ("heading", "paragraph") else "- "
     return "\n".join(lead + line for line in lines)
 
@@ -301,7 +327,8 @@ def _add_run(suite: Element, result: Result) -> None:
             _add_case(suite, test.name, test.change, test.message)
     if not result.variants or overall(v.verdict for v in result.variants) != result.verdict:
         _add_case(suite, "run", result.verdict, result.summary, result.cause)
-    SubElement(suite, "system-out").text = "\n".join(map(printable, _remarks(result)))
+    lines = summarise_run(result).title, *triage_lines(result), *_remarks(result)
+    SubElement(suite, "system-out").text = "\n".join(map(printable, lines))
 
 
 def _add_case(

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gate.builds.spec import split_specs
-from gate.core.errors import input_error, storage_errors
+from gate.core.errors import storage_errors
 from gate.core.plan import Plan
 from gate.core.rundir import DamagedRecord, RunFolder, save
 from gate.plan.request import Request
@@ -14,12 +14,7 @@ from gate.store.home import Home, newest_results
 
 def bisect_request(request: Request, builds: Sequence[str]) -> Request:
     """Return the request for a search. The first build is the good one, unless it names another."""
-    specs = [split_specs(build) for build in builds]
-    if request.baseline:
-        specs.insert(0, request.baseline)
-    if len(specs) < 2:
-        raise input_error("bisect", "there is only one build", "list them from good to bad")
-    return replace(request, baseline=specs[0], bisect=tuple(specs[1:]))
+    return replace(request, bisect=tuple(map(split_specs, builds)))
 
 
 def resume_search(home: Home, plan: Plan) -> RunFolder | None:
@@ -42,4 +37,5 @@ def _is_same_search(folder: RunFolder, plan: Plan) -> bool:
 
 def _search_key(plan: Plan) -> object:
     variants = [recipe.variants for recipe in plan.recipes]
-    return plan.fingerprint, plan.job.nodes, variants, [build.identity for build in plan.builds]
+    builds = [build.identity for build in plan.builds]
+    return plan.fingerprint, plan.job.nodes, variants, builds, plan.last_is_bad

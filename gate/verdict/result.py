@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gate.core.enums import CauseKind, Fault, Verdict, overall
+from gate.core.enums import CauseKind, Verdict, overall
 from gate.core.naming import describe_build, join_version, split_version
 from gate.core.plan import Recipe
 from gate.core.records import (
@@ -18,6 +18,7 @@ from gate.core.records import (
     VariantResult,
 )
 from gate.verdict.metrics import sentence
+from gate.verdict.onset import FAILURE, find_onsets, symptom_of
 from gate.verdict.sides import describe_derived, warn_of_networks
 from gate.verdict.variants import RunState, with_cause
 from gate.verdict.warnings import warn_of_attempts, warn_of_long_launches
@@ -69,7 +70,9 @@ def conclude(state: RunState) -> Result:
     if plan.schedule and (since := judged.no_new_build_since):
         summary = f"{NO_NEW_BUILD.format(since)} {result.summary}"
         result = replace(result, summary=summary, no_new_build_since=since)
-    return _conclude_bisect(result, state, last.cause) if plan.bisect else result
+    if plan.bisect:
+        return _conclude_bisect(result, state, last.cause)
+    return replace(result, onsets=find_onsets(plan, result))
 
 
 def _deciding_allocation(state: RunState) -> Allocation:
@@ -192,19 +195,24 @@ def _conclude_bisect(result: Result, state: RunState, cause: Cause | None) -> Re
 
 def recipes_for(state: RunState, build: int) -> list[Recipe]:
     """Return the recipes to run. Once a later build has regressed in one, only that one."""
-    plan = state.plan
+    plan, seeks_failure = state.plan, _seeks_failure(state)
     for later in range(len(plan.builds) - 1, build - 1, -1):
         for recipe in plan.recipes:
-            if any(map(_is_bad, state.results_of(later, recipe))):
+            if any(_is_bad(each, seeks_failure) for each in state.results_of(later, recipe)):
                 return [recipe]
     return list(plan.recipes)
 
 
-def _is_bad(result: VariantResult) -> bool:
+def _seeks_failure(state: RunState) -> bool:
+    """Tell whether the search is for a crash or a hang: that of a range's bad end."""
+    last = len(state.plan.builds) - 1
+    return state.plan.last_is_bad and FAILURE in map(symptom_of, state.results(last))
+
+
+def _is_bad(result: VariantResult, seeks_failure: bool) -> bool:
     """Tell whether the build is bad. One that does not run says nothing about a slowdown."""
-    return result.verdict == Verdict.REGRESSION and (
-        not result.cause or result.cause.kind.fault is Fault.RESULTS
-    )
+    symptom = symptom_of(result)
+    return symptom is not None and (symptom == FAILURE) == seeks_failure
 
 
 def _probe(state: RunState, build: int) -> Probe:
@@ -212,8 +220,10 @@ def _probe(state: RunState, build: int) -> Probe:
     label = state.plan.builds[build].label
     recipes = recipes_for(state, build)
     results = [result for recipe in recipes for result in state.results_of(build, recipe)]
-    bad = [result for result in results if _is_bad(result)]
-    unclear = [result for result in results if not result.verdict.is_green]
+    seeks_failure = _seeks_failure(state)
+    bad = [result for result in results if _is_bad(result, seeks_failure)]
+    # A build that is only slow is free of a failure.
+    unclear = [r for r in results if not (r.verdict.is_green or (seeks_failure and symptom_of(r)))]
     if not bad and any(state.wants_more(build, recipe) for recipe in recipes):
         return Probe(label, "untested")
     telling = (bad or unclear or results)[0]

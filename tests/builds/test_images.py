@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from gate.builds.resolve import resolve_build
+from gate.builds.series import list_series
 from gate.builds.spec import MissingBuild
 from gate.containers import references
 from gate.containers.logins import find_logins
@@ -79,6 +80,9 @@ def test_tags_and_dated_patterns_in_a_real_registry(resolve, tmp_path):
         build, unresolved = resolve(f"image:{name}:*-mi35x-YYYYMMDD")
         assert (build.image.reference, unresolved) == (f"{name}:v1-mi35x-20260302", [])
         assert build.pinned == (f"image:{name}@{digest}",)
+        assert build.label == build.origin.source == f"image:{name}:v1-mi35x-20260302"
+        series = list_series(build.origin.pattern, NodeSite(runtime="docker"), tmp_path)
+        assert list(series) == ["v9-mi35x-20260301", build.origin.name]
         assert build.made == datetime(2026, 3, 2, tzinfo=UTC).timestamp()
         assert resolve(*build.pinned)[0].identity == build.identity
         stock, _ = resolve("stock", default_image=f"{name}:v9-mi35x-20260301")

@@ -42,6 +42,7 @@ RESULT = Result(
     warnings=("n2 was flaky",),
     waivers={"transport": "the switch is being replaced"},
 )
+TITLE = "REGRESSION: llama FP8 crashes (and 1 more red variant) on mi355x"
 FACTS = (
     *("BF16 is 10.0% slower.", "-10.0% (-12.0 to -8.0)", "1,350.0 tok/s/GPU", "crash on n2"),
     *("n2 was flaky", "the switch is being replaced", "scaled-down", "run-1"),
@@ -78,7 +79,7 @@ def parse_markdown(text):
 def test_the_summary_has_every_fact_and_keeps_log_lines_in_their_fence():
     tokens = parse_markdown(markdown(summarise_run(RESULT)))
     shown = " ".join(child.content for token in tokens for child in token.children or ())
-    assert all(fact in shown for fact in ("REGRESSION: llama on mi355x", *FACTS))
+    assert all(fact in shown for fact in (TITLE, *FACTS))
     (fence,) = (token for token in tokens if token.type == "fence")
     assert fence.content == f"``` {ODD}\nred\ufffd\ufffd\n"
 
@@ -142,7 +143,7 @@ def test_teams_gets_a_card_that_mentions_nobody(send, tmp_path):
     (message,) = teams.received
     card = message["attachments"][0]["content"]
     title, body = (block["text"] for block in card["body"])
-    assert title == "REGRESSION: llama on mi355x"
+    assert title == TITLE
     assert "entities" not in card["msteams"]
     assert all(fact in body.replace("\\", "") for fact in FACTS)
     assert r"\[e\](f) &lt;b&gt;" in body
@@ -173,7 +174,7 @@ def test_mail_has_a_table_and_escaped_log_lines(send):
         assert send(f"mailto://{mailbox.address}?from=gate@site.test&to=team@site.test") == []
     (message,) = mailbox.received
     page = message.get_body(("html",)).get_content()
-    assert message["Subject"] == "REGRESSION: llama on mi355x"
+    assert message["Subject"] == TITLE
     assert all(fact in page for fact in FACTS)
     assert "<td>BF16</td>" in page
     assert "&lt;b&gt;g" in page
@@ -325,7 +326,8 @@ def test_attach_notifies_once_of_a_run_whose_submitter_left(space):
         first = space.gate("attach", "--report-only", "--junit", "junit.xml")
         second = space.gate("attach")
     assert (first.status, second.status) == (0, 1)
-    assert [message["title"] for message in hook.received] == ["REGRESSION: scripted on local"]
+    titles = [message["title"] for message in hook.received]
+    assert titles == ["REGRESSION: scripted is 33.3% slower on local"]
     assert ElementTree.parse(space.root / "junit.xml").getroot().get("failures") == "1"
     stored = [file for file in space.last.path.rglob("*") if file.is_file()]
     assert not any(b"s3cret" in file.read_bytes() for file in stored)

@@ -48,7 +48,7 @@ def test_legs_go_on_past_failures_and_end_in_one_message(space):
     assert space.last.plan().budget.total == (10 + 60) * 60
     (accepted,) = done.json["accepted"]
     (message,) = hook.received
-    assert message["title"] == "REGRESSION: mine on local"
+    assert message["title"] == "REGRESSION, new tonight: slower is 33.3% slower (mine on local)"
     assert accepted in message["message"]
     assert "| slower | regression |" in (space.root / "summary.md").read_text()
 
