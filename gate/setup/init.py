@@ -57,6 +57,7 @@ _FOOT = """
 # builds:
 #   candidate: lib:/shared/rccl/YYYYMMDD/rccl_lib_gfx950.tar.zst
 #   require_new: true   # a schedule that finds no new build ends in an error
+#   commits_url: https://github.com/ROCm/rccl/compare/{good}...{bad}   # linked from a red night
 """
 
 

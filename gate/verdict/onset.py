@@ -103,7 +103,10 @@ def find_onsets(plan: Plan, result: Result) -> tuple[Onset, ...]:
         tests = failing_tests([variant]) if symptom == WRONG_RESULTS else ()
         bad, good = find_streak(nights, variant.name, symptom, tests)
         groups.setdefault((symptom, bad or 0, good), []).append(variant)
-    baseline = Night(replace(_judged(result.baseline), run=plan.lookback.baseline_run))
+    accepted = plan.lookback.baseline_run
+    # Stock's name is its image's date, which is no place in the candidate's series.
+    name = result.baseline.name if accepted else None
+    baseline = Night(replace(_judged(result.baseline), name=name, run=accepted))
     onsets = []
     for (symptom, bad, good), variants in groups.items():
         last_good = baseline if good is None else nights[good]
