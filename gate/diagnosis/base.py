@@ -29,6 +29,9 @@ class Task:
     shared: Path | None  # the folder that the launch's nodes share, if it has one
     pid: int  # of the command, or of the runtime's client
     container: str | None
+    work: Path  # on the node's own disk too: where the command ran, and wrote its files
+    # Saves lines, gzipped and with no secret, under a name in the launch's folder.
+    keep: Callable[[str, Iterable[bytes]], None]
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Evidence:
     logs: Mapping[str, Path] = field(default_factory=dict)  # by node, the launch's own output
     launch: Optional[Launch] = None
     build: Optional[PreparedBuild] = None
+    folder: Optional[Path] = None  # the launch's
 
 
 @dataclass(frozen=True)

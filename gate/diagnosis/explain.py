@@ -87,6 +87,7 @@ def _gather(
                 {node: log for node, log in logs.items() if log.exists()},
                 launch,
                 allocation.loaded.get(str(launch.build)),
+                folder.launch(launch),
             )
             evidence[launch.side].append(found)
     return Sides(

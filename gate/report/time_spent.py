@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from gate.core.diagnosis import RankTime, SideDiagnosis
+from gate.diagnosis.traces.names import name_sized
 from gate.verdict.metrics import format_figure
 
 PARTS = ("compute", "exposed comm.", "copies", "idle")
@@ -83,7 +84,7 @@ def tables(figures: Figures) -> list[Table]:
 def _collectives(figures: Figures, steps: Mapping[str, int], unit: str) -> Table:
     values = {
         side: {
-            _name_collective(each.name, each.bytes): tuple(
+            name_sized(each.name, each.bytes): tuple(
                 value / steps[side] for value in (each.transfer_ms, each.exposed_ms, each.calls)
             )
             for each in own.collectives
@@ -105,7 +106,7 @@ def _algorithms(figures: Figures) -> Table:
     rows = {key: tuple(own.get(key, "-") for own in chosen.values()) for key in keys}
     # Where the sides differ, and then the largest.
     shown = sorted(keys, key=lambda key: (len(set(rows[key])) == 1, -key[1], key[0]))[:_MOST_ROWS]
-    body = tuple((_name_collective(*key), *rows[key]) for key in sorted(shown))
+    body = tuple((name_sized(*key), *rows[key]) for key in sorted(shown))
     return Table("RCCL's algorithm and protocol", ("collective", *chosen), body)
 
 
@@ -123,7 +124,3 @@ def _compare_rows(
     return tuple(
         (name, *(cell(name, at) for at in range(columns))) for name in largest[:_MOST_ROWS]
     )
-
-
-def _name_collective(name: str, size: int | None) -> str:
-    return name if size is None else f"{name} at {size} B"

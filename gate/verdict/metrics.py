@@ -181,6 +181,10 @@ def _steady(steps: Sequence[Step]) -> list[Step]:
     return [step for step in steps if kinds.get(step.step) in ("steady", "slow")]
 
 
+def steady_seconds(launch: Launch) -> list[float]:
+    return [step.seconds for step in _steady(launch.steps) if step.seconds]
+
+
 def step_sample(steps: Sequence[Step]) -> Sample:
     """Reduce one launch's steps to its sample."""
     return from_steps(step_costs(steps).values())
