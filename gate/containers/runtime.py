@@ -224,6 +224,8 @@ watch_heartbeat() {
             return
         fi
         [ "$beat" != stop ] || { end_command; return; }
+        # Before the agent ends a hung command, it writes to the flight recorder's pipes.
+        [ -e /gate/debug/hung ] && hand_over /gate/debug
         tick=$((tick + 1))
         if [ "$tick" -le 10 ] || [ $((tick % 10)) -eq 0 ]; then note_mapped; fi
     done
@@ -232,7 +234,7 @@ watch_heartbeat() {
 hash_loaded() {
     {
         cat /gate/mapped
-        grep -ah 'Librccl path' /gate/debug/* | sed 's/.*Librccl path *: *//; s/[[:space:]]*$//'
+        grep -ah 'Librccl path' /gate/debug/*.log | sed 's/.*Librccl path *: *//; s/[[:space:]]*$//'
     } | sort -u | while IFS= read -r path; do
         sum=$(sha256sum <"$path") && printf 'gate: loaded library %s %s\n' "${sum%% *}" "$path"
     done >/gate/debug/hashes

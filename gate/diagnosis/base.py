@@ -43,6 +43,7 @@ class Evidence:
     launch: Optional[Launch] = None
     build: Optional[PreparedBuild] = None
     folder: Optional[Path] = None  # the launch's
+    nodes: Sequence[str] = ()  # in the order of their ranks
 
 
 @dataclass(frozen=True)

@@ -88,6 +88,7 @@ def _gather(
                 launch,
                 allocation.loaded.get(str(launch.build)),
                 folder.launch(launch),
+                allocation.nodes,
             )
             evidence[launch.side].append(found)
     return Sides(

@@ -1,5 +1,47 @@
-"""To be written."""
+"""The packages whose versions differ between the sides' images. Staging lists them."""
 
-from gate.diagnosis.base import Collector
+from __future__ import annotations
 
-COLLECTOR = Collector(name="packages")
+import re
+
+from gate.core.diagnosis import Diagnosis, Explanation
+from gate.core.text import list_some
+from gate.diagnosis.base import Collector, Sides
+
+# What a step's time goes through, the likeliest first.
+_ON_THE_PATH = re.compile(
+    r"([rn]ccl)|(blas|aiter|transformer.?engine|flash.?attn|turbo|triton|miopen|composable|cudnn)"
+    r"|(torch|jax|primus|megatron|maxtext|sglang)|(rocm|hip|hsa|cuda|verbs|rdma|ucx|mpi|mori)",
+    re.IGNORECASE,
+)
+_MOST_DETAILS = 20
+
+
+def _compare(sides: Sides) -> Diagnosis:
+    builds = [side[-1].build if side else None for side in (sides.baseline, sides.candidate)]
+    old, new = (build.packages if build else {} for build in builds)
+    if not old or not new:
+        return Diagnosis()
+
+    def rank(name: str) -> tuple[int, bool, str]:
+        match = _ON_THE_PATH.search(name)
+        tier = (match.lastindex or 0) if match else _ON_THE_PATH.groups + 1
+        return tier, name not in old or name not in new, name
+
+    names = sorted((name for name in {*old, *new} if old.get(name) != new.get(name)), key=rank)
+    changes = [_describe(name, old.get(name), new.get(name)) for name in names]
+    if not changes:
+        return Diagnosis()
+    summary = f"The images differ in {list_some(changes)}."
+    return Diagnosis((Explanation("package", summary, tuple(changes[3 : 3 + _MOST_DETAILS])),))
+
+
+def _describe(name: str, old: str | None, new: str | None) -> str:
+    """Name a change. After a version comes a checksum of the package's libraries, if it has any."""
+    before, after = ((each or "").partition(" ")[0] for each in (old, new))
+    if old is None or new is None:
+        return f"{name} ({before or after}, {'added' if old is None else 'removed'})"
+    return f"{name} ({before}, rebuilt)" if before == after else f"{name} ({before} to {after})"
+
+
+COLLECTOR = Collector(name="packages", compare=_compare)

@@ -14,7 +14,7 @@ from gate.logs.causes import is_hardware_fault, outlasts_progress, root_cause
 from gate.logs.dedup import Role, Sieve, role_of
 from gate.logs.failures import RESTART_CUE, read_sign
 from gate.logs.formats import FORMATS
-from gate.logs.formats.base import Format, Tally
+from gate.logs.formats.base import Format, Tally, peak_memory
 from gate.logs.formats.megatron import fill_in_tflops
 
 GLANCED = 4  # steps or points
@@ -98,10 +98,12 @@ class LogReader:
         name = max(self._tallies, key=self._rank_format)
         tally, log_format = self._tallies[name], FORMATS[name]
         failure = _ending(log_format, tally.defect, [tally.signs.failure()], tally.complete)
+        memory = peak_memory(each.memory for each in self._tallies.values())
         if not tally.recognised:
             # A mere mention names the format of a failed log, but does not make any text a log.
             named = failure and (self._mentions[name] or len(self._tallies) == 1)
-            return Reading(name if named else None, failure, last_crash=tally.last_crash())
+            crash = tally.last_crash()
+            return Reading(name if named else None, failure, last_crash=crash, memory=memory)
         numbers = sorted(islice(reversed(tally.steps), latest))
         return Reading(
             log_format=name,
@@ -116,6 +118,7 @@ class LogReader:
             survived=tally.survived,
             unnumbered=() if latest or tally.steps else tuple(tally.unnumbered),
             last_crash=tally.last_crash(),
+            memory=memory,
         )
 
     def _rank_format(self, name: str) -> tuple[int, ...]:
@@ -149,6 +152,7 @@ def merge_readings(readings: Iterable[Reading]) -> Reading:
         restart=root_cause(part.restart for part in alike if part.restart),
         survived=root_cause(part.survived for part in alike if part.survived),
         last_crash=root_cause(part.last_crash for part in parts if part.last_crash),
+        memory=peak_memory(part.memory for part in parts),
     )
 
 

@@ -215,7 +215,7 @@ def _check_logging(scenario: Scenario) -> Iterator[Finding]:
                 f"{whose}RCCL logs {subsystems}, where some releases write a line for each "
                 "collective, so the sides may differ by their logging"
             )
-            key, fix = ("env", "NCCL_DEBUG_SUBSYS"), "set NCCL_DEBUG_SUBSYS to NET"
+            key, fix = ("env", "NCCL_DEBUG_SUBSYS"), "leave NCCL_DEBUG_SUBSYS unset"
             yield replace(_finding(scenario, key, "logging", cause, fix), severity="warning")
 
 

@@ -86,6 +86,7 @@ def check_logs(
     """
     reading = merge_readings(readings.values())
     launch = replace(launch, steps=reading.steps, points=reading.points, failure=None)
+    launch = replace(launch, memory=reading.memory)
     if has_steps(settings.log_format):
         shortfall = _missing_steps(settings, launch, reading, earlier, hinted_steps)
         shortfall = shortfall or _node_left_behind(launch, readings)

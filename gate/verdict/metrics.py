@@ -104,12 +104,17 @@ def _point_value(side: SideLaunches) -> float | None:
     return _median(point_sample(launch.points, name).typical for launch in side.launches if name)
 
 
+def _peak_memory(side: SideLaunches) -> float | None:
+    return _median(launch.memory and launch.memory.peak_gib for launch in side.launches)
+
+
 METRICS = [
     Metric("tokens_per_s_per_gpu", "throughput", "tok/s/GPU", True, _tokens, speed_rank=1),
     Metric("tflops_per_gpu", "compute", "TFLOPS/GPU", True, _tflops, 4, Detail.SUMMARY),
     Metric("mfu", "MFU", "", True, _mfu, detail=Detail.FULL, in_history=False, as_percent=True),
     Metric("step_seconds", "step time", "s/step", False, _step_time, 3, Detail.DATA),
     Metric("value", "measured", None, True, _point_value, speed_rank=2),
+    Metric("peak_memory_gib", "peak memory", "GiB", False, _peak_memory, detail=Detail.SUMMARY),
 ]
 
 

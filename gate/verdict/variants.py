@@ -28,6 +28,7 @@ from gate.verdict.blame import (
 )
 from gate.verdict.launch_check import failed_proof, has_steps
 from gate.verdict.loss import check_loss
+from gate.verdict.memory import warn_of_memory
 from gate.verdict.metrics import each_point, plural, point_sample, score_side, sentence, step_sample
 from gate.verdict.mishaps import warn_of_mishaps, weigh_mishaps
 from gate.verdict.samples import Sample
@@ -293,7 +294,11 @@ def _judge_variant(
         interval=comparison.interval,
         summary=comparison.sentence,
         more_pairs=comparison.more_pairs,
-        warnings=(*comparison.discounted, *_warn_of_sick_cluster(variant, result.baseline)),
+        warnings=(
+            *comparison.discounted,
+            *_warn_of_sick_cluster(variant, result.baseline),
+            *warn_of_memory(baseline, candidate),
+        ),
     )
     loss = check_loss(baseline, candidate, rules.loss_tolerance)
     if loss.cause:

@@ -29,10 +29,11 @@ class _Floors(NamedTuple):
     late: float  # the same, for a rank that is later than in the baseline
     kernel: float  # as a factor on the figure itself
     transfer: float
+    of_largest: float  # as a share of the time that the first finding explains
 
 
 # On the CPU, ranks share cores: two equal launches have had transfers 60% apart.
-_ON_GPU, _ON_CPU = _Floors(0.01, 0.02, 1.03, 1.1), _Floors(0.03, 0.15, 2, 2)
+_ON_GPU, _ON_CPU = _Floors(0.01, 0.02, 1.03, 1.1, 0.1), _Floors(0.03, 0.15, 2, 2, 0.25)
 _WITH_WAITING = 2  # the factor for a duration that holds waits, and for idle time
 _MORE_CALLS = 1.1  # counts have no noise, so with more calls this factor is enough
 _LATE_ALONE = 0.15  # of the step, with no baseline to show what is usual
@@ -94,10 +95,10 @@ def explain_change(old: TracedSide, new: TracedSide, with_kernels: bool) -> tupl
     """Return what accounts for the candidate's longer step, the largest part first."""
     floors = _ON_GPU if old.on_gpu and new.on_gpu else _ON_CPU
     is_slower = _Change(Cost(old.step_ms, 1), Cost(new.step_ms, 1)).stands_out(1 + floors.late, 0)
-    if floors is _ON_CPU and not is_slower:
-        return ()
     step, unit = median(old.step_ms), _name_unit(new)
     found = list(_find_late_ranks(new, old, floors.late * step))
+    if floors is _ON_CPU and not is_slower:
+        return tuple(finding.explanation for finding in found)
     # A late rank explains the waiting in calls that could not be matched.
     found += _find_collectives(old, new, floors.transfer, floors.of_step * step, not found)
     if with_kernels:
@@ -109,6 +110,7 @@ def explain_change(old: TracedSide, new: TracedSide, with_kernels: bool) -> tupl
             text = f"The gaps between kernels went {idle.describe(unit)}, which points at the host."
             found.append(_Finding(idle.growth, Explanation("kernel", text)))
     found.sort(key=lambda finding: -finding.ms)
+    found = [x for x in found if found[0].ms <= 0 or x.ms >= floors.of_largest * found[0].ms]
     return tuple(finding.explanation for finding in found[:_MOST_FINDINGS])
 
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Optional
 
 from gate.core.enums import CauseKind
-from gate.core.records import Failure, Point, Step
+from gate.core.records import Failure, Memory, Point, Step
 from gate.logs.causes import Signs, outlasts_progress, root_cause
 from gate.logs.failures import Sign, Weight
 from gate.logs.quoting import excerpt
 
 NUMBER = r"[-+]?(?:\d+(?:,\d{3})*(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf))"
+DEVICE, RESERVED = "device", "reserved"  # the sources of a figure of memory
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Tally:
     defect: Optional[Failure] = None  # wrong results: they fail a run even if it goes on
     restart: Optional[Failure] = None
     survived: Optional[Failure] = None
+    memory: Optional[Memory] = None
     signs: Signs = field(default_factory=Signs)
     _latest_step: Optional[int] = None
     _prints_twice: bool = False  # several ranks print each step
@@ -97,6 +99,9 @@ class Tally:
         """Take a launcher's word that the failure just stated has ended a process."""
         self.signs.died |= self.signs.failure() is not None
 
+    def add_memory(self, memory: Memory) -> None:
+        self.memory = peak_memory([self.memory, memory])
+
     def add_defect(self, kind: CauseKind, line: str) -> None:
         self.defect = self.defect or Failure(kind, (excerpt(line),))
 
@@ -111,6 +116,12 @@ class Tally:
         failure = self.signs.failure()
         is_final = self.signs.died or uncaught or (failure and outlasts_progress(failure))
         return failure if is_final else None
+
+
+def peak_memory(figures: Iterable[Memory | None]) -> Memory | None:
+    """Return the highest figure of the whole device or, if there is none, of PyTorch's part."""
+    known = [each for each in figures if each and math.isfinite(each.peak_gib)]
+    return max(known, key=lambda each: (each.source == DEVICE, each.peak_gib), default=None)
 
 
 def number_field(label: str, end: str) -> re.Pattern[str]:

@@ -6,9 +6,9 @@ import math
 import re
 from dataclasses import replace
 
-from gate.core.records import Step
+from gate.core.records import Memory, Step
 from gate.logs.failures import any_of
-from gate.logs.formats.base import Format, Tally, number_field, read_number, split_records
+from gate.logs.formats.base import DEVICE, RESERVED, Format, Tally, number_field, read_number, split_records
 
 # NeMo's line has the same words after its epoch.
 _HEAD = re.compile(r"iteration (?<!\d, iteration ) *(\d{1,18})/ *(\d{1,18}) \|")
@@ -36,6 +36,9 @@ _GRAD_NORM = number_field("grad norm", _END)
 _SKIPPED = number_field("number of skipped iterations", _END)
 _NAN_COUNT = number_field("number of nan iterations", _COUNT_END)
 # Megatron-Bridge's line of its own, with no step number. Newer releases say MODEL_TFLOP.
+_MAX_RESERVED = re.compile(r"memory \(MB\) \|[^[]*?max reserved: (\d+\.\d)")
+_DEVICE_MEMORY = re.compile(r"mem usage/free/total\S* (\d+\.\d+)Gi?B/[\d.]+Gi?B/(\d+\.\d+)Gi?B")
+_FULLEST_DEVICE = re.compile(r"max mem usage/usage_ratio: (\d+\.\d+)Gi?B/(\d+\.\d+)%")
 _UTILIZATION = re.compile(
     r"Step Time ?: *(\d+\.\d+) ?s GPU utilization: *(\d+(?:\.\d+)?) ?(?:MODEL_)?TFLOP/s/GPU"
 )
@@ -57,6 +60,8 @@ class _Iterations:
             self._add_utilization(float(seconds), float(tflops))
         for head, record in split_records(_HEAD, line):
             self._add_step(head, record)
+        if "mem" in line:
+            self._add_memory(line)
         if _STARTED in line:
             self.tally.recognised = True
             self.tally.complete = False
@@ -89,6 +94,16 @@ class _Iterations:
             skipped=read_number(_SKIPPED, record) or None,
         )
         self.tally.add_step(step, record)
+
+    def _add_memory(self, line: str) -> None:
+        """Note Megatron's figure, and Primus's. Their MB and GB are MiB and GiB."""
+        for reserved in _MAX_RESERVED.findall(line):
+            self.tally.add_memory(Memory(float(reserved) / 1024, None, RESERVED))
+        for used, total in _DEVICE_MEMORY.findall(line):
+            self.tally.add_memory(Memory(float(used), float(total), DEVICE))
+        for used, percent in _FULLEST_DEVICE.findall(line):
+            limit = round(100 * float(used) / float(percent), 1) if float(percent) else None
+            self.tally.add_memory(Memory(float(used), limit, DEVICE))
 
     def _add_utilization(self, seconds: float, tflops: float) -> None:
         """Give the TFLOPS to their step. Another rank prints that, so either may come first."""
@@ -150,6 +165,7 @@ FORMAT = Format(
         r"elapsed time per iteration \(",
         _HEAD.pattern,
         "GPU utilization: *[\\d.]+ ?(?:MODEL_)?TFLOP",
+        r"iterations\) memory \(MB\)",
         _STARTED,
         _DONE.pattern,
     ),

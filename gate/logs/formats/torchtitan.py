@@ -7,9 +7,9 @@ import re
 from functools import partial
 from typing import Optional
 
-from gate.core.records import Step
+from gate.core.records import Memory, Step
 from gate.logs.failures import any_of
-from gate.logs.formats.base import Format, Tally, number_field, read_number, split_records
+from gate.logs.formats.base import RESERVED, Format, Tally, number_field, read_number, split_records
 
 _HEAD = re.compile(r"(validate )?step: *(\d{1,18})[ |]+loss:")
 _END = r"\s|/"
@@ -17,6 +17,7 @@ _TOKENS = number_field(r"\b[tw]ps", _END)  # "words" until late 2024
 _TFLOPS = number_field("tflops", _END)
 _LOSS = number_field(r"\bloss", _END)
 _GRAD_NORM = number_field("grad_norm", _END)
+_MEMORY = re.compile(r"memory: *(\d+\.\d+)GiB\((\d+\.\d+)%\)")
 _STARTED = "Trainer is initialized with|Training starts at step "
 _TOTAL_STEPS = re.compile(r"total steps (\d{1,18})\D")
 _DONE = "Training completed"
@@ -34,6 +35,9 @@ def _parse(tally: Tally, line: str) -> None:
             loss=_loss(record),
         )
         tally.add_step(step, record)
+        if memory := _MEMORY.search(record):
+            used, percent = map(float, memory.groups())
+            tally.add_memory(Memory(used, 100 * used / percent if percent else None, RESERVED))
     if re.search(_STARTED, line):
         tally.recognised = True
         if total := _TOTAL_STEPS.search(line):
