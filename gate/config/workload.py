@@ -93,6 +93,7 @@ class Workload:
     loss_tolerance: float | None = None
     noise: float | None = None
     max_pairs: int = 5
+    explain: bool = True
     cold_start: float = 0
     startup_time: float = 0
     step_time: float | None = None

@@ -222,6 +222,7 @@ class Allocation:
     loaded: dict[str, PreparedBuild] = field(default_factory=dict)  # by the build's index
     abandoned: dict[str, Cause] = field(default_factory=dict)  # builds not measured any further
     warnings: tuple[str, ...] = ()
+    tracing: bool = False  # its verdict is saved, and it has yet to finish the traced launches
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@
 # mypy: allow-untyped-calls
 
 import math
+import os
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -88,12 +89,29 @@ def _run_steps(settings: MaxText) -> Iterator[tuple[float, float]]:
             out_specs=(by_column, whole),
         )
     )
-    for step in range(settings.steps):
+    for step in _count_steps(settings):
         start = time.perf_counter()
         rows = recipe.mock_batch(shape, step, int(settings.per_device_batch_size) * mesh.size)
         parameters, loss = train_step(parameters, shard(rows, by_row), step + 1)
         jax.block_until_ready(parameters)
         yield time.perf_counter() - start, float(np.asarray(loss))
+
+
+def _count_steps(settings: MaxText) -> Iterator[int]:
+    """Yield each step's number, some of them under JAX's profiler if the settings ask for it."""
+    if not settings.profiler:
+        yield from range(settings.steps)
+        return
+    start = min(settings.skip_first_n_steps_for_profiler, settings.steps)
+    end = min(start + settings.profiler_steps, settings.steps)
+    yield from range(start)
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level = 0
+    with jax.profiler.trace(os.environ["GATE_OUTPUT"], profiler_options=options):
+        for step in range(start, end):
+            with jax.profiler.StepTraceAnnotation("train", step_num=step):
+                yield step
+    yield from range(end, settings.steps)
 
 
 def _train_step(

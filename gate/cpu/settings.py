@@ -31,7 +31,7 @@ MAXTEXT_SIZES = {
     "vocabulary": "vocab_size",
     "sequence": "max_target_length",
 }
-_MAY_BE_ZERO = ("recompute_num_layers", "profile_step_start")
+_MAY_BE_ZERO = ("recompute_num_layers", "profile_step_start", "skip_first_n_steps_for_profiler")
 
 # A Megatron argument, the feature that it turns on, and the values that leave it off.
 _FEATURES: dict[str, tuple[str, tuple[object, ...]]] = {
@@ -77,6 +77,7 @@ class Megatron:
     use_pytorch_profiler: bool = False
     profile_step_start: int = 10
     profile_step_end: int = 12
+    profile_ranks: list | tuple = (0,)  # type: ignore[type-arg]  # it is given to isinstance
 
     @property
     def shape(self) -> Shape:
@@ -107,6 +108,9 @@ class MaxText:
     per_device_batch_size: int | float = 1
     quantization: str = ""
     steps: int = 12
+    profiler: str = ""
+    skip_first_n_steps_for_profiler: int = 1
+    profiler_steps: int = 5
 
     @property
     def shape(self) -> Shape:

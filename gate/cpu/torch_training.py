@@ -43,8 +43,9 @@ def train(settings: Megatron, node: Node, listener: socket.socket | None, rank: 
     serve_dumps(rank)
     _connect(node, listener, rank)
     iterations = _run_iterations(settings)
-    if rank == 0 and settings.profile and settings.use_pytorch_profiler:
-        iterations = _profile(iterations, settings)
+    is_profiled = rank in settings.profile_ranks or not settings.profile_ranks
+    if is_profiled and settings.profile and settings.use_pytorch_profiler:
+        iterations = _profile(iterations, settings, f"trace-{rank}.json" if rank else "trace.json")
     done = []
     for iteration in iterations:
         done.append(iteration)
@@ -91,13 +92,16 @@ def _run_iterations(settings: Megatron) -> Iterator[log.Iteration]:
         yield log.Iteration(seconds, loss, squared_norm**0.5, recipe.LEARNING_RATE)
 
 
-def _profile(iterations: Iterator[log.Iteration], settings: Megatron) -> Iterator[log.Iteration]:
-    """Pass the iterations through PyTorch's profiler, which writes trace.json."""
+def _profile(
+    iterations: Iterator[log.Iteration], settings: Megatron, name: str
+) -> Iterator[log.Iteration]:
+    """Pass the iterations through PyTorch's profiler, which writes a trace into GATE_OUTPUT."""
     start, end = settings.profile_step_start, settings.profile_step_end
-    trace = Path(os.environ["GATE_OUTPUT"], "trace.json")
+    trace = Path(os.environ["GATE_OUTPUT"], name)
     with torch.profiler.profile(
         schedule=torch.profiler.schedule(wait=0, warmup=start, active=end - start, repeat=1),
         on_trace_ready=lambda profiler: profiler.export_chrome_trace(str(trace)),
+        record_shapes=True,  # gloo's collectives have no size without it
     ) as profiler:
         for iteration in iterations:
             yield iteration

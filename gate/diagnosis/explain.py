@@ -13,6 +13,7 @@ from gate.core.rundir import RunFolder
 from gate.diagnosis import COLLECTORS
 from gate.diagnosis.base import Collector, Evidence, Sides
 from gate.diagnosis.ranking import join_recipes, merge_diagnoses
+from gate.diagnosis.traced import explain_missing_traces
 from gate.verdict.metrics import sentence
 from gate.verdict.result import conclude, shown_candidate
 from gate.verdict.variants import RunState
@@ -33,13 +34,14 @@ def explain_run(folder: RunFolder, state: RunState) -> Result:
                 warnings.append(f"the evidence `{collector.name}` cannot be compared: {error!r}")
         by_recipe[recipe.name] = merge_diagnoses(found)
     whole = join_recipes(by_recipe, named=len(state.plan.recipes) > 1)
+    untraced = () if folder.traced_launches() else explain_missing_traces(state, result.variants)
     sides = {Side.BASELINE: whole.baseline, Side.CANDIDATE: whole.candidate}
     return replace(
         result,
         warnings=tuple(dict.fromkeys(warnings)),
         explanation=whole.explanation,
         diagnosis={str(side): figures for side, figures in sides.items() if figures},
-        diagnosis_notes=whole.notes,
+        diagnosis_notes=(*whole.notes, *untraced),
     )
 
 

@@ -1,4 +1,4 @@
-"""Reads a dump of PyTorch's flight recorder, as JSON or as a pickle, and keeps what a hang needs."""
+"""Reads a dump of PyTorch's flight recorder, JSON or a pickle, and keeps what a hang needs."""
 
 from __future__ import annotations
 
@@ -93,7 +93,8 @@ def _reduce(dump: dict[str, Any], rank: int, node: str | None) -> RankDump:
         for name, each in (dump.get("pg_config") or {}).items()
         if name and (members := each.get("ranks"))
     }
-    entries, latest = dump.get("entries") or [], {}
+    entries = dump.get("entries") or []
+    latest: dict[str, int] = {}
     for entry in entries:
         name, description = map(str, entry["process_group"])
         groups.setdefault(name, Group(description))

@@ -114,7 +114,9 @@ def _compare(sides: Sides) -> Diagnosis:
             explanation.append(Explanation(kind, sentence(text), hang.details))
         else:
             notes.append(f"In {whose}, no rank is in a collective that the recorder sees.")
-    return Diagnosis(tuple(explanation), *map(figures.get, Side), tuple(notes))
+    return Diagnosis(
+        tuple(explanation), figures.get(Side.BASELINE), figures.get(Side.CANDIDATE), tuple(notes)
+    )
 
 
 def _went_wrong(evidence: Evidence) -> bool:

@@ -51,7 +51,9 @@ def _compare(sides: Sides) -> Diagnosis:
     # A first launch warns of its empty caches, which is all that could differ in an A/A.
     if sides.same_build or not sides.baseline or not sides.candidate:
         return Diagnosis()
-    (old, old_is_whole), (new, new_is_whole) = map(latest_launches, (sides.baseline, sides.candidate))
+    (old, old_is_whole), (new, new_is_whole) = map(
+        latest_launches, (sides.baseline, sides.candidate)
+    )
     before, after = list(map(_warnings_of, old)), list(map(_warnings_of, new))
     # A side that failed may not have come as far as the other's warning.
     found = [

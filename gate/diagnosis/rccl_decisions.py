@@ -46,7 +46,7 @@ _MESSAGES = {
     "direct": (r"NET/\w+ : GPU Direct RDMA (Enabled|Disabled) for HCA \d", "{0}"),
     "graph": (
         r"Pattern (\d+), crossNic (\d+), nChannels (\d+), bw ([\d.]+)/[\d.]+, type ([\w/]+),",
-        "pattern {0}: {2} channels of {3} GB/s over {4}, crossNic {1}",
+        "{2} channels of {3} GB/s over {4} (pattern {0}, crossNic {1})",
     ),
     "model": (r"Found matching Rome model index (\d+) ", "{0}"),
     "unroll": (r"RCCL Unroll Factor \(.*\): (\d+)$", "{0}"),
@@ -56,6 +56,7 @@ _PATTERNS = {topic: (re.compile(text), value) for topic, (text, value) in _MESSA
 _LINK_PATTERN = re.compile(_LINK)
 _VARIABLE = re.compile(r"([A-Z][A-Z0-9_]+) set by environment to (.*?)\.?$")
 _OF_THE_LAUNCH = re.compile(r"NCCL_(DEBUG\w*|COMM_ID|HOSTID|RAS_ADDR)")
+_GRAPHS = tuple(f"graph {pattern}" for pattern in (4, 1, 2, 3, 5, 6))  # the ring's is 4
 _COUNTED = ("rings", "links")  # these are numbered from 0, so only the last says anything
 
 # Each row is one decision, most telling first, with the topics that can show it, the best first.
@@ -65,7 +66,7 @@ _DECISIONS = (
     (("transport",), "RCCL connected by {new}, where the baseline connected by {old}."),
     (("ports",), "RCCL found {new} network ports on a node, where the baseline found {old}."),
     (("channels", "rings", "links"), "RCCL chose {new} channels, where the baseline has {old}."),
-    (("graph",), "RCCL's graph search gave {new}; the baseline's gave {old}."),
+    (_GRAPHS, "RCCL's graph search gave {new}; the baseline's gave {old}."),
     (("p2p",), "RCCL chose {new} point-to-point channels, where the baseline has {old}."),
     (("model",), "RCCL matched its topology model {new}, where the baseline matched {old}."),
     (("unroll",), "RCCL's unroll factor is {new}, where the baseline's is {old}."),
@@ -100,7 +101,8 @@ def _read_message(message: str) -> Iterator[Fact]:
     else:
         for topic, (pattern, wording) in _PATTERNS.items():
             if match := pattern.match(message):
-                yield Fact(topic, _tidy(topic, wording.format(*match.groups())))
+                value = _tidy(topic, wording.format(*match.groups()))
+                yield Fact(f"graph {match[1]}" if topic == "graph" else topic, value)
 
 
 def _tidy(topic: str, value: str) -> str:
@@ -167,7 +169,7 @@ def _compare_decisions(old: _Side, new: _Side) -> Iterator[Explanation]:
         for topic in shared[:1] if is_count else shared:
             if _differs(old, new, topic):
                 before, after = old.ever(topic), new.ever(topic)
-                if topic in ("channels", "graph", "p2p") and before - after and after - before:
+                if topic in ("channels", "p2p", *_GRAPHS) and before - after and after - before:
                     before, after = before - after, after - before  # other communicators agree
                 text = wording.format(old=_list_values(before), new=_list_values(after))
                 yield Explanation("rccl_decision", text)

@@ -24,6 +24,10 @@ from gate.diagnosis.traces.reducing import RankTrace, reduce_trace
 from gate.verdict.metrics import format_figure, steady_seconds
 
 RAW_TRACE = "trace.json.gz"  # in a traced launch's folder
+_HOW_TO_TRACE = (
+    "Under GATE_TRACE=1 a workload's own command is to write them into GATE_OUTPUT; "
+    "`explain: false` saves the launch."
+)
 _LEAST_BUSY, _MOST_COMPUTE = 0.5, 1.5  # as shares of the step time in the logs
 _MOST_OVERRUN = _MOST_EARLIER = 0.05  # as shares of the GPU's work
 _SLOWED = 1.5  # a step under the profiler, against one without
@@ -70,7 +74,9 @@ def _compare(sides: Sides) -> Diagnosis:
         explanation = explain_change(old, new, not _overruns(old) and not _overruns(new))
     elif new:
         explanation = explain_alone(new)
-    return Diagnosis(explanation, *map(figures.get, Side), tuple(notes))
+    return Diagnosis(
+        explanation, figures.get(Side.BASELINE), figures.get(Side.CANDIDATE), tuple(notes)
+    )
 
 
 def _read_traces(side: Side, evidence: Evidence, notes: list[str]) -> list[RankTrace]:
@@ -80,7 +86,7 @@ def _read_traces(side: Side, evidence: Evidence, notes: list[str]) -> list[RankT
     if launch and launch.failure and not traces:
         notes.append(f"The {side}'s traced launch {launch.failure.message}.")
     elif not traces:
-        notes.append(f"The {side}'s traced launch wrote no trace.")
+        notes.append(f"The {side}'s traced launch wrote no trace. {_HOW_TO_TRACE}")
     notes += [f"The {side}'s {t.file} is left out: {t.problem}." for t in traces if t.problem][:1]
     # A profiler's later cycle has a later name, and is further from the warm-up.
     by_rank = {trace.timeline.rank: trace for trace in traces if not trace.problem}

@@ -4,6 +4,11 @@ from dataclasses import dataclass, field
 
 from gate.config.site import Cluster
 from gate.config.workload import VariantSettings, Workload
+from gate.core.plan import DEFAULT_STEPS
+from gate.core.profiling import Profiling
+
+# The first traced step, counted from 0, and the first after them. The CPU's are short and noisy.
+TRACED_ON_GPU, TRACED_ON_CPU = (4, 6), (4, 20)
 
 
 @dataclass(frozen=True)
@@ -64,3 +69,9 @@ def configure_own(context: LaunchContext) -> LaunchConfig:
         sequence=shape.sequence if shape else None,
         flops_per_token=shape.flops_per_token() if shape else None,
     )
+
+
+def profile_own(workload: Workload, gpus: int) -> Profiling | None:
+    """Ask the command for traces. A test suite has no speed to explain."""
+    steps = workload.steps and min(workload.steps, DEFAULT_STEPS)
+    return None if workload.log_format == "junit" else Profiling(steps, {"GATE_TRACE": "1"})

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from gate.config.workload import Workload
 from gate.core.plan import DEFAULT_STEPS, LaunchSettings
+from gate.core.profiling import Profiling
 from gate.cpu.settings import MAXTEXT_SIZES
-from gate.frameworks.base import LaunchConfig, LaunchContext
+from gate.frameworks.base import TRACED_ON_CPU, LaunchConfig, LaunchContext
 
 PROOFS = ("library", "transport", "layout", "work")
 # MaxText replaces JAX_COMPILATION_CACHE_DIR with its key `jax_cache_dir`. JAX writes the cache from
@@ -39,6 +41,16 @@ def configure(context: LaunchContext) -> LaunchConfig:
         flops_per_token=shape.flops_per_token(1) if shape else None,
         aid_args=(f"jax_cache_dir={_CACHE}",) if cached else (),
     )
+
+
+def profile(workload: Workload, gpus: int) -> Profiling | None:
+    """Trace the CPU trainer. What JAX's traces hold on AMD's GPUs is not known well enough."""
+    start, end = TRACED_ON_CPU
+    arguments = (
+        *("profiler=xplane", f"skip_first_n_steps_for_profiler={start}"),
+        *(f"profiler_steps={end - start}", f"steps={end + 1}"),
+    )
+    return Profiling(end + 1, arguments=arguments) if workload.scaled_down else None
 
 
 def adapt_launcher(launcher: LaunchSettings) -> LaunchSettings:

@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gate.config.workload import shipped_path
+from gate.config.workload import Workload, shipped_path
 from gate.core.overrides import parse_overrides
 from gate.core.plan import DEFAULT_STEPS
+from gate.core.profiling import Profiling
 from gate.core.shape import Shape
 from gate.cpu.settings import MEGATRON_SIZES, find_unsupported
-from gate.frameworks.base import LaunchConfig, LaunchContext
+from gate.frameworks.base import TRACED_ON_CPU, TRACED_ON_GPU, LaunchConfig, LaunchContext
 from gate.frameworks.megatron_args import effective_layout
 
 PROOFS = ("library", "transport", "layout", "knobs", "work")
+_WORKSPACE = "/workspace/Primus/output"  # not all its configurations obey PRIMUS_WORKSPACE
 _SIZES = MEGATRON_SIZES | {"experts": "num_experts"}
 _POSITIONS = "max_position_embeddings"
 _PROVED = (
@@ -50,6 +52,22 @@ def configure(context: LaunchContext) -> LaunchConfig:
         problems=tuple(problems),
         precision=precision if "fp8" in overridden else None,
     )
+
+
+def profile(workload: Workload, gpus: int) -> Profiling:
+    """Trace a few warm steps on every rank: only all of a group tell a transfer from a wait."""
+    start, end = TRACED_ON_CPU if workload.scaled_down else TRACED_ON_GPU
+    ranks = ",".join(map(str, range(gpus)))
+    # The step after them lets the profiler write its trace before the trainer shuts down.
+    words = (
+        f"--train_iters {end + 1} --profile true --use_pytorch_profiler true "
+        f"--profile_step_start {start} --profile_step_end {end} --profile_ranks [{ranks}]"
+    )
+    if workload.scaled_down:
+        return Profiling(end + 1, {"PRIMUS_EXTRA_ARGS": words})
+    # Stacks make a step far slower, and its trace far larger.
+    words += " --torch_profiler_with_stack false --torch_profiler_use_gzip true"
+    return Profiling(end + 1, {"PRIMUS_EXTRA_ARGS": words}, folder=_WORKSPACE)
 
 
 def _gather_defaults(context: LaunchContext) -> dict[str, str]:

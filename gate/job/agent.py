@@ -8,19 +8,24 @@ the command left running, and sends back evidence and files, with no secret in t
 from __future__ import annotations
 
 import ctypes
+import gzip
 import os
 import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from gate.containers.inventory import list_packages
 from gate.containers.launch import command_line, prepare_container, remove_container
 from gate.containers.library_swap import stage_build
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError, as_gate_error
-from gate.core.files import remove_folder
+from gate.core.files import remove_folder, write_by_rename
 from gate.core.processes import Child, find_descendants, list_processes, send_signal
 from gate.core.records import Cause
 from gate.core.secrets import redact, redact_files
@@ -41,6 +46,7 @@ from gate.job.output import TaskOutput, task_output
 from gate.job.preflight import preflight
 from gate.job.protocol import HANG, OUTPUT, LaunchOrder, Reply
 from gate.job.rendezvous import awaits_all_nodes
+from gate.logs.base import NOTE
 
 _CANNOT_EXECUTE = 127
 _GRACE_SECONDS = 1.0
@@ -68,6 +74,8 @@ def _carry_out(link: Link) -> Reply:
         build = stage_build(
             order.site, job.build, folder, Path(job.tools), job.leader, job.variables
         )
+        if job.with_packages:
+            build = replace(build, packages=list_packages(order.site, build.image, folder))
         return Reply("done", staged=build)
     if order.launch:
         return _launch(link, order.launch)
@@ -117,7 +125,9 @@ def _run_command(link: Link, order: LaunchOrder, folder: Path, output: TaskOutpu
         run = container_run(link.order, order, staged, link.rank, os.environ)
         command, env, container = command_line(site, run), prepare_container(site, run), run.name
     else:
-        command, env = list(order.command), task_env(order, link.rank, order.output, str(control))
+        # Traces are reduced on their node, and so must stay off the shared file system.
+        written = str(folder / "work" / "output") if order.profiling else order.output
+        command, env = list(order.command), task_env(order, link.rank, written, str(control))
     try:
         child = Child(
             command,
@@ -132,9 +142,17 @@ def _run_command(link: Link, order: LaunchOrder, folder: Path, output: TaskOutpu
         output.hand_in(OUTPUT, [f"gate: cannot start {command[0]}: {error.strerror}\n".encode()])
         link.reply(Reply("exited", _CANNOT_EXECUTE))
         return
-    shared = Path(order.shared) if order.shared else None
     task = Task(
-        link.rank, link.node, site, order.launcher, control / "debug", shared, child.pid, container
+        link.rank,
+        link.node,
+        site,
+        order.launcher,
+        folder=control / "debug",
+        shared=Path(order.shared) if order.shared else None,
+        pid=child.pid,
+        container=container,
+        work=folder / "work",
+        keep=partial(_keep, link, Path(order.output).parent),
     )
     heartbeat = control / "heartbeat"
     try:
@@ -180,7 +198,18 @@ def _hand_in_evidence(output: TaskOutput, order: LaunchOrder, task: Task, hung: 
     for collector in COLLECTORS:
         if collector.name in order.collectors:
             gather = collector.gather_on_hang if hung else collector.gather
-            output.hand_in(collector.name, gather(task))
+            try:
+                output.hand_in(collector.name, gather(task))
+            except Exception as error:  # odd evidence must not cost the launch
+                if collector.for_proofs:
+                    raise
+                output.hand_in(OUTPUT, [f"{NOTE}no `{collector.name}`: {error!r}]\n".encode()])
+
+
+def _keep(link: Link, folder: Path, name: str, blocks: Iterable[bytes]) -> None:
+    """Save a file in the launch's folder, gzipped and with no secret, if the disk has room."""
+    with suppress(OSError), write_by_rename(folder / name) as draft, gzip.open(draft, "wb") as file:
+        file.writelines(redact(block, link.secrets) for block in blocks)
 
 
 def _beat_during(heartbeat: Path, work: Callable[[], None]) -> None:

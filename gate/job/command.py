@@ -57,6 +57,12 @@ def tasks_and_mpi(plan: Plan) -> tuple[int, str]:
     )
 
 
+def plan_for_launch(plan: Plan, launch: Launch) -> Plan:
+    """Return the plan as it holds for one launch: a traced one is shorter."""
+    steps = plan.profiling.steps if plan.profiling and launch.traced else None
+    return replace(plan, launcher=replace(plan.launcher, steps=steps)) if steps else plan
+
+
 def launch_order(
     plan: Plan,
     folder: RunFolder,
@@ -66,7 +72,9 @@ def launch_order(
     staged: dict[str, StagedBuild],
 ) -> LaunchOrder:
     """Return what the agents need to run one launch."""
-    launcher, recipe = plan.launcher, plan.recipe_named(launch.recipe).for_build(launch.build)
+    launcher = plan_for_launch(plan, launch).launcher
+    recipe = plan.recipe_named(launch.recipe).for_build(launch.build)
+    collectors = [each for each in COLLECTORS if each.gathers_in(plan, launch)]
     env = {
         # Block buffering would hide steps from the watchdog.
         "PYTHONUNBUFFERED": "1",
@@ -78,6 +86,11 @@ def launch_order(
         "MASTER_PORT": port,
         "GATE_STEPS": str(launcher.steps or DEFAULT_STEPS),
     }
+    profiling = plan.profiling if launch.traced else None
+    if profiling:
+        env |= {key: f"{env.get(key, '')} {text}".lstrip() for key, text in profiling.env.items()}
+        env |= {key: value for each in collectors for key, value in each.env.items()}
+        recipe = replace(recipe, command=(*recipe.command, *profiling.arguments))
     unset = [word for name in recipe.unset if name not in env for word in ("-u", name)]
     name = f"{launch.attempt}-{folder.launch(launch).name}"
     shared = Path(plan.site.shared_scratch or folder.path) / f"shared-{plan.run}-{name}"
@@ -90,8 +103,9 @@ def launch_order(
         output=str(folder.output(launch)),
         leftovers=str(folder.launch(launch) / "work"),
         shared=str(shared) if launcher.shared_folder else None,
-        collectors=tuple(each.name for each in COLLECTORS if each.gathers_in(plan, launch)),
+        collectors=tuple(each.name for each in collectors),
         staged=staged,
+        profiling=profiling,
     )
 
 
@@ -100,7 +114,9 @@ def task_env(launch: LaunchOrder, rank: int, output: str, control: str) -> dict[
     tasks_per_node = launch.launcher.gpus_per_node if launch.launcher.task_per_gpu else 1
     env = {**launch.env, "NODE_RANK": str(rank // tasks_per_node), "GATE_OUTPUT": output}
     for collector in COLLECTORS:
-        if collector.name in launch.collectors:
+        # A workload that says where such files go keeps them, unless a proof reads them.
+        is_free = collector.for_proofs or launch.env.keys().isdisjoint(collector.files)
+        if collector.name in launch.collectors and (is_free or collector.traced):
             env |= {name: f"{control}/debug/{file}" for name, file in collector.files.items()}
     return env
 
@@ -120,6 +136,8 @@ def container_run(
     if launch.shared and launch.launcher.shared_folder:
         mounts.append(Mount(launch.shared, launch.launcher.shared_folder))
         writable.append(launch.launcher.shared_folder)
+    if launch.profiling and launch.profiling.folder:
+        mounts.append(Mount(str(folder / "work" / "output"), launch.profiling.folder))
     kept = shared_cache_folder(order.site, staged.image_id)
     if launch.launcher.shared_cache and _can_mount(kept, order.site):
         mounts.append(Mount(str(kept), launch.launcher.shared_cache))

@@ -8,7 +8,7 @@ bisect has further candidates.
 
 `verdict/blame.py` says which side goes next, and after each pair `verdict/variants.py` says whether
 another is needed. A `Launcher` does the work on the nodes: see `job/monitor.py`. `job/main.py`
-calls `measure`, then writes result.json.
+calls `measure`, writes result.json, and only then may trace: see `job/traced_launches.py`.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ def _measure_candidate(attempt: Attempt, candidate: int) -> None:
         attempt.abandon(candidate, replace(error.cause, message=message))
         return
     while recipes := _open_recipes(attempt.state, candidate):
-        in_time = [recipe for recipe in recipes if _pair_fits(attempt, recipe)]
+        in_time = [recipe for recipe in recipes if pair_fits(attempt, recipe)]
         if not in_time:
             message = "the job's time limit leaves no room for another pair"
             raise GateError(CauseKind.TIME_LIMIT, message)
@@ -80,7 +80,7 @@ def _open_recipes(state: RunState, candidate: int) -> list[Recipe]:
     return [recipe for recipe in recipes if state.wants_more(candidate, recipe)]
 
 
-def _pair_fits(attempt: Attempt, recipe: Recipe) -> bool:
+def pair_fits(attempt: Attempt, recipe: Recipe) -> bool:
     """Tell whether two launches fit the time left."""
     # The latest launch is the best guide: the first one also filled the caches.
     earlier = [each for each in attempt.launches if each.recipe == recipe.name and each.counts]
@@ -161,7 +161,7 @@ class Attempt:
     folder: RunFolder
     state: RunState  # its last allocation is this one
     launcher: Launcher
-    _staged: dict[int, dict[str, StagedBuild]] = field(default_factory=dict)
+    staged: dict[int, dict[str, StagedBuild]] = field(default_factory=dict)  # by build and node
     _progress: Progress = field(default_factory=lambda: Progress(""))
 
     @property
@@ -179,21 +179,21 @@ class Attempt:
 
     def preflight(self) -> None:
         """Check the nodes. An unfit one ends the attempt, and the run is submitted without it."""
-        self._announce("checking the nodes")
+        self.announce("checking the nodes")
         self._warn(*self.launcher.preflight())
 
     def stage(self, index: int) -> None:
         """Get a build ready on the nodes once, and record what they hold, for the proofs."""
         builds, loaded = self.state.plan.builds, self.allocation.loaded
         build = builds[index]
-        if index in self._staged or not build.image:
+        if index in self.staged or not build.image:
             return
-        self._announce(f"preparing {build.label}")
-        for other in self._staged:
+        self.announce(f"preparing {build.label}")
+        for other in self.staged:
             if builds[other].image == builds[index].image:
                 # A tag is pinned once: it may move between two pulls.
                 build = build.with_digest(loaded[str(other)].digest)
-        staged = self._staged[index] = self.launcher.stage(build, str(self.folder.tools))
+        staged = self.staged[index] = self.launcher.stage(build, str(self.folder.tools))
         first = staged[self.allocation.nodes[0]]
         hashes = {node: on_node.hashes for node, on_node in staged.items()}
         prepared = PreparedBuild(
@@ -254,7 +254,7 @@ class Attempt:
         """Run the cluster's command. The launch is UNSTARTED meanwhile, so no build is blamed."""
         plan = self.state.plan
         if plan.site.before_launch:
-            self._announce("running `before_launch` on the nodes")
+            self.announce("running `before_launch` on the nodes")
             failures = self.launcher.before_launch()
             self._warn(*weigh_failures(failures, self.state.allocations, plan.rules.waivers))
 
@@ -268,8 +268,8 @@ class Attempt:
                 reached, last = reading.steps[-1].step, last_step(plan.launcher, reading)
                 self._show(Progress(title, reached, last, self._progress.finished))
 
-        self._announce(title)
-        staged = self._staged.get(launch.build, {})
+        self.announce(title)
+        staged = self.staged.get(launch.build, {})
         seen = self.launcher.launch(self.folder, launch, staged, on_progress)
         earlier = self.launches[:-1]
         judged = judge_launch(
@@ -303,7 +303,7 @@ class Attempt:
             log.info("%s", line)
             self._show(Progress("comparing", finished=(*self._progress.finished, line)))
 
-    def _announce(self, activity: str) -> None:
+    def announce(self, activity: str) -> None:
         log.info("%s", activity)
         self._show(Progress(activity, finished=self._progress.finished))
 

@@ -6,8 +6,12 @@ import math
 import os
 import signal
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError, as_gate_error, internal_error
@@ -20,6 +24,7 @@ from gate.job.command import remove_job_folder
 from gate.job.loop import Attempt, measure
 from gate.job.monitor import SrunLauncher
 from gate.job.nodes import NodeFault
+from gate.job.traced_launches import plan_traces, trace_both_sides
 from gate.verdict.variants import RunState, load_run_state
 
 
@@ -54,10 +59,10 @@ def _run_attempt(folder: RunFolder, state: RunState, number: int, started: float
     job_id, warnings = os.environ["SLURM_JOB_ID"], warn_of_partial_nodes(plan.job, nodes)
     state.allocations.append(Allocation(number, job_id, nodes, started, warnings=warnings))
     attempt = Attempt(folder, state, launcher)
-    error = _measure_until_signal(attempt)
+    error = _work_until_signal(partial(measure, attempt))
     try:
         if not _was_given_up(folder, number):
-            close_attempt(attempt, error)
+            error = close_attempt(attempt, error)
     finally:
         if not error or error.kind not in (CauseKind.INTERRUPTED, CauseKind.CLUSTER):
             launcher.stop_by += plan.deadlines.closing
@@ -65,14 +70,28 @@ def _run_attempt(folder: RunFolder, state: RunState, number: int, started: float
         remove_job_folder(launcher.order)
 
 
-def close_attempt(attempt: Attempt, error: GateError | None) -> None:
-    """Record the attempt's end, with the error that cut it short, and write result.json."""
-    folder = attempt.folder
-    folder.reserve.unlink(missing_ok=True)
+def close_attempt(attempt: Attempt, error: GateError | None) -> GateError | None:
+    """Record the attempt's end and write result.json; after a new slowdown, trace and do so again.
+
+    It takes the error that cut the measuring short, and returns that or the tracing's.
+    """
+    attempt.folder.reserve.unlink(missing_ok=True)
     cause = error.cause if error else None
     faulty = error.nodes if isinstance(error, NodeFault) else ()
-    attempt.record(replace(attempt.allocation, ended=time.time(), cause=cause, faulty_nodes=faulty))
-    save(folder.result_file, explain_or_fail(folder, attempt.state))
+    recipe = None
+    with suppress(Exception):  # what cannot be judged is for the result to report
+        recipe = None if error else plan_traces(attempt)
+    _save_result(attempt, cause=cause, faulty_nodes=faulty, tracing=recipe is not None)
+    if recipe:
+        error = _work_until_signal(partial(trace_both_sides, attempt, recipe))
+        if not _was_given_up(attempt.folder, attempt.allocation.attempt):
+            _save_result(attempt, tracing=False)
+    return error
+
+
+def _save_result(attempt: Attempt, **changes: Any) -> None:
+    attempt.record(replace(attempt.allocation, ended=time.time(), **changes))
+    save(attempt.folder.result_file, explain_or_fail(attempt.folder, attempt.state))
 
 
 def _was_given_up(folder: RunFolder, number: int) -> bool:
@@ -80,11 +99,11 @@ def _was_given_up(folder: RunFolder, number: int) -> bool:
     return folder.finished_file.exists() or folder.attempt(number + 1).exists()
 
 
-def _measure_until_signal(attempt: Attempt) -> GateError | None:
-    """Run the loop, and return the error or signal that cut it short."""
+def _work_until_signal(work: Callable[[], None]) -> GateError | None:
+    """Do the work, and return the error or signal that cut it short."""
     try:
         _handle_signals(_interrupt)
-        measure(attempt)
+        work()
     except (GateError, OSError) as error:
         return as_gate_error(error)
     except Exception as error:  # noqa: BLE001  # what was measured until then still counts

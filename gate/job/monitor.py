@@ -32,7 +32,7 @@ from gate.core.tracing import print_trace
 from gate.diagnosis import COLLECTORS
 from gate.job.archive import Archive
 from gate.job.before_launch import run_on_all_nodes
-from gate.job.command import launch_order, scratch_root, tasks_and_mpi
+from gate.job.command import launch_order, plan_for_launch, scratch_root, tasks_and_mpi
 from gate.job.departures import Departures, Roles, is_finished
 from gate.job.live import LiveReading
 from gate.job.loop import Observed
@@ -105,13 +105,14 @@ class _Monitor:
     """Follows one launch."""
 
     def __init__(self, nodes: SrunLauncher, folder: RunFolder, launch: Launch) -> None:
-        self._nodes, self._plan, self._folder, self._launch = nodes, nodes.plan, folder, launch
+        plan = plan_for_launch(nodes.plan, launch)
+        self._nodes, self._plan, self._folder, self._launch = nodes, plan, folder, launch
         # A test suite has no reading: its results are XML files.
-        self._is_read = nodes.plan.launcher.log_format in FORMATS
+        self._is_read = plan.launcher.log_format in FORMATS
         self._live = LiveReading()
-        self._watchdog = Watchdog(nodes.plan)
-        self._departures = Departures(nodes.plan, launch, nodes.roles[launch.recipe])
-        self._archive = Archive(scratch_root(nodes.plan.site))
+        self._watchdog = Watchdog(plan)
+        self._departures = Departures(plan, launch, nodes.roles[launch.recipe])
+        self._archive = Archive(scratch_root(plan.site))
         self._clock = WorkingClock()
         self._started_at = 0.0  # on all nodes
         self._read_to = 0.0  # the seconds of the launch whose output every node has read
@@ -264,7 +265,9 @@ class _Monitor:
         stopped_at = self._clock.now()
         while job_step.running and job_step.replies["hello"]:
             # Output that is still on its way is waited for, as long as the job has time.
-            if self._clock.now() - stopped_at > timeout:
+            if self._launch.traced:  # its nodes are reducing traces, and it has a deadline
+                self._nodes.require_time()
+            elif self._clock.now() - stopped_at > timeout:
                 if self._clock.now() - self._busy_at > timeout:
                     return
                 self._nodes.require_time()

@@ -167,7 +167,11 @@ class Nodes:
         """Have the first node pin the image and fill the shared cache, and the others follow."""
         variables = tuple(sorted({name for recipe in self.plan.recipes for name in recipe.env}))
         site, first, others = self.plan.site, self.names[0], self.names[1:]
-        staged = self._stage_on([first], site, Staging(build, tools, True, variables))
+        images = [each.image for each in self.plan.builds if each.image]
+        differ = (
+            len({(image.digest or image.reference, repr(image.recipe)) for image in images}) > 1
+        )
+        staged = self._stage_on([first], site, Staging(build, tools, True, variables, differ))
         leader = staged[first]
         if build.image and others:
             # With nothing in the cache, each node does for itself what the first one did.

@@ -26,6 +26,7 @@ from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.plan import Build, Container, Image, LaunchSettings, NodeSite
 from gate.core.processes import Child
+from gate.core.profiling import Profiling
 from gate.core.records import Cause, Reading
 from gate.core.rundir import decode
 from gate.core.tracing import print_trace
@@ -64,6 +65,7 @@ class Staging:
     tools: str
     leader: bool
     variables: tuple[str, ...]
+    with_packages: bool = False  # the leader lists them
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class LaunchOrder:
     shared: Optional[str] = None
     collectors: tuple[str, ...] = ()
     staged: dict[str, StagedBuild] = field(default_factory=dict)  # by node; empty with no image
+    profiling: Optional[Profiling] = None  # of a traced launch
 
 
 @dataclass(frozen=True)

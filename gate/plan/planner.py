@@ -141,10 +141,10 @@ def make_plan(
             *resolver.warnings,
         ),
         scripts_hash=scripts_hash,
+        profiling=plan_profiling(scenario, always=request.trace),
     )
     plan = learn_from_earlier_runs(apply_choices(plan, request.slurm), home)
     plan = look_back(plan, site, home, scenario, resolver.accepted)
-    plan = plan_profiling(plan, scenario, snapshot, always=request.trace)
     return PlannedRun(plan, snapshot, tuple(dict.fromkeys(resolver.unresolved)))
 
 

@@ -17,6 +17,7 @@ from gate.core.records import Finished
 from gate.core.rundir import RunFolder, save
 from gate.store.home import Home, load_all_accepted
 
+_RECORDS = ("launch.json", "traced.json")
 _DRAFT_SECONDS = 3600  # a younger draft may still be written to
 
 
@@ -82,7 +83,7 @@ def _prunable_files(folder: RunFolder) -> Iterator[Path]:
                 if entry.name.endswith(".log") or entry.name.startswith(DRAFT_PREFIX):
                     yield entry
                 else:
-                    yield from (entry / own for own in _names_in(entry) if own != "launch.json")
+                    yield from (entry / own for own in _names_in(entry) if own not in _RECORDS)
 
 
 def _abandoned_drafts(home: Home) -> Iterator[Path]:

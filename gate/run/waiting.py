@@ -85,7 +85,7 @@ class Waiter:
         while True:
             trace.print_new_lines()
             allocation = _read(self.folder.allocation_file(attempt), Allocation) or allocation
-            recorded = allocation is not None and allocation.ended is not None
+            recorded = bool(allocation and allocation.ended is not None and not allocation.tracing)
             if allocation and recorded and allocation.job_id is None:
                 return None
             self._ask_slurm(
@@ -229,6 +229,9 @@ def explain_ending(
     allocation = load_if_present(folder.allocation_file(number), Allocation) or Allocation(
         number, job.id if job else submission.job_id, job.nodes if job else ()
     )
+    if allocation.tracing:  # however the job ended, its verdict was saved before
+        ended = max(allocation.ended or 0, _last_sign_of_life(folder, number, allocation))
+        return replace(allocation, ended=ended, tracing=False)
     if allocation.ended is not None and not _needs_explaining(allocation):
         return allocation
     log = "\n".join(read_job_output(folder.attempt(number) / LOG_NAME))

@@ -105,7 +105,7 @@ def _point_value(side: SideLaunches) -> float | None:
 
 
 def _peak_memory(side: SideLaunches) -> float | None:
-    return _median(launch.memory and launch.memory.peak_gib for launch in side.launches)
+    return _median(launch.memory.peak_gib for launch in side.launches if launch.memory)
 
 
 METRICS = [

@@ -38,7 +38,7 @@ class Union:
 
     @property
     def length(self) -> float:
-        return self._before[-1]
+        return float(self._before[-1])
 
     @property
     def span(self) -> float:

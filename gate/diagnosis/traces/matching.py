@@ -88,9 +88,9 @@ class TracedSide:
         groups: dict[object, dict[int, Calls]] = defaultdict(dict)
         for trace in self.traces:
             for calls in trace.calls:
-                size = None if calls.group else calls.bytes[0]
+                kind = calls.name, calls.group or calls.bytes[0]
                 # Ranks with another number of calls are out of step, or in another group.
-                groups[calls.name, calls.group, size, len(calls.ms)][trace.timeline.rank] = calls
+                groups[kind, len(calls.ms)][trace.timeline.rank] = calls
         parts: dict[Size, dict[int, list[Cost]]] = defaultdict(lambda: defaultdict(list))
         for members in groups.values():
             least = list(map(min, zip(*(calls.ms for calls in members.values()))))
@@ -107,7 +107,9 @@ class TracedSide:
 
     def _split_by_size(self, calls: Calls, least: Sequence[float] | None) -> dict[Size, Cost]:
         rows: dict[Size, list[tuple[int, float, float]]] = defaultdict(list)
-        for step, size, *times in zip(calls.steps, calls.bytes, least or calls.ms, calls.exposed_ms):
+        for step, size, *times in zip(
+            calls.steps, calls.bytes, least or calls.ms, calls.exposed_ms
+        ):
             if size and calls.name == "all-to-all":  # the router gives each call another size
                 size = 1 << (size - 1).bit_length()
             if step < self.steps:

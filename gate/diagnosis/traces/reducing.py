@@ -185,7 +185,9 @@ class _Events:
                 self.cpu.add_kernel(name, start, end)
         elif name.startswith("gloo:"):
             args = event.get("args", _NO_ARGUMENTS)
-            shape, dtype = (next(iter(args.get(k) or ()), None) for k in ("Input Dims", "Input type"))
+            shape, dtype = (
+                next(iter(args.get(k) or ()), None) for k in ("Input Dims", "Input type")
+            )
             size = None if shape is None else _count_bytes(math.prod(shape), dtype)
             self.cpu.calls.append(_Call(start, end, 0, names.name_collective(name), "", size))
         elif name.startswith("ProfilerStep#"):

@@ -8,7 +8,15 @@ from dataclasses import replace
 
 from gate.core.records import Memory, Step
 from gate.logs.failures import any_of
-from gate.logs.formats.base import DEVICE, RESERVED, Format, Tally, number_field, read_number, split_records
+from gate.logs.formats.base import (
+    DEVICE,
+    RESERVED,
+    Format,
+    Tally,
+    number_field,
+    read_number,
+    split_records,
+)
 
 # NeMo's line has the same words after its epoch.
 _HEAD = re.compile(r"iteration (?<!\d, iteration ) *(\d{1,18})/ *(\d{1,18}) \|")
