@@ -23,7 +23,7 @@ from gate.job.protocol import Order, Staging
 from gate.plan.request import SlurmChoices, choose_job
 from gate.run.changes import choose_recipes
 from gate.run.new_run import write_loop
-from gate.run.shell_on_node import ORDER, STARTED
+from gate.run.shell_on_node import ENDED, ORDER, STARTED
 from gate.run.stored_run import find_suspects, locate_library, read_pinned_plan
 from gate.run.supervisor import environment_for
 from gate.slurm.client import Slurm, connect
@@ -34,6 +34,7 @@ from gate.store.home import Home
 _SHELL = ("/bin/sh", "-c", "if command -v bash >/dev/null; then exec bash; else exec sh; fi")
 _SECONDS = 3600  # a forgotten shell holds a whole node
 _CLOSING_SECONDS = 40
+_HEARTBEAT_SECONDS = 8  # what a container outlasts a step that Slurm kills
 _PORT = "29500"  # PyTorch's own
 
 
@@ -52,7 +53,7 @@ def open_shell(home: Home, request: ShellRequest, say: Callable[[str], None]) ->
     plan = read_pinned_plan(source)
     declare_secrets(plan.site.secrets)
     job = _request_node(plan.job, request.slurm)
-    with storage_errors(), temporary_folder(home.runs) as path:
+    with storage_errors(), temporary_folder(home.path) as path:
         session = RunFolder(path)
         order = _write_order(plan, request, session, home, say)
         with connect(plan.slurm, home.path, start=not job.held_job) as cluster:
@@ -61,8 +62,12 @@ def open_shell(home: Home, request: ShellRequest, say: Callable[[str], None]) ->
             words = [*srun, plan.site.python, "-I", str(session.loop), str(path)]
             term = {"TERM": os.environ["TERM"]} if "TERM" in os.environ else {}
             status = _attend(words, environment_for(plan) | term | dict(slurm.env), slurm, order)
-        if status and STARTED not in (file.name for file in path.iterdir()):
-            raise GateError(CauseKind.CLUSTER, f"Slurm started no shell: srun exited with {status}")
+        # srun's own status does not tell: with a terminal, it may be 0 for a job that was killed.
+        marks = {file.name for file in path.iterdir()}
+    if STARTED not in marks:
+        raise GateError(CauseKind.CLUSTER, f"Slurm started no shell: srun exited with {status}")
+    if ENDED not in marks:
+        raise GateError(CauseKind.CLUSTER, "Slurm ended the shell: it was cancelled, or timed out")
     return status
 
 
@@ -98,7 +103,7 @@ def _write_order(
     task = launch_order(replace(plan, recipes=(recipe,)), source, launch, ["127.0.0.1"], _PORT, {})
     order = Order(
         f"gate-{plan.run}-shell-{mark}",
-        replace(plan.site, single_node=True),
+        replace(plan.site, single_node=True, heartbeat_seconds=_HEARTBEAT_SECONDS),
         staging=Staging(build, str(session.tools), True, ()),
         launch=replace(task, name="shell", output=str(source.path / f"shell-{mark}")),
     )
@@ -127,8 +132,10 @@ def _attend(command: list[str], env: dict[str, str], slurm: Slurm, order: Order)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)  # a second one must not leave the job running
         with suppress(GateError, subprocess.TimeoutExpired):
-            slurm.cancel(order.job, None)
-            srun.wait(_CLOSING_SECONDS)
+            # Cancelled at once, srun would kill its task before that has cleared up.
+            if slurm.warn(order.job):
+                srun.wait(_CLOSING_SECONDS)
+        slurm.cancel(order.job, None)
         raise
     finally:
         signal.signal(signal.SIGHUP, before)

@@ -25,7 +25,7 @@ from gate.core.secrets import find_secrets, redact_files
 from gate.job import command
 from gate.job.protocol import LaunchOrder, Order
 
-ORDER, STARTED = "order.json", "started"  # in the session's folder
+ORDER, STARTED, ENDED = "order.json", "started", "ended"  # in the session's folder
 _NO_VERDICT, _CANNOT_EXECUTE = 3, 127
 _STOP_SECONDS = 5
 
@@ -41,14 +41,16 @@ def main(session: Path) -> int:
     try:
         command.claim_scratch(order.site)
         staged = _stage(order, order.staging.build, RunFolder(session))
-        return _run_attached(order, order.launch, staged)
+        status = _run_attached(order, order.launch, staged)
     except KeyboardInterrupt:
         return 128 + signal.SIGTERM
     except (GateError, OSError) as error:
         print(f"error: {as_gate_error(error)}", file=sys.stderr)
-        return _NO_VERDICT
+        status = _NO_VERDICT
     finally:
         command.remove_job_folder(order)
+    (session / ENDED).touch()
+    return status
 
 
 def _stage(order: Order, build: Build, session: RunFolder) -> StagedBuild | None:

@@ -82,6 +82,14 @@ class Slurm:
             if job.phase != "ended":
                 self._cancel(job.id)
 
+    def warn(self, name: str) -> bool:
+        """Send SIGTERM to the job's tasks, and return whether it was running."""
+        running = [job.id for job in self._find_in_queue(name, None) if job.phase == "running"]
+        if running:
+            with unless_gone():
+                self.backend.run(["scancel", "--signal=TERM", *running])
+        return bool(running)
+
     def nodes(self) -> list[Node]:
         return self.backend.nodes()
 

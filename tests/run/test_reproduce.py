@@ -109,6 +109,7 @@ def test_each_side_loads_its_own_library_in_the_pinned_image(lab, site_cluster):
         assert any(digest[:12] in text for digest in loaded[str(index)].hashes["n1"])
         assert f"(ms): {10 * (index + 1)}.0" in text
     assert output.count("token another-token") == output.count("lines with the token: 0") == 4
+    assert "a lock is left over" not in output
     job = next((folder / "results").iterdir()).name
     assert not list(Path("/var/tmp").glob(f"reproduce-{os.getuid()}-{job}-*"))
 

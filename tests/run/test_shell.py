@@ -48,7 +48,7 @@ class Terminal:
         self.seen = self.seen.partition(found[0])[2]
 
     def ask(self, line, answer):
-        self.expect("# ", "$ ")
+        self.expect("# ", "$ ", "Apptainer> ")
         self.type(f"{line}\n")
         self.expect(answer)
 
@@ -67,7 +67,7 @@ def shell(space, *arguments):
 
 def on_a_site(space, cluster, **keys):
     """A cluster that outlasts the command, so that a job that is left behind shows."""
-    own = {"gpu": "CPU", "slurm_conf": str(cluster.conf), "gres": False, "min_free_disk": "1M"}
+    own = {"gpu": "CPU", "slurm_conf": str(cluster.conf), "min_free_disk": "1M"}
     own |= {"scratch": str(space.state), "python": sys.executable}
     space.site(clusters={"site": own | keys}, default_cluster="site")
 
@@ -75,7 +75,7 @@ def on_a_site(space, cluster, **keys):
 def await_nothing_left(space, cluster):
     space.wait_until(lambda: not cluster.ask("squeue", "--noheader"), timeout=20)
     assert not list(space.state.glob("gate-*/jobs/*"))
-    assert not list(space.home.runs.glob(".*"))
+    assert not list(space.home.path.glob(".draft-*"))
 
 
 @pytest.fixture
@@ -154,3 +154,10 @@ def test_a_shell_is_in_its_sides_container_and_leaves_none(lab):
         assert terminal.process.wait(60) == 3
     assert not runtime.jobs()
     assert not list(space.home.path.glob("scratch/*/jobs/*"))
+
+    with shell(space) as terminal:
+        terminal.ask("echo $((6 * 7)); sleep 600", "42")
+        space.slurm("scancel", "--signal=KILL", "--me")
+        terminal.expect("Slurm ended the shell")
+        assert terminal.process.wait(60) == 3
+    space.wait_until(lambda: not runtime.jobs(), timeout=30)

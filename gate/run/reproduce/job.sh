@@ -60,7 +60,7 @@ export MASTER_ADDR=${MASTER_ADDR:-$(uname -n)}
 
 launch() {
     local variant=$1 side=$2 name began=$SECONDS
-    name=$(printf %02d $((++number)))-$variant-$side
+    printf -v name %02d-%s-%s $((++number)) "$variant" "$side"
     export RESULTS=$all/$name LAUNCH_SHARED=$SHARED/$name MASTER_PORT=$((24000 + RANDOM % 8000))
     mkdir -p "$RESULTS/output" && mkdir -p -m 777 "$LAUNCH_SHARED"
     echo "== $name"

@@ -86,6 +86,8 @@ class LaunchWriter:
             f"passed=$(set_variables {shlex.join(run.passed)}"
             + (f" | grep -vxE {shlex.quote('|'.join(kept_out))})" if kept_out else ")"),
             bash.join(["mkdir", "-p", *(cache.replace(root, _SCRATCH) for cache in caches)]),
+            "# A compiler that was killed leaves its lock, and the next one would wait for ever.",
+            'find "$scratch/caches" -path "*/torch-extensions/*" -name lock -delete',
             'cp "$FOLDER/entry.sh" "$control/entry"',
             *([f'cp -R "$FOLDER/libraries/{packed.side}/fitted" "$task"'] if packed.mounts else []),
             *runtime.prepare_in_bash(),
