@@ -59,8 +59,9 @@ def record_night(result: Result, candidate: BuildSummary, same_baseline: bool = 
         "workload": result.fingerprint,
         "baseline": result.baseline and result.baseline.identity,
     }
-    if any(spec.startswith("lib:") for spec in candidate.pinned):  # otherwise they are the build
-        setting |= {"image": candidate.digest, "variables": str(sorted(candidate.env.items()))}
+    if candidate.pattern:  # the series is the build, and the rest should stand still
+        setting["variables"] = str(sorted(candidate.env.items()))
+        setting["image"] = None if candidate.pattern.startswith("image:") else candidate.digest
     return Night(
         replace(_judged(candidate), run=result.run, date=day),
         outcomes,

@@ -1,6 +1,7 @@
 """Whether a red night is new or since when, its builds, and the command that searches them."""
 
 import html
+import shlex
 import shutil
 
 import pytest
@@ -115,6 +116,42 @@ def test_an_error_between_leaves_its_build_to_a_search_although_it_is_gone(pipel
         1,
     )
     assert pipeline.paste(onset["bisect"]).json["candidate"]["commit"] == "c0ffe02"
+
+
+def test_an_inconclusive_night_is_in_between_also_for_variables(space):
+    space.workload(required_nodes=1, max_pairs=2)
+    space.site(schedules={"mine": {"legs": [{"workload": "scripted"}]}})
+    legs = [
+        space.gate("schedule", "run", "mine", f"--candidate=env:STEP_MS={ms}", "--json").json[
+            "legs"
+        ][0]
+        for ms in ("1000", "1030", "1500")
+    ]
+    assert [leg["verdict"] for leg in legs] == ["pass", "inconclusive", "regression"]
+    (onset,) = legs[2]["onsets"]
+    assert (onset["last_good"]["run"], onset["between"]) == (
+        legs[0]["run"],
+        ["env:STEP_MS=1030"],
+    )
+    found = space.gate(*shlex.split(onset["bisect"])[1:], "--json").json["bisection"]
+    assert [probe["build"] for probe in found["probes"]] == [x["candidate"]["label"] for x in legs]
+
+
+def test_dated_images_are_searched_with_the_accepted_library(pipeline, space):
+    pipeline.deliver(1)
+    space.run()
+    space.gate("baseline", "accept", "last", "--reason", "why")
+    space.write("images/20261202.sif", "2")
+    pipeline.site("image:images/YYYYMMDD.sif")
+    pipeline.night()
+    for day in "34":
+        space.write(f"images/2026120{day}.sif", day)
+    pipeline.site(["image:images/YYYYMMDD.sif", "env:STEP_MS=1500"])
+    (onset,) = pipeline.night()["onsets"]
+    assert (onset["between"], onset["also_changed"]) == (["20261203"], ["variables"])
+    pipeline.paste(onset["bisect"])
+    builds = [(b.image.reference[-6:], b.library.version) for b in space.last.plan().builds]
+    assert builds == [(f"0{day}.sif", "2.30.1") for day in "234"]
 
 
 def test_an_error_within_a_streak_does_not_make_it_new(pipeline):
