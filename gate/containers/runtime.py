@@ -209,7 +209,9 @@ note_mapped() {
 # A trap waits for a command in the foreground, and an interactive shell heeds only a hang-up.
 end_command() {
     kill -s TERM $$
-    [ -z "$attached" ] || signal_members HUP
+    [ -n "$attached" ] || return
+    trap '' HUP # the watcher is a member too
+    signal_members HUP
 }
 
 watch_heartbeat() {

@@ -2,6 +2,7 @@
 
 import subprocess
 from functools import partial
+from importlib.resources import files
 
 import pytest
 
@@ -23,9 +24,19 @@ def install(root, folder, *names):
         (root / folder[1:] / name).touch()
 
 
+def listed_in_bash(wanted, root):
+    """What the folder of `gate reproduce` finds, which has no gate to ask."""
+    function = (files("gate.run.reproduce") / "task.sh").read_text().partition("list_verbs()")[2]
+    script = f'VERBS_DRIVER=$1 VERBS_LIBRARIES=("${{@:2}}"); find() {function}\nfind "$0"'
+    command = ["bash", "-c", script, root, wanted.driver, *wanted.libraries]
+    lines = subprocess.check_output(command, text=True).splitlines()
+    return {tuple(line.split()) for line in lines}
+
+
 def sources_by_target(wanted, root):
     mounts = find_verbs_mounts(wanted, root)
     assert all(mount.read_only for mount in mounts)
+    assert listed_in_bash(wanted, root) == {(mount.source, mount.target) for mount in mounts}
     return {mount.target: mount.source.removeprefix(str(root)) for mount in mounts}
 
 

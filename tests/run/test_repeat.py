@@ -84,6 +84,18 @@ def test_what_a_repeat_cannot_take_is_refused(space, arguments, words):
     assert "a-token-for" not in done.text
 
 
+def test_a_repeat_can_ask_for_traces_unless_its_original_could_have_none(space):
+    space.workload()
+    space.run()
+    assert not space.last.plan().profiling.always
+    assert again(space, "--trace").status == 0
+    assert space.last.traced_launches()
+    space.workload(explain=False)
+    space.run()
+    done = again(space, "--trace")
+    assert (done.status, "--candidate=stock --trace" in done.stderr) == (2, True), done.text
+
+
 def test_a_variable_for_both_sides_needs_a_run_to_repeat(space):
     space.workload()
     done = space.run("--env", "A=1")

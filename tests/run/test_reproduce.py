@@ -1,6 +1,7 @@
 """`gate reproduce`: its folder is really run, by a Slurm that has never seen the gate's home."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -8,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from tests.support import images
+from tests.support.staging import pretend_to_stage
 
+SCRIPTS = Path(images.__file__).with_name("scripts")
 TOKEN = "hf_a-token-for-this-test"
 all_runtimes = pytest.mark.parametrize("runtime", ["podman", "apptainer", "docker"], indirect=True)
 
@@ -41,7 +44,7 @@ def submit(cluster, folder, *arguments, **env):
 
 def summaries(output):
     """What the summary says of each launch, by its name."""
-    parts = output.partition("== Summary")[2].split("\n0")[1:]
+    parts = re.sub("srun: .*\n", "", output).partition("== Summary")[2].split("\n0")[1:]
     return dict(f"0{part}".split(": ", 1) for part in parts)
 
 
@@ -129,6 +132,77 @@ def test_an_image_of_a_registry_is_pulled_by_its_digest(lab, site_cluster, tmp_p
         assert f"{host}/train@{digest}" in (folder / "README.md").read_text()
         status, output = submit(site_cluster, folder, PAIRS="1")
     assert (status, output.partition("== Summary")[2].count("(ms): 7.0")) == (0, 6), output
+
+
+@pytest.mark.slurm
+def test_a_program_with_a_task_for_each_gpu_runs_in_its_prepared_image(lab, site_cluster):
+    space = lab.space
+    lab.configure(mpi="none", gpus_per_node=2, pass_env=["SITE_*", "PA*"])
+    shutil.copy(SCRIPTS / "all_gather_perf", space.write("workloads/all_gather_perf", ""))
+    space.write("workloads/Dockerfile", "ARG BASE\nFROM $BASE\nCOPY all_gather_perf /perf\n")
+    report = 'echo "rank $SLURM_PROCID on $NODE_RANK has $SITE_A, $PATH"; bash /perf'
+    keys = {"family": "rccl-tests", "log_format": "collectives", "steps": None}
+    prepare = {"dockerfile": "Dockerfile", "base_argument": "BASE"}
+    space.workload(image=lab.image, command=["bash", "-c", report], prepare=prepare, **keys)
+    done = lab.run(workload="scripted")
+    assert done.status == 0, done.text
+    done = space.gate("run", "--from", "last", "--variant", "32MiB", "--json")
+    assert [variant["name"] for variant in done.json["variants"]] == ["32MiB"], done.text
+    status, output = submit(site_cluster, hand_over(space), PAIRS="1", SITE_A="this")
+    assert (status, output.count("rank 3 on 1 has this, /bin\n")) == (0, 2), output
+    assert all("1073741824" in text for text in summaries(output).values())
+
+
+@pytest.mark.slurm
+def test_nodes_that_meet_in_a_shared_folder_get_one_and_the_sites_mounts(lab, site_cluster):
+    space, models = lab.space, lab.space.state / "models"
+    (models / "DeepSeek-R1-0528").mkdir(parents=True)
+    for name in ("config.json", "0.safetensors"):
+        (models / "DeepSeek-R1-0528" / name).write_text("the weights")
+    fabric = {"preset": "auto", "ports": ["none:1"], "interface": "lo"}
+    lab.configure(models=str(models), fabric=fabric, waivers={"fabric": "none", "route": "none"})
+    knobs = {"xP": 1, "yD": 1}
+    keys = {"source": lab.source, "prepare": None, "required_nodes": 2, "knobs": knobs}
+    lab.workload("deepseek-r1-sglang-disagg", **keys)
+    done = lab.run("--candidate", library(space, "slow", step_ms=40))
+    assert done.status == 1, done.text
+    folder = hand_over(space)
+    moved = models.rename(space.state / "other models")
+    status, output = submit(site_cluster, folder, PAIRS="1", MOUNT_1=str(moved))
+    assert (status, output.count(": the weights")) == (0, 4), output
+    assert [text.split()[-1] for text in summaries(output).values()] == ["1000.00", "500.00"]
+
+
+@pytest.mark.slurm
+def test_a_file_too_large_to_copy_is_used_where_it_lies(lab, site_cluster):
+    space = lab.space
+    data = space.write("workloads/my data.bin", bytes(33 << 20))
+    space.workload(image=lab.image, env={"AT_START": "wc -c 'my data.bin'", "STATE": ""})
+    assert lab.run(workload="scripted").status == 0
+    done = space.gate("reproduce", "last", "--out", space.state / "out")
+    assert "used from where it lies: my data.bin" in done.stderr
+    status, output = submit(site_cluster, space.state / "out", PAIRS="1")
+    assert (status, output.count(f"{data.stat().st_size} my data.bin")) == (0, 4), output
+
+
+def test_enroot_is_given_the_words_of_a_real_launch(space, monkeypatch, tmp_path):
+    pretend_to_stage(monkeypatch)
+    space.site(local={"runtime": "pyxis", "runtime_command": ["printf", "%s\\n"]})
+    space.workload(image=str(space.write("train.sqsh", "an image")), env={"ODD": "a 'b' $c"})
+    space.run()
+    planned = space.gate("plan", "scripted", "--json").json["launches"][0]["command"]
+    folder = hand_over(space)
+    env = {"FOLDER": folder, "RESULTS": tmp_path / "results", "NODE_SCRATCH": tmp_path}
+    env |= dict.fromkeys(("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_PROCID"), "0")
+    env |= {"MASTER_ADDR": "<first-node>", "MASTER_PORT": "<port>", "HF_TOKEN": TOKEN}
+    script = folder / "launches/default-baseline.sh"
+    words = subprocess.check_output(["bash", script], env=os.environ | env, text=True).splitlines()
+
+    def without_host_paths(command):
+        return [re.sub(f"^{re.escape(str(tmp_path))}[^:]*", "", word) for word in command]
+
+    assert without_host_paths(words) == without_host_paths(planned[2:])
+    assert Path(words[words.index("/bin/sh") - 1]).read_text() == "an image"
 
 
 def test_no_secret_is_handed_over_and_each_is_named(space):

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from gate.core.text import printable
 
-_MARK = re.compile(r"BASHVAR_(\w+?)_RAVHSAB")
+_MARK = re.compile(r"BASHVAR_(\w+?)_RAVHSAB(?:,PATH)?")
 # An option that holds one of these is repeated for each line that task.sh's `list_NAME` prints.
 _ITEM = re.compile(r"BASHVAR_each_([a-z]+)_")
 _WHOLE_ARRAY = "_array"
@@ -18,6 +18,11 @@ _WHOLE_ARRAY = "_array"
 def variable(name: str) -> str:
     """Return a mark for a variable. It passes for a path, a name and a field of CSV alike."""
     return f"BASHVAR_{name}_RAVHSAB"
+
+
+def any_path(mark: str) -> str:
+    """Return the mark of a path that the user chooses. CSV must quote it, in case of a comma."""
+    return f"{mark},PATH"
 
 
 def array(name: str) -> str:
@@ -64,9 +69,10 @@ def command_lines(words: Sequence[str]) -> list[str]:
     for group in _group_options(words):
         if listed := _ITEM.search(group[-1]):
             name = listed[1]
+            fields = "field1 field2" if item(name, 2) in group[-1] else "field1"
             loops += [
                 f"{name}_options=()",
-                f"while read -r field1 field2; do {name}_options+=({join(group)}); "
+                f"while read -r {fields}; do {name}_options+=({join(group)}); "
                 f"done < <(list_{name})",
             ]
             group = [array(f"{name}_options")]

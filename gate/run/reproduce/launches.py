@@ -15,7 +15,7 @@ from gate.core.rundir import RunFolder
 from gate.job import command
 from gate.job.protocol import LaunchOrder, Order
 from gate.run.reproduce import bash
-from gate.run.reproduce.bash import item, variable
+from gate.run.reproduce.bash import any_path, item, variable
 from gate.run.reproduce.contents import PackedFiles, PackedSide
 from gate.run.reproduce.secrets import Secrets
 
@@ -72,7 +72,7 @@ class LaunchWriter:
         )
         site = replace(site, shared_cache=variable("SHARED"))
         job, runtime = Order("job", site), runtime_of(site)
-        order = replace(order, shared=variable("LAUNCH_SHARED"))
+        order = replace(order, shared=any_path(variable("LAUNCH_SHARED")))
         run = self._describe_container(job, order, packed, image)
         words = runtime.command_line(replace(run, passed=(item("passed"),)))
         folders = {command.task_folder(job, order, 0): _TASK, command.scratch_root(site): _SCRATCH}
@@ -100,14 +100,15 @@ class LaunchWriter:
     ) -> ContainerRun:
         """Return the task's container, with marks for all that only its node knows."""
         launcher, site = order.launcher, job.site
-        mounts = [replace(m, source=variable(name)) for name, m in self.site_paths.items()]
+        mounts = [replace(m, source=any_path(variable(n))) for n, m in self.site_paths.items()]
         mounts += [replace(m, source=f"{_TASK}/fitted/{m.source}") for m in packed.mounts]
         if self.files.large:
-            mounts.append(Mount(item("large"), item("large"), read_only=True))
+            mounts.append(Mount(any_path(item("large")), any_path(item("large")), read_only=True))
         if self.plan.site.verbs:
             mounts.append(Mount(item("verbs"), item("verbs", 2), read_only=True))
         if launcher.shared_cache:
-            mounts.append(Mount(f"{variable('SHARED')}/cache-{packed.side}", launcher.shared_cache))
+            kept = f"{any_path(variable('SHARED'))}/cache-{packed.side}"
+            mounts.append(Mount(kept, launcher.shared_cache))
         container = replace(launcher.container, mounts=tuple(mounts))
         order = replace(order, launcher=replace(launcher, container=container))
         # A pattern matches itself, so these come back as the patterns of what is passed on.

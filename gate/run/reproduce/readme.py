@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gate.core.records import BuildSummary, Result
 from gate.core.text import printable
+from gate.plan.planner import SCALED_DOWN
 from gate.run.reproduce.contents import PackedSide
 from gate.run.reproduce.launches import LaunchWriter
 from gate.run.reproduce.settings import PAIRS
@@ -32,6 +33,8 @@ def write_readme(
         "",
         *(_seen(result) if result else ["The run had not ended when this was written."]),
         "",
+        "## The builds",
+        "",
         *(line for pair in zip(sides, summaries, strict=True) for line in _build(*pair)),
         "",
         "## Run it",
@@ -40,10 +43,10 @@ def write_readme(
         "",
         "    sbatch reproduce.sbatch",
         "",
-        f"That launches {', '.join(chosen)} in {PAIRS} pairs on the same nodes. The job's output "
-        "ends with a summary of each launch: the library that it loaded, and its last figures, "
-        "which should differ as above. The job fails only if a launch does. Logs go to `results/`.",
-        *([f"Name {' or '.join(others)} after the script to run that instead."] if others else []),
+        f"That launches {', '.join(chosen)} in {PAIRS} pairs on the same nodes, logs to results/,",
+        "and ends with a summary: each launch's last figures, which should be as above, and any",
+        "RCCL that a container loaded. The job fails only if a launch does.",
+        *([f"Other variants can be named after the script: {', '.join(others)}."] * bool(others)),
         "",
         "## What to set",
         "",
@@ -56,14 +59,16 @@ def write_readme(
 
 
 _LIBRARIES = (
-    "In `libraries/SIDE/`, `built/` is the build as it came. `fitted/` is mounted over each copy "
-    "in the image: the same file, with that copy's search path (`patchelf --print-rpath`). To try "
+    "In `libraries/SIDE/`, `built/` is the build as it came. `fitted/` is mounted over each copy",
+    "in the image: the same file, with that copy's search path (`patchelf --print-rpath`). To try",
     "a fix, put it there with the same search path.",
 )
 
 
 def _seen(result: Result) -> Iterator[str]:
     yield result.summary
+    if result.scaled_down:
+        yield SCALED_DOWN
     yield ""
     shown = [variant for variant in result.variants if not variant.verdict.is_green]
     for variant in (shown or result.variants)[:_VARIANTS_SHOWN]:
@@ -101,7 +106,7 @@ def _settings(writer: LaunchWriter, sides: Sequence[PackedSide]) -> Iterator[str
     needs = f"bash and {site.runtime}" if any(side.image for side in sides) else "bash"
     yield f"- The nodes need {needs}. For another cluster, look through `settings.sh`, and give"
     yield "  sbatch your own `--partition` and `--account`."
-    if any("SOCKET_IFNAME" in name or "_IB_" in name for name in writer.plan.recipes[0].env):
+    if site.interface or site.fabric_ports:
         yield "- The variables in `launches/` name the original cluster's network ports."
     for name in site.secrets:
         yield f"- Export `{name}`, which the workload may need."

@@ -92,28 +92,30 @@ list_large() {
 }
 
 # The node's own RDMA libraries, and where the container gets each: an image's provider often
-# does not match the host's driver.
+# does not match the host's driver. They are sought below $1, by default the node's root.
 list_verbs() {
-    local folder file provider= image=/usr/lib/x86_64-linux-gnu
-    for folder in /usr/lib/x86_64-linux-gnu /usr/lib64; do
+    local root=${1:-} folder file target provider= image=/usr/lib/x86_64-linux-gnu
+    for folder in "$root"/usr/{lib/x86_64-linux-gnu,lib64}; do
         [[ ! -e $folder/libibverbs.so.1 ]] || break
     done
-    for file in {"$folder"/libibverbs,"$folder",/usr/local/lib{,64,/x86_64-linux-gnu}}/"lib$VERBS_DRIVER"-rdmav*.so; do
-        [[ -n $provider || ! -e $file ]] || provider=$file
+    for target in "$folder"{/libibverbs,} "$root"/usr/local/lib{,64,/x86_64-linux-gnu}; do
+        for file in "$target/lib$VERBS_DRIVER"-rdmav*.so; do
+            [[ -n $provider || ! -e $file ]] || provider=$file
+        done
     done
     [[ -n $provider ]] || echo "reproduce: this node has no RDMA provider for $VERBS_DRIVER" >&2
     {
         for file in libibverbs.so.1 libibumad.so.3 "${VERBS_LIBRARIES[@]}"; do
             echo "$folder/$file $image/$file"
         done
-        for file in "$folder/libibverbs" /etc/libibverbs.d; do echo "$file $file"; done
+        for file in "$folder/libibverbs" "$root/etc/libibverbs.d"; do echo "$file ${file#"$root"}"; done
         if [[ $provider != "$folder"/libibverbs/* ]]; then
             echo "$provider $image/${provider##*/}"
         elif [[ -L $provider ]]; then
             file=$(cd "${provider%/*}" && realpath -s "$(readlink "$provider")")
-            [[ ${file%/*} == "${provider%/*}" ]] || echo "$file $file"
+            [[ ${file%/*} == "${provider%/*}" ]] || echo "$file ${file#"$root"}"
         fi
     } | while read -r file target; do
-        [[ ! -e $file || " ${MOUNTED[*]} " == *" $target "* ]] || echo "$file $target"
+        [[ -z $target || ! -e $file || " ${MOUNTED[*]} " == *" $target "* ]] || echo "$file $target"
     done
 }
