@@ -167,7 +167,7 @@ def _are_comparable(old: TracedSide, new: TracedSide, notes: list[str]) -> bool:
 
 
 COLLECTOR = Collector(
-    name="trace",
+    name="time-spent",
     traced=True,
     gather=_gather,
     gives_records=True,

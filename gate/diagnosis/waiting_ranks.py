@@ -115,7 +115,9 @@ class Waits:
         circle = {rank for rank, others in self._awaits.items() if others}
         while circle != (left := circle & {x for rank in circle for x in self._awaits[rank]}):
             circle = left
-        counts = Counter(_identify(self._stuck_in[rank]) for rank in circle).most_common(2)
+        involved = {_identify(self._stuck_in[rank]) for rank in circle}
+        positions = map(_identify, self._stuck_in.values())
+        counts = Counter(each for each in positions if each in involved).most_common(2)
         if len(counts) < 2 or counts[0][1] == counts[1][1]:
             return set()
         most = [rank for rank in circle if _identify(self._stuck_in[rank]) == counts[0][0]]

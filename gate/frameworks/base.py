@@ -8,7 +8,7 @@ from gate.core.plan import DEFAULT_STEPS
 from gate.core.profiling import Profiling
 
 # The first traced step, counted from 0, and the first after them. The CPU's are short and noisy.
-TRACED_ON_GPU, TRACED_ON_CPU = (4, 6), (4, 20)
+TRACED_ON_GPU, TRACED_ON_CPU = (4, 6), (4, 14)
 
 
 @dataclass(frozen=True)

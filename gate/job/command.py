@@ -58,9 +58,14 @@ def tasks_and_mpi(plan: Plan) -> tuple[int, str]:
 
 
 def plan_for_launch(plan: Plan, launch: Launch) -> Plan:
-    """Return the plan as it holds for one launch: a traced one is shorter."""
-    steps = plan.profiling.steps if plan.profiling and launch.traced else None
-    return replace(plan, launcher=replace(plan.launcher, steps=steps)) if steps else plan
+    """Return the plan as it holds for one launch: a traced one is shorter, and may pause."""
+    if not launch.traced or not plan.profiling:
+        return plan
+    deadlines, steps = plan.deadlines, plan.profiling.steps or plan.launcher.steps
+    # Writing a trace takes its time, after any step.
+    stall = deadlines.stall and max(deadlines.stall, deadlines.stall_floor)
+    deadlines = replace(deadlines, stall=stall, teardown=deadlines.teardown + deadlines.stall_floor)
+    return replace(plan, launcher=replace(plan.launcher, steps=steps), deadlines=deadlines)
 
 
 def launch_order(

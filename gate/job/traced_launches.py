@@ -49,7 +49,7 @@ def _trace(attempt: Attempt, recipe: Recipe, launch: Launch) -> None:
     folder, launcher = attempt.folder, attempt.launcher
     plan = plan_for_launch(attempt.state.plan, launch)
     usual = valid_launches(attempt.launches_of(1, recipe), launch.side)[-1].seconds
-    allowed = _SLOWED * usual + plan.deadlines.stall_floor + plan.deadlines.teardown
+    allowed = _SLOWED * usual + 2 * plan.deadlines.teardown
     job_ends, launcher.stop_by = launcher.stop_by, min(launcher.stop_by, time.time() + allowed)
     folder.output(launch).mkdir(parents=True)
     save(folder.launch_file(launch), launch)

@@ -6,6 +6,7 @@ launches, and by enough to matter to the step. Findings are ordered by the time 
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -65,7 +66,7 @@ class _Change:
     def stands_out(self, factor: float, least_ms: float) -> bool:
         factor = max(factor, _WITH_WAITING) if self.includes_waiting else factor
         factor = min(factor, _MORE_CALLS) if self.has_more_calls else factor
-        is_large = self.growth >= max(least_ms, (factor - 1) * median(self.old.ms))
+        is_large = self.growth >= least_ms and median(self.new.ms) / factor >= median(self.old.ms)
         return is_large and _quartiles(self.new.ms)[0] > _quartiles(self.old.ms)[1]
 
     def describe(self, unit: str) -> str:
@@ -97,8 +98,8 @@ def explain_change(old: TracedSide, new: TracedSide, with_kernels: bool) -> tupl
     is_slower = _Change(Cost(old.step_ms, 1), Cost(new.step_ms, 1)).stands_out(1 + floors.late, 0)
     step, unit = median(old.step_ms), _name_unit(new)
     found = list(_find_late_ranks(new, old, floors.late * step))
-    if floors is _ON_CPU and not is_slower:
-        return tuple(finding.explanation for finding in found)
+    if floors is _ON_CPU and not is_slower:  # then only further calls are no noise
+        floors = floors._replace(kernel=math.inf, transfer=math.inf)
     # A late rank explains the waiting in calls that could not be matched.
     found += _find_collectives(old, new, floors.transfer, floors.of_step * step, not found)
     if with_kernels:
@@ -195,7 +196,7 @@ def _find_collectives(
     for size, change in _pair_up(old.collectives, new.collectives, steps).items():
         by_name[size.name][size] = change
     is_sized = all(any(size.bytes for size in side.collectives) for side in (old, new))
-    # Where the ranks were matched, what is left are sends and receives: they wait for the rest.
+    # Where ranks were matched, the rest are sends and receives, whose waits follow from all else.
     is_matched = not all(cost.includes_waiting for cost in new.collectives.values())
     for name, sizes in by_name.items():
         whole = _add_changes(list(sizes.values()), steps)
@@ -208,17 +209,27 @@ def _find_collectives(
             continue
         if change.includes_waiting and not with_waiting:
             continue
-        exposed = _span(change.old.exposed_ms, change.new.exposed_ms)
-        what = "Time in {}, waits included," if change.includes_waiting else "Transfer in {}"
-        text = f"{what.format(subject)} went {change.describe(unit)} (exposed: {exposed})."
+        text = _describe_collective(subject, change, unit)
         rows = [
             f"{name_sized(*size)}: {each.describe(unit)}"
             for size, each in sizes.items()
             if is_sized and each is not change and (size in grown or not each.new.calls)
         ]
         explained = min(whole.growth, whole.new.exposed_ms - whole.old.exposed_ms)
-        explained = 0 if change.includes_waiting and is_matched else explained
+        if change.includes_waiting and is_matched and not change.has_more_calls:
+            explained = 0
         yield _Finding(explained, Explanation("collective", text, tuple(rows[:_MOST_DETAILS])))
+
+
+def _describe_collective(subject: str, change: _Change, unit: str) -> str:
+    old, new = change.old, change.new
+    if not old.calls:
+        ms, exposed = map(format_figure, (fmean(new.ms), new.exposed_ms))
+        calls = f"{round(new.calls, 1):,g} {'call' if new.calls == 1 else 'calls'}"
+        return f"Only the candidate has {subject}: {calls} and {ms} {unit} (exposed: {exposed})."
+    what = f"Time in {subject}, waits included," if change.includes_waiting else ""
+    exposed = _span(old.exposed_ms, new.exposed_ms)
+    return f"{what or f'Transfer in {subject}'} went {change.describe(unit)} (exposed: {exposed})."
 
 
 def _find_kernels(old: TracedSide, new: TracedSide, factor: float, least: float) -> list[_Finding]:

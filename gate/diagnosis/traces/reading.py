@@ -5,8 +5,9 @@ from __future__ import annotations
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ _HEAD_BYTES = 4 << 20  # the lists of devices and process groups come first
 _LONGEST_VALUE = 16 << 20
 _SEPARATORS = re.compile(r"[\s,:]*")
 _BETWEEN_EVENTS = re.compile(r"\}\s*,\s*\{")
+_EVENT_START = re.compile(r'\{\s*"ph":')
 _TAIL = 1 << 14  # where a piece's last whole event is looked for
 # Kineto copies kernels' names as they are, control characters included.
 _decode = json.JSONDecoder(strict=False).raw_decode
@@ -50,11 +52,16 @@ def read_pieces(file: Path) -> Iterator[bytes]:
 
 
 class TraceReader:
-    """Yields a trace's events in batches. Once they are exhausted, `header` has its other keys."""
+    """Yields a trace's events in batches. Once they are exhausted, `header` has its other keys.
 
-    def __init__(self, file: Path) -> None:
+    Events of the `unwanted` categories may be left out, which saves most of the time.
+    """
+
+    def __init__(self, file: Path, unwanted: Sequence[str] = ()) -> None:
         self.header: dict[str, Any] = {}
         self._pieces = codecs.iterdecode(read_chunks(file), "utf-8-sig", "replace")
+        categories = "|".join(unwanted)
+        self._unwanted = re.compile(rf'\s*(?:"[sf]"|"X",\s*"cat":\s*"(?:{categories})")')
         self._text = ""
 
     def batches(self) -> Iterator[list[Event]]:
@@ -114,8 +121,15 @@ class TraceReader:
 
     def _read_more(self) -> bool:
         piece = next(self._pieces, "")
-        self._text += piece
+        self._text += self._drop_unwanted(piece)
         return bool(piece)
+
+    def _drop_unwanted(self, piece: str) -> str:
+        """Cut out arrows and unwanted events, if each event begins with its phase as Kineto's do."""
+        parts = _EVENT_START.split(piece)
+        if len(parts) < 3 or len(parts) != piece.count('"ph"') + 1:
+            return piece
+        return '{"ph":'.join([parts[0], *filterfalse(self._unwanted.match, parts[1:-1]), parts[-1]])
 
 
 def _after_separators(text: str, at: int) -> int:

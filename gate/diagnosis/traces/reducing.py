@@ -23,6 +23,7 @@ from gate.diagnosis.traces.intervals import Intervals, Union
 from gate.diagnosis.traces.reading import Event, TraceReader
 
 _RANK_IN_NAME = re.compile(r"rank\W?_?(\d+)", re.IGNORECASE)
+_UNUSED = ("python_function", "gpu_user_annotation")
 _XLA_CONTAINERS = ("while", "call", "conditional")  # they enclose other operations
 _MOST_KERNELS = 300  # by name; the others are added up under their families
 _NO_ARGUMENTS: dict[str, Any] = {}
@@ -69,10 +70,14 @@ class RankTrace:
 
 def reduce_trace(file: Path, node: str | None = None, guessed_rank: int = 0) -> RankTrace:
     """Read a trace and sum it up. One that cannot be used gives a record with its `problem`."""
-    reader, events = TraceReader(file), _Events()
     try:
-        for batch in reader.batches():
-            events.add(batch)
+        # The CPU's operators are most of a file, and matter only where there is no GPU.
+        for unwanted in ((*_UNUSED, "cpu_op"), _UNUSED):
+            reader, events = TraceReader(file, unwanted), _Events()
+            for batch in reader.batches():
+                events.add(batch)
+            if events.has_gpu_work:
+                break
         info = reader.header.get("distributedInfo") or {}
         in_name = _RANK_IN_NAME.search(file.name)
         rank = info.get("rank", in_name and in_name[1])
@@ -139,6 +144,10 @@ class _Events:
             **dict.fromkeys(("cpu_op", "user_annotation", "Operator"), self._add_operator),
             None: self._add_xla_event,
         }
+
+    @property
+    def has_gpu_work(self) -> bool:
+        return bool(self.gpu.kernels or self.gpu.calls or self.gpu.copies.starts)
 
     def add(self, batch: Sequence[Event]) -> None:
         handlers = self._handlers
@@ -239,7 +248,7 @@ class _Steps:
 
 
 def _sum_up(events: _Events, file: str, place: _Place, world_size: int | None) -> RankTrace:
-    on_gpu = bool(events.gpu.kernels or events.gpu.calls or events.gpu.copies.starts)
+    on_gpu = events.has_gpu_work
     if not on_gpu and events.launch_ids:
         raise ValueError("it has the launches of GPU work, but none of the work")
     device, steps = events.gpu if on_gpu else events.cpu, _Steps(events, on_gpu)
