@@ -131,7 +131,7 @@ def test_an_image_of_a_registry_is_pulled_by_its_digest(lab, site_cluster, tmp_p
         assert not (folder / "images").exists()
         assert f"{host}/train@{digest}" in (folder / "README.md").read_text()
         status, output = submit(site_cluster, folder, PAIRS="1")
-    assert (status, output.partition("== Summary")[2].count("(ms): 7.0")) == (0, 6), output
+    assert (status, output.partition("== Summary")[2].count("(ms): 7.0, the")) == (0, 2), output
 
 
 @pytest.mark.slurm

@@ -87,8 +87,24 @@ summarise() {
         [[ ${!hashes} == *$hash* ]] && whose="the $2's" || whose="NOT the $2's"
         echo "    loaded $whose library at $path (${hash:0:12})"
     done
-    [[ $outcome == ended ]] && pattern=$FIGURES || pattern=.
-    grep -aE "$pattern" "$RESULTS/log" | tail -n "$FIGURE_LINES" | tr -s ' ' | cut -c 1-200 | sed 's/^/    /'
+    if [[ $outcome == FAILED ]]; then
+        quote_lines .
+    else
+        { [[ -n $STEP_FIGURE ]] && median_step; } || quote_lines "$FIGURE_LINES"
+    fi
+}
+
+plain_log() { sed -e 's/\x1b\[[0-9;]*m//g' -e '/^srun: .*cpu binding/d' "$RESULTS/log" | tr -s ' '; }
+
+quote_lines() { plain_log | grep -aE "$1" | tail -n 8 | cut -c 1-300 | sed 's/^/    /'; }
+
+# The first half of the steps is left out, as warm-up.
+median_step() {
+    local steps count
+    mapfile -t steps < <(plain_log | grep -aoE "${STEP_FIGURE}[0-9][0-9,.]*" | tr -d ,)
+    ((count = (${#steps[@]} + 1) / 2)) || return
+    printf '%s\n' "${steps[@]: -count}" | sort -t : -k 2 -g |
+        sed -n "$(((count + 1) / 2))s/.*/    &, the median of the last $count steps/p"
 }
 
 number=0 status=0

@@ -44,7 +44,7 @@ def write_readme(
         "    sbatch reproduce.sbatch",
         "",
         f"That launches {', '.join(chosen)} in {PAIRS} pairs on the same nodes, logs to results/,",
-        "and ends with a summary: each launch's last figures, which should be as above, and any",
+        "and ends with a summary: each launch's figures, which should be as above, and any",
         "RCCL that a container loaded. The job fails only if a launch does.",
         *([f"Other variants can be named after the script: {', '.join(others)}."] * bool(others)),
         "",

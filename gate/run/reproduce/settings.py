@@ -25,14 +25,16 @@ from gate.store.home import Home
 PAIRS = 2
 # They hold for one night or one person.
 _NOT_HANDED_OVER = ("--begin", "--deadline", "--dependency", "--hold", "--mail-", "--comment")
-# By log format: the lines of a log that show its speed, and how many of the last ones to quote.
-_FIGURES = {
-    "megatron": ("elapsed time per iteration", 3),
-    "maxtext": ("completed step: ", 3),
-    "torchtitan": ("step: *[0-9]+.*loss:", 3),
-    "nemo": ("train_step_timing", 3),
-    "serving": ("token throughput", 8),
-    "collectives": ("^ *[0-9]+: +[0-9]+ +[0-9]+ +[a-z]|Avg bus bandwidth", 8),
+# By log format: the words before each step's figure, or else the lines that show the speed.
+_STEP_FIGURES = {
+    "megatron": r"elapsed time per iteration \(ms\): *",
+    "maxtext": "Tokens/s/device: *",
+    "torchtitan": "[tw]ps: *",
+    "nemo": "train_step_timing( in s)?: *",
+}
+_FIGURE_LINES = {
+    "serving": "token throughput",
+    "collectives": "^ *[0-9]+: +[0-9]+ +[0-9]+ +[a-z]|Avg bus bandwidth",
 }
 
 
@@ -121,14 +123,13 @@ def _containers(writer: LaunchWriter) -> list[str]:
 
 def _fixed(plan: Plan, variants: Sequence[str], secrets: Secrets) -> list[str]:
     launcher, (tasks, mpi) = plan.launcher, tasks_and_mpi(plan)
-    figures, count = _FIGURES.get(launcher.log_format, (".", 5))
     values = {
         "NODES": plan.job.nodes,
         "TASKS_PER_NODE": tasks,
         # A suite exits 1 whenever a test fails.
         "STOP_WITH_OTHERS": "no" if launcher.log_format == "junit" else "yes",
-        "FIGURES": figures,
-        "FIGURE_LINES": count,
+        "STEP_FIGURE": _STEP_FIGURES.get(launcher.log_format, ""),
+        "FIGURE_LINES": _FIGURE_LINES.get(launcher.log_format, "."),
         "FIGURES_IN": launcher.results or "",
         "SHAPE_A_STEP": _SHAPE_A_STEP.pattern,
     }

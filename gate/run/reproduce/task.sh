@@ -27,6 +27,9 @@ finish() {
 mkdir -p "$own"
 trap finish EXIT
 trap 'stopped="the job was ended"' TERM INT HUP
+# A job that was cancelled had no time to clear up.
+find "$NODE_SCRATCH" -maxdepth 1 -regex ".*/reproduce-$UID-[0-9]+-$SLURMD_NODENAME" -user "$UID" -mtime +0 \
+    -exec rm -rf {} + 2>/dev/null || true
 (umask 077 && mkdir -p "$scratch")
 mkdir -p "$control/debug" "$task/work/output"
 touch "$control/mapped" "$control/debug/hashes"
