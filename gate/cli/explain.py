@@ -37,7 +37,7 @@ def explain(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Say what differs, where the time went, or who a hang waited for."""
+    """Say why a run was slow, or where it hung."""
     if run and (baseline or candidate):
         fix = "give a run alone, or put several files in a folder, or repeat --candidate"
         raise input_error("option", f"`{run}` would name a run, and files are named too", fix)

@@ -35,7 +35,7 @@ def reproduce(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Write a folder that runs both sides with sbatch and no gate, and has no secret in it."""
+    """Write a folder that repeats a run with sbatch alone."""
     from gate.run.reproduce.folder import SCRIPT, write_reproduction
 
     home = gate_home()
@@ -70,7 +70,7 @@ def shell(
     jobid: JobidOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Open a shell on a node, in a side's container. It exits with the shell's status."""
+    """Open a shell on a node, in a side's container."""
     from gate.plan.request import SlurmChoices
     from gate.run.shell import ShellRequest, open_shell
 

@@ -10,7 +10,7 @@ from gate.core.errors import GateError
 from gate.core.files import temporary_folder
 from gate.core.plan import NodeSite
 
-_NO_LIBRARIES = "4294967295"  # what cksum makes of nothing
+_NO_LIBRARIES = "e3b0c442"  # the hash of nothing
 # It needs no more than BusyBox has. Primus's manifest dates from the image's build, so what is
 # installed comes later, and wins.
 _LIST = r"""
@@ -26,8 +26,8 @@ for prefix in /usr /usr/local /[!psdu]*/.venv /[!psd]*/venv /venv /opt/* /opt/*/
     for folder in "$prefix"/lib*/python*/*-packages/*.dist-info; do
         [ -d "$folder" ] || continue
         name=${folder##*/} && name=${name%.dist-info}
-        sum=$(grep '\.so[.0-9]*,sha256' "$folder/RECORD" | sort | cksum)
-        echo "python ${name%%-*} ${name#*-} ${sum%% *}"
+        sum=$(grep '\.so[.0-9]*,sha256' "$folder/RECORD" | sort | sha256sum | cut -c1-8)
+        echo "python ${name%%-*} ${name#*-} $sum"
     done
 done
 """

@@ -227,7 +227,7 @@ def _replace_library(
     """Make and check the replacements, once for each image and library on this node."""
 
     def fill(draft: Path) -> None:
-        made = _make_replacement(found, library, draft, tools)
+        made = make_replacement(found, library, draft, tools)
         lacking = _check_dependencies(site, image, found, _mounts_in(draft, made.mounts), scratch)
         save(draft / "made.json", replace(made, warnings=made.warnings + lacking))
 
@@ -241,7 +241,7 @@ def _mounts_in(folder: Path, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:
     return tuple(replace(mount, source=str(folder / mount.source)) for mount in mounts)
 
 
-def _make_replacement(found: Survey, library: Library, folder: Path, tools: Path) -> Replacement:
+def make_replacement(found: Survey, library: Library, folder: Path, tools: Path) -> Replacement:
     """Write a patched library for each copy into `folder`, to which the mounts are relative."""
     source = Path(library.folder, library.file)
     built = elf.read(source)

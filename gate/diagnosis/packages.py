@@ -37,7 +37,7 @@ def _compare(sides: Sides) -> Diagnosis:
 
 
 def _describe(name: str, old: str | None, new: str | None) -> str:
-    """Name a change. After a version comes a checksum of the package's libraries, if it has any."""
+    """Name a change. After a version comes a hash of the package's libraries, if it has any."""
     before, after = ((each or "").partition(" ")[0] for each in (old, new))
     if old is None or new is None:
         return f"{name} ({before or after}, {'added' if old is None else 'removed'})"

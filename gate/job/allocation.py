@@ -18,7 +18,7 @@ from gate.core.plan import JobRequest
 from gate.core.processes import NoAnswer, run_command
 
 # srun takes these for options. They come from the job's own request, or from the enclosing step.
-_SHAPE_A_STEP = re.compile(
+SHAPE_A_STEP = re.compile(
     r"SRUN_\w+|SLURM_(N?TASKS\w*|NPROCS|NNODES|JOB_NUM_NODES|CPUS_PER_\w+|TRES_\w+|GPUS\w*|GRES\w*"
     r"|MEM_\w+|\w+_BIND\w*|DISTRIBUTION|DIST_\w+|OVERCOMMIT|MPI_TYPE|STEP\w+|SRUN_\w+)"
 )
@@ -27,7 +27,7 @@ _AMPLE_MEMORY = 512 << 30
 
 def forget_step_options() -> None:
     """Unset what would give the gate's job steps only a part of each node."""
-    for name in list(filter(_SHAPE_A_STEP.fullmatch, os.environ)):
+    for name in list(filter(SHAPE_A_STEP.fullmatch, os.environ)):
         del os.environ[name]
 
 

@@ -28,7 +28,7 @@ WORKSPACE = "/myworkspace"
 RUN_DIRECTORY = "run_directory"
 _CACHE = "/gate-cache"
 # The host's would break the image's programs, or load another library than the build's.
-_HOST_PATHS = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "PYTHONHOME")
+HOST_PATHS = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "PYTHONHOME")
 _UNREADABLE = (
     "[gate: this node cannot read {} ({}), which may hold a secret and so is not copied into the "
     "run: keep it where the nodes see it, or export its variables and list them under `secrets`]\n"
@@ -151,7 +151,7 @@ def container_run(
     env = {**caches, **task_env(launch, rank, f"{WORKSPACE}/output", CONTROL)}
     passed = [name for name in (*order.site.secrets, "SLURM_JOB_ID") if name in environ]
     wanted = select_variables(environ, order.site.pass_env)
-    passed += [name for name in wanted if name not in _HOST_PATHS and name not in env]
+    passed += [name for name in wanted if name not in HOST_PATHS and name not in env]
     if launch.launcher.task_per_gpu:
         passed += [name for name in environ if name.startswith(("PMIX_", "SLURM_"))]
         if sockets := environ.get("PMIX_SERVER_TMPDIR"):

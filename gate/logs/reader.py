@@ -133,8 +133,9 @@ def merge_readings(readings: Iterable[Reading]) -> Reading:
     parts = list(readings)
     main = max(parts, key=_rank_part, default=Reading())
     failures = [part.failure for part in parts if part.failure]
+    memory = peak_memory(part.memory for part in parts)
     if main.log_format is None:
-        return Reading(failure=root_cause(failures))
+        return Reading(failure=root_cause(failures), memory=memory)
     alike = [part for part in parts if part.log_format == main.log_format]
     final_step = next((p.final_step for p in (main, *alike) if p.final_step is not None), None)
     complete = _is_complete(alike, final_step)
@@ -152,7 +153,7 @@ def merge_readings(readings: Iterable[Reading]) -> Reading:
         restart=root_cause(part.restart for part in alike if part.restart),
         survived=root_cause(part.survived for part in alike if part.survived),
         last_crash=root_cause(part.last_crash for part in parts if part.last_crash),
-        memory=peak_memory(part.memory for part in parts),
+        memory=memory,
     )
 
 

@@ -20,10 +20,10 @@ from gate.core.rundir import RunFolder, save
 from gate.core.tracing import declare_secrets
 from gate.job.command import launch_order
 from gate.job.protocol import Order, Staging
+from gate.job.shell import ENDED, ORDER, STARTED
 from gate.plan.request import SlurmChoices, choose_job
 from gate.run.changes import choose_recipes
 from gate.run.new_run import write_loop
-from gate.run.shell_on_node import ENDED, ORDER, STARTED
 from gate.run.stored_run import find_suspects, locate_library, read_pinned_plan
 from gate.run.supervisor import environment_for
 from gate.slurm.client import Slurm, connect
@@ -107,7 +107,7 @@ def _write_order(
         staging=Staging(build, str(session.tools), True, ()),
         launch=replace(task, name="shell", output=str(source.path / f"shell-{mark}")),
     )
-    write_loop(session.loop, main="run/shell_on_node.py")
+    write_loop(session.loop, main="job/shell.py")
     if build.library:
         install_tools(session.tools)
     save(session.path / ORDER, order)

@@ -149,21 +149,20 @@ def test_only_a_slowdown_is_traced_and_the_workload_can_switch_that_off(space):
     assert traced(space) == []
 
 
-def test_a_slowdown_that_a_schedule_has_reported_is_not_traced_again(space):
-    space.workload()
-    leg = {"workload": "scripted", "cluster": "local", "candidate": ["env:STEP_MS=1200"]}
-    space.site(schedules={"night": {"cron": "0 1 * * *", "legs": [leg]}})
-    space.gate("schedule", "run", "night")
+def test_a_slowdown_that_a_schedule_has_reported_is_not_traced_again(pipeline):
+    space = pipeline.space
+    pipeline.night(1, "ms=1250")
     first = space.last
     assert traced(space) == ["candidate"]
-    space.gate("schedule", "run", "night", "--force")
+    pipeline.night(2, "ms=1250")
     assert (space.last != first, traced(space)) == (True, [])
     assert f"gate explain {first.path.name}" in space.last.result().diagnosis_notes[0]
 
 
 def test_trace_is_refused_where_no_profiler_is_known(space):
-    done = space.gate("run", "rccl-collectives", "--cluster=local", "--trace")
-    assert done.status == 2
+    space.workload(log_format="junit", steps=None, noise=None)
+    done = space.run("--trace")
+    assert (done.status, "cannot switch a profiler on" in done.stderr) == (2, True), done.text
 
 
 def tracing_workload(space, on_trace="", scale=10, **keys):
@@ -212,7 +211,7 @@ def test_traces_that_do_not_fill_the_step_explain_nothing(space):
 def test_a_profiler_that_hangs_is_ended_at_its_deadline(space):
     space.site({"stall_floor": "1s", "teardown_timeout": "2s"})
     tracing_workload(space, "sleep 600")
-    done = space.run(*SLOWER)
+    done = space.run(*SLOWER, HF_TOKEN=SECRET)
     assert (done.status, done.json["cause"], done.json["warnings"]) == (1, None, [])
     assert "was ended at its deadline" in done.json["diagnosis_notes"][0]
 
@@ -245,7 +244,8 @@ def test_primus_is_asked_for_traces_and_they_are_found_in_its_workspace(lab):
     """
     space.write("workloads/primus.sh", script)
     lab.configure(waivers={"layout": "the script prints none"})
-    lab.training(command=["bash", "primus.sh"], files=".", source=None)
+    keys = {"command": ["bash", "primus.sh"], "files": ".", "source": None}
+    lab.workload("llama-3.1-70b-pp4-training", **keys)
     done = lab.train("--candidate", "env:TRAIN_SCALE=1.2", "--baseline", "env:TRAIN_SCALE=0.5")
     assert (done.status, traced(space)) == (1, ["candidate", "baseline"]), done.text
     assert len(done.json["diagnosis"]["baseline"]["ranks"]) == 2

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gate.builds.libraries import install_tools
 from gate.containers.cache import image_cache
-from gate.containers.library_swap import Survey, _make_replacement, survey_file
+from gate.containers.library_swap import Survey, make_replacement, survey_file
 from gate.core.enums import Side
 from gate.core.errors import GateError, input_error
 from gate.core.files import temporary_folder
@@ -65,7 +65,7 @@ def pack_side(
     with temporary_folder(out) as tools:
         install_tools(tools)
         survey = _find_survey(plan, build, library, loaded, home)
-        made = _make_replacement(survey, library, folder / "fitted", tools)
+        made = make_replacement(survey, library, folder / "fitted", tools)
     return PackedSide(side, index, build, image, made.mounts, tuple(c.sha256 for c in made.copies))
 
 

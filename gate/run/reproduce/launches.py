@@ -81,7 +81,7 @@ class LaunchWriter:
         words = _swap_words(words, runtime.command, bash.array("RUNTIME"))
         root = str(command.scratch_root(site))
         caches = [m.source for m in run.mounts if m.source.startswith(f"{root}/caches/")]
-        kept_out = select_variables((*command._HOST_PATHS, *run.env), site.pass_env)
+        kept_out = select_variables((*command.HOST_PATHS, *run.env), site.pass_env)
         lines = [
             f"passed=$(set_variables {shlex.join(run.passed)}"
             + (f" | grep -vxE {shlex.quote('|'.join(kept_out))})" if kept_out else ")"),

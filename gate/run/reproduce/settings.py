@@ -10,7 +10,7 @@ from gate.containers.launch import runtime_of
 from gate.core.durations import parse_duration
 from gate.core.plan import Plan
 from gate.core.rundir import RunFolder
-from gate.job.allocation import _SHAPE_A_STEP
+from gate.job.allocation import SHAPE_A_STEP
 from gate.job.command import tasks_and_mpi
 from gate.job.protocol import srun_options
 from gate.run.reproduce import bash
@@ -131,7 +131,7 @@ def _fixed(plan: Plan, variants: Sequence[str], secrets: Secrets) -> list[str]:
         "STEP_FIGURE": _STEP_FIGURES.get(launcher.log_format, ""),
         "FIGURE_LINES": _FIGURE_LINES.get(launcher.log_format, "."),
         "FIGURES_IN": launcher.results or "",
-        "SHAPE_A_STEP": _SHAPE_A_STEP.pattern,
+        "SHAPE_A_STEP": SHAPE_A_STEP.pattern,
     }
     return [
         _list("ALL_VARIANTS", variants),

@@ -1,6 +1,6 @@
 """The node's end of `gate shell`: gets one side's build ready, and runs a command attached to it.
 
-It is the `__main__` of a copy of the nodes' code, so it too keeps to Python 3.9 and its library.
+It is the `__main__` of its own copy of the nodes' code.
 """
 
 from __future__ import annotations
