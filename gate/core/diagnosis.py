@@ -39,6 +39,7 @@ class CollectiveTime:
     calls: float  # of one rank
     transfer_ms: float  # the sum of each call's least duration across the ranks
     exposed_ms: float  # of the typical rank
+    includes_waiting: bool = False  # its calls could not be matched, so `transfer_ms` is too high
 
 
 @dataclass(frozen=True)

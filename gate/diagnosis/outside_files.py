@@ -10,12 +10,12 @@ from pathlib import Path
 from gate.core.diagnosis import Diagnosis, SideDiagnosis
 from gate.core.enums import Side
 from gate.core.errors import input_error
+from gate.core.text import list_some
 from gate.diagnosis import COLLECTORS
 from gate.diagnosis.base import Collector, Evidence, Sides
 from gate.diagnosis.ranking import merge_diagnoses
 
 _KINDS = "a PyTorch or JAX trace, an RCCL log or a flight recorder's dump"
-_MOST_NAMED = 3
 
 _Known = dict[str, list[Path]]  # by a collector's name, the files that it recognises
 
@@ -56,9 +56,7 @@ def _sort_files(side: Side, paths: Sequence[Path], notes: list[str]) -> _Known:
         cause = f"nothing in --{side} {' '.join(map(str, paths))} is {_KINDS}"
         raise input_error("evidence", cause, "for step times, use `gate parse` or `gate compare`")
     if unknown:
-        more = f" and {len(unknown) - _MOST_NAMED} more" if len(unknown) > _MOST_NAMED else ""
-        named = ", ".join(unknown[:_MOST_NAMED]) + more
-        notes.append(f"Of the {side}'s files, these are not {_KINDS}: {named}.")
+        notes.append(f"Of the {side}'s files, these are not {_KINDS}: {list_some(unknown)}.")
     return known
 
 

@@ -55,7 +55,13 @@ def _rank(found: Sequence[Explanation]) -> tuple[Explanation, ...]:
         ranks["rccl_decision"] = 4
     if longest == "kernel":
         ranks["package"] = 3
-    return tuple(sorted(dict.fromkeys(found), key=lambda each: ranks.get(each.kind, len(ranks))))
+    ranked = sorted(dict.fromkeys(found), key=lambda each: ranks.get(each.kind, len(ranks)))
+    # A message has two lines: after a decision, what it cost says more than another decision.
+    effect = next((each for each in ranked if each.kind in _TRACED), None)
+    if effect and ranked[0].kind == "rccl_decision":
+        ranked.remove(effect)
+        ranked.insert(1, effect)
+    return tuple(ranked)
 
 
 def _merge_figures(parts: Iterable[SideDiagnosis | None]) -> SideDiagnosis | None:

@@ -82,9 +82,10 @@ def tables(figures: Figures) -> list[Table]:
 
 
 def _collectives(figures: Figures, steps: Mapping[str, int], unit: str) -> Table:
+    waiting = {x.name for own in figures.values() for x in own.collectives if x.includes_waiting}
     values = {
         side: {
-            name_sized(each.name, each.bytes): tuple(
+            name_sized(each.name, each.bytes) + ", with waits" * (each.name in waiting): tuple(
                 value / steps[side] for value in (each.transfer_ms, each.exposed_ms, each.calls)
             )
             for each in own.collectives

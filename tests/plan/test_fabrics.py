@@ -174,7 +174,7 @@ def test_what_sglang_derives_follows_each_sides_variables(plan):
 
 def test_logging_that_may_slow_a_side_is_off_and_warned_of(plan):
     quiet = plan(TRAINING, MELLANOX).json
-    assert quiet["launches"][0]["env"]["NCCL_DEBUG_SUBSYS"] == "NET"
+    assert quiet["launches"][0]["env"]["NCCL_DEBUG_SUBSYS"] == "NET,GRAPH,ENV"
     assert quiet["plan"]["warnings"] == []
     loud = plan(TRAINING, MELLANOX, "--candidate", "env:NCCL_DEBUG_SUBSYS=^COLL,TUNING").json
     assert "the candidate, RCCL logs INIT, where" in loud["plan"]["warnings"][0]

@@ -1,6 +1,6 @@
 """What each shipped workload would submit, so that a change to it shows in review.
 
-To renew the files: GATE_RENEW_GOLDEN=1 pytest tests/sites/test_golden_plans.py
+To renew the files: GATE_RENEW_GOLDEN=1 pytest tests/plan/test_golden_plans.py
 """
 
 import os

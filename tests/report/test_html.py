@@ -10,12 +10,15 @@ import pytest
 from gate.core.enums import CauseKind
 from gate.core.plan import Build, Rules
 from gate.core.records import Allocation, CaseOutcome, Cause, Expectation, Launch, Point, Proof
+from gate.core.rundir import save
+from gate.diagnosis.outside_files import explain_files
 from gate.report.charts import value_axis
 from gate.report.html import write_report
 from gate.report.links import run_file, workload_file
 from gate.store.home import Home, mark_set_aside
 from gate.store.imported import Measurement, store_measurements
 from scripts.simulated_runs import launches_of, plan_of, store
+from tests.support.traces import MIB, write_side
 
 MARKUP = "</title></script>\"'><img src=x id=injected onerror=alert(1)>{{7*7}}"
 TRAINING = workload_file("training", "simulated")
@@ -82,6 +85,18 @@ def with_two_attempts(home):
     return store(home, plan, [launches[0], *(replace(x, attempt=2) for x in launches)], allocations)
 
 
+def with_traces(home):
+    plan = plan_of("explained", 29, ("BF16",))
+    folder = store(home, plan, launches_of(plan, 1.1))
+    slower = {"transfers": {("_allgather_base", 256 * MIB): 18}, "kernels": {MARKUP * 9: 90}}
+    old, new = write_side(folder.path / "old"), write_side(folder.path / "new", **slower)
+    found = explain_files([old], [new])
+    figures = {"baseline": found.baseline, "candidate": found.candidate}
+    result = replace(folder.result(), explanation=found.explanation, diagnosis=figures)
+    save(folder.result_file, result)
+    return folder
+
+
 def fill(home):
     """A month of nights with a shift in it, and one run of every other kind."""
     for night in range(30):
@@ -97,6 +112,7 @@ def fill(home):
         "other suite": with_tests(home, "b", "passed"),
         "points": with_points(home),
         "attempts": with_two_attempts(home),
+        "traced": with_traces(home),
         "small": store(home, small, launches_of(small)),
         "bisect": store(home, bisect, launches_of(bisect, 1.2)),
         "refused": store(home, plan_of("retried", 29), [], refused),
@@ -159,6 +175,7 @@ def dead_links(out):
         ("suite", ["already failing", "expected, known failure"]),
         ("points", ["Every point", "320.0 GB/s"]),
         ("attempts", ["Attempt 2", "n2 stopped answering", "set aside: the fabric"]),
+        ("traced", ["Transfer in all-gather at 256 MiB", "Where the time went", "10.0 → 18.0"]),
         ("small", ["Scaled down, on the CPU"]),
         ("bisect", ["first bad"]),
         ("refused", ["The job never started.", "none was started"]),
@@ -189,6 +206,13 @@ def test_every_page_fits_a_phone_and_markup_stays_text(report, page):
         assert page.locator("#injected, [href^=javascript]").count() == 0, kind
         if kind in ("markup", "suite", "overview", "coverage"):
             assert MARKUP in page.inner_text("main")
+
+
+@pytest.mark.slow
+def test_the_bars_of_both_sides_share_one_scale(report, page):
+    page.goto(report["traced"].as_uri())
+    old, new = (part.bounding_box()["width"] for part in page.locator(".bar .part2:visible").all())
+    assert new / old == pytest.approx(18 / 12, rel=0.03)
 
 
 @pytest.mark.slow

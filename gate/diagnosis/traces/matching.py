@@ -75,11 +75,13 @@ class TracedSide:
         for trace in self.traces:
             wait = self._waits.get(trace.timeline.rank)
             ranks.append(replace(trace.timeline, wait_ms=None if wait is None else round(wait, 6)))
-        collectives = [
-            CollectiveTime(*size, *(round(x * self.steps, 6) for x in figures))
-            for size, cost in self.collectives.items()
-            for figures in [(cost.calls, fmean(cost.ms), cost.exposed_ms)]
-        ]
+        collectives = []
+        for size, cost in self.collectives.items():
+            per_step = cost.calls, fmean(cost.ms), cost.exposed_ms
+            calls, transfer, exposed = (round(each * self.steps, 6) for each in per_step)
+            collectives.append(
+                CollectiveTime(*size, calls, transfer, exposed, cost.includes_waiting)
+            )
         collectives.sort(key=lambda each: -each.transfer_ms)
         return SideDiagnosis(tuple(ranks), tuple(collectives[:_MOST_LISTED]))
 

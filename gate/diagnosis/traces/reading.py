@@ -125,7 +125,7 @@ class TraceReader:
         return bool(piece)
 
     def _drop_unwanted(self, piece: str) -> str:
-        """Cut out arrows and unwanted events, if each event begins with its phase as Kineto's do."""
+        """Cut out arrows and unwanted events, if each begins with its phase, as Kineto's do."""
         parts = _EVENT_START.split(piece)
         if len(parts) < 3 or len(parts) != piece.count('"ph"') + 1:
             return piece
