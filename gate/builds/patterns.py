@@ -38,7 +38,10 @@ def list_matches(text: str, base: Path) -> list[str]:
         for name in names
         if (base / name).exists()
     }
-    return sorted(ages, key=ages.__getitem__)
+    # A link such as `latest` only repeats another match, and says less.
+    own = {(base / name).resolve() for name in ages if not (base / name).is_symlink()}
+    repeats = {n for n in ages if (base / n).is_symlink() and (base / n).resolve() in own}
+    return sorted(ages.keys() - repeats, key=ages.__getitem__)
 
 
 def expand_user(text: str) -> str:
@@ -61,11 +64,11 @@ def day_in(name: str, pattern: str) -> float | None:
         return None
 
 
-def name_match(match: str, pattern: str) -> str:
-    """Return what a match has for the wildcards; of a dated pattern, only the day's part."""
+def name_match(match: str, pattern: str, whole: bool = False) -> str:
+    """Return what a match has for the wildcards: unless `whole`, only a dated pattern's day."""
     pairs = zip(Path(pattern).parts, Path(match).parts, strict=False)
     parts = [(form, part) for form, part in pairs if form not in (part, glob.escape(part))]
-    dated = [(form, part) for form, part in parts if DAY in form]
+    dated = [(form, part) for form, part in parts if DAY in form and not whole]
     names = []
     for form, part in dated[:1] or parts:
         literals = _WILDCARD.split(form)

@@ -59,9 +59,17 @@ class Series:
     def find(self, end: str) -> str | None:
         """Return the name of the build that a name, a spec, a day or a commit means."""
         builds = self.specs.items()
-        found = [name for name, spec in builds if _same_path(end, spec) or end == name]
+        found = [name for name, spec in builds if end == name or self._is_within(end, spec)]
         found = found or [name for name in self.specs if find_day(name) == end]
         return found[-1] if found else self._find_commit(end)
+
+    def _is_within(self, end: str, spec: str) -> bool:
+        """Tell whether an end is this build's spec, or another path to it or into it."""
+        given, own = (parse_spec(text).library for text in (end, spec))
+        if not given or not own:
+            return end.rstrip("/") == spec.rstrip("/")
+        paths = [(self.base / expand_user(each)).resolve() for each in (given, own)]
+        return paths[0].is_relative_to(paths[1])
 
     def _find_commit(self, end: str) -> str | None:
         from gate.builds.libraries import find_library  # late, as in `resolve_build`
@@ -91,10 +99,6 @@ class Series:
         names = list(self.specs)
         fix = f"its builds go from {names[0]} to {names[-1]}" if names else "it matches nothing"
         raise spec_error(f"{self.pattern} has no build {end}", fix)
-
-
-def _same_path(one: str, other: str) -> bool:
-    return one.rstrip("/") == other.rstrip("/")
 
 
 def _is_hash(text: str) -> bool:

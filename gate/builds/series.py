@@ -10,6 +10,8 @@ from gate.builds.spec import BuildSpec, parse_spec, split_digest
 from gate.core.naming import DAY, find_day
 from gate.core.plan import NodeSite, Origin
 
+_COMMIT = re.compile(r"(?<![^\W_])g?[0-9a-f]{7,40}(?![^\W_])")
+
 
 def find_origin(typed: BuildSpec, match: BuildSpec, base: Path) -> Origin | None:
     """Name the library or image that `typed` has matched, if it has a series.
@@ -28,8 +30,15 @@ def find_origin(typed: BuildSpec, match: BuildSpec, base: Path) -> Origin | None
         source = str((base / found).resolve())
         found = os.path.relpath(source, base.resolve())
     if day := find_day(found):
-        return Origin(day, _spec(typed, source), _spec(typed, source.replace(day, DAY)))
+        return Origin(day, _spec(typed, source), _spec(typed, _infer_series(source, day)))
     return None
+
+
+def _infer_series(source: str, day: str) -> str:
+    """Return the pattern of a dated build's siblings, each of which has a commit of its own."""
+    head, _, tail = source.partition(day)
+    folder, slash, start = head.rpartition("/")
+    return folder + slash + _COMMIT.sub("*", f"{start}{DAY}{tail.replace(day, DAY)}")
 
 
 def list_series(pattern: str, site: NodeSite, base: Path) -> dict[str, str]:
@@ -43,7 +52,13 @@ def list_series(pattern: str, site: NodeSite, base: Path) -> dict[str, str]:
 
         text = text.removeprefix("docker://")
         matches = list_tagged(text, site)
-    series = {name_match(match, expand_user(text)): _spec(spec, match) for match in matches}
+    series: dict[str, str] = {}
+    for match in reversed(matches):
+        # Of one day's builds, the newest is the one that a night knows by the day.
+        name = name_match(match, expand_user(text))
+        name = name_match(match, expand_user(text), whole=True) if name in series else name
+        series[name] = _spec(spec, match)
+    series = dict(reversed(series.items()))
     # Copying builds changes their files' times, and numbers tell their order better.
     if len({re.sub(r"\d+", "0", name) for name in series}) == 1 and DAY not in text:
         return dict(sorted(series.items(), key=lambda build: numbers_in(build[0])))
@@ -55,10 +70,13 @@ def infer_pattern(first: str, last: str) -> str | None:
     words = [re.split(r"([^\W_]+)", spec.rstrip("/")) for spec in (first, last)]
     if words[0][::2] != words[1][::2] or words[0][1:2] != words[1][1:2] or words[0] == words[1]:
         return None
-    return "".join(
-        glob.escape(old) if old == new else _wildcard(old, new)
-        for old, new in zip(*words, strict=True)
-    )
+    pattern, has_differed = "", False
+    for old, new in zip(*words, strict=True):
+        has_differed = old != new or (has_differed and "/" not in old)
+        # Between 2.9.1 and 2.11.1 lies 2.10.0.
+        varies = old != new or (has_differed and old.isdecimal())
+        pattern += _wildcard(old, new) if varies else glob.escape(old)
+    return pattern
 
 
 def _wildcard(old: str, new: str) -> str:

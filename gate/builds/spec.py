@@ -123,11 +123,14 @@ def split_specs(argument: str) -> tuple[str, ...]:
     return words if words and all_specs else (argument,)
 
 
+def split_label(label: str) -> list[str]:
+    """Return the specs that a build's label is made of."""
+    return re.split(rf" (?={STOCK}\b|{_ENV}|{_LIB}|{_IMAGE})", label)
+
+
 def parse_label(label: str) -> BuildSpec:
     """Return the library and the image that a build's label names, as they were typed."""
-    specs = [
-        parse_spec(text) for text in re.split(rf" (?={STOCK}\b|{_ENV}|{_LIB}|{_IMAGE})", label)
-    ]
+    specs = [parse_spec(text) for text in split_label(label)]
     return BuildSpec(
         library=next((spec.library for spec in specs if spec.library), None),
         image=next((spec.image for spec in specs if spec.image), None),

@@ -39,6 +39,7 @@ class Lookback:
     baseline_run: Optional[str] = None  # the one that was accepted
     commits_url: Optional[str] = None  # the site's, with {good} and {bad}
     selection: tuple[str, ...] = ()  # the arguments that name its workload, cluster and scale
+    has_rivals: bool = False  # another schedule's series may have the same names
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ _LOOSE_ASSIGNMENT = re.compile(
     (?=([\w+/=~!@%^*.\#-]{6,4096})(?![^\s;"'}]))""",
     re.VERBOSE,
 )
-_KEY_LIKE = re.compile(rb"[A-Za-z].*\d|\d.*[A-Za-z]|[A-Za-z]{20}")
+KEY_LIKE = re.compile(rb"[A-Za-z].*\d|\d.*[A-Za-z]|[A-Za-z]{20}")
 _PLACEHOLDER = re.compile(rb"(?i)pass(?:wor)?d|secret|(?:hf_)?[x.*]+|your[_-][a-z_-]+")
 _POINTER = re.compile(r"_(?:FILE|PATH|DIR|NAME)$", re.IGNORECASE)  # says where a secret is
 
@@ -101,14 +101,14 @@ def assigned_secrets(content: bytes, declared: Collection[str]) -> Iterator[tupl
         # In code, `password = default` names a variable, and MASK_TOKEN = "[MASK]" a tokenizer's.
         is_literal = label.isupper() or re.search(rb"\d", value)
         is_vague = label.endswith("TOKEN") and not is_secret_name(label, declared)
-        is_likely = not is_vague or _KEY_LIKE.search(value[:200])
+        is_likely = not is_vague or KEY_LIKE.search(value[:200])
         if is_literal and is_likely and _assigns_secret(label, value, declared):
             yield label, value
     for name, value in _LOOSE_ASSIGNMENT.findall(content):
         label = name.decode()
         if _assigns_secret(label, value, declared):
             names_variable = value.isupper() and b"_" in value
-            if _KEY_LIKE.search(value[:200]) and not names_variable:
+            if KEY_LIKE.search(value[:200]) and not names_variable:
                 yield label, value
     passwords = _passwords("URL", content)
     yield from (found for found in passwords if not _PLACEHOLDER.fullmatch(found[1]))

@@ -29,7 +29,7 @@ class Task:
     shared: Path | None  # the folder that the launch's nodes share, if it has one
     pid: int  # of the command, or of the runtime's client
     container: str | None
-    work: Path  # on the node's own disk too: where the command ran, and wrote its files
+    output: Path  # GATE_OUTPUT of a traced launch, on the node's own disk too
     # Saves lines, gzipped and with no secret, under a name in the launch's folder.
     keep: Callable[[str, Iterable[bytes]], None]
 

@@ -19,6 +19,7 @@ from gate.verdict.metrics import sentence
 _PREFIX = "flight_"  # PyTorch appends the rank to a dump's name, and RANK.pipe to a pipe's
 _HUNG = "hung"  # a container's entry script sees this file, and gives the pipes to the user
 _DUMP_SECONDS = 20
+_UNSEEN = "The recorder does not see other code, nor gloo's sends and receives."
 _ENTRIES = "2000"
 
 
@@ -111,9 +112,12 @@ def _compare(sides: Sides) -> Diagnosis:
         if hang:
             text = f"In {whose}: {hang.summary}" if launch or sides.baseline else hang.summary
             kind = "absent_rank" if hang.absent else "collective"
-            explanation.append(Explanation(kind, sentence(text), hang.details))
+            if len(dumped) == 1 and not _went_wrong(own[-1]):  # once, so it decided no verdict
+                notes.append(sentence(text))
+            else:
+                explanation.append(Explanation(kind, sentence(text), hang.details))
         else:
-            notes.append(f"In {whose}, no rank is in a collective that the recorder sees.")
+            notes.append(f"In {whose}, no rank is in a collective. {_UNSEEN}")
     return Diagnosis(
         tuple(explanation), figures.get(Side.BASELINE), figures.get(Side.CANDIDATE), tuple(notes)
     )

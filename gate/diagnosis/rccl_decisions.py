@@ -40,7 +40,6 @@ _LINK = rf"Channel (\d+)(?:/\d+)? : \S+ -> \S+ (?:\[\w+\] )?via (\w+(?:/[\w()-]+
 _MESSAGES = {
     "channels": (r"(\d+) coll channels,", "{0}"),
     "p2p": (r"\d+ coll channels,.* (\d+) p2p channels, (\d+) p2p channels per", "{0} ({1} a peer)"),
-    "rings": (rf"Ring (\d+) : \d+ -> \d+ -> \d+{_COMM}$", "{0}"),
     "network": (r"Using network ([\w -]+)$", "{0}"),
     "ports": (r"NET/IB : Using ((?:\[\d+\]\S+ +)+)(?:\[RO\])?;", "{0}"),
     "direct": (r"NET/\w+ : GPU Direct RDMA (Enabled|Disabled) for HCA \d", "{0}"),
@@ -54,10 +53,13 @@ _MESSAGES = {
 }
 _PATTERNS = {topic: (re.compile(text), value) for topic, (text, value) in _MESSAGES.items()}
 _LINK_PATTERN = re.compile(_LINK)
+_RING = re.compile(r"Ring (\d+) : \d+ -> \d+ -> \d+(?: comm (\S+) nRanks .*)?$")
+_THREAD = re.compile(r"[\w.-]+:\d+:\d+ \[")
 _VARIABLE = re.compile(r"([A-Z][A-Z0-9_]+) set by environment to (.*?)\.?$")
 _OF_THE_LAUNCH = re.compile(r"NCCL_(DEBUG\w*|COMM_ID|HOSTID|RAS_ADDR)")
 _GRAPHS = tuple(f"graph {pattern}" for pattern in (4, 1, 2, 3, 5, 6))  # the ring's is 4
-_COUNTED = ("rings", "links")  # these are numbered from 0, so only the last says anything
+_NUMBERED = ("most rings", "links")  # from 0, so only the last says anything
+_COUNTED = ("rings", *_NUMBERED)  # from many lines, of which none may be missing
 
 # Each row is one decision, most telling first, with the topics that can show it, the best first.
 _DECISIONS = (
@@ -65,13 +67,14 @@ _DECISIONS = (
     (("links direct", "direct"), "GPU Direct RDMA is {new}; in the baseline it is {old}."),
     (("transport",), "RCCL connected by {new}, where the baseline connected by {old}."),
     (("ports",), "RCCL found {new} network ports on a node, where the baseline found {old}."),
-    (("channels", "rings", "links"), "RCCL chose {new} channels, where the baseline has {old}."),
+    (("channels", *_COUNTED), "RCCL chose {new} channels, where the baseline has {old}."),
     (_GRAPHS, "RCCL's graph search gave {new}; the baseline's gave {old}."),
     (("p2p",), "RCCL chose {new} point-to-point channels, where the baseline has {old}."),
     (("model",), "RCCL matched its topology model {new}, where the baseline matched {old}."),
     (("unroll",), "RCCL's unroll factor is {new}, where the baseline's is {old}."),
     (("tuner",), "RCCL's tuner is {new}, where the baseline's is {old}."),
 )
+_ROUGH = "That is the highest channel that the logs name, and they may lack lines."
 _MOST_VARIABLES = 4
 
 
@@ -79,12 +82,20 @@ def read_facts(lines: Iterable[str]) -> set[Fact]:
     """Return the facts in a log's lines."""
     # Where processes share a file, a line's last record is the one that is whole.
     messages, folded = set(), False
+    rings: dict[str, set[int]] = defaultdict(set)  # by communicator
     for line in lines:
+        place, _, message = line.rstrip().rpartition(INFO)
         if NOTE in line:
             folded = folded or "Ring" in line or "Channel" in line
-        elif "opCount" not in (message := line.rpartition(INFO)[2].strip()):
+        elif ring := _RING.match(message):
+            # NCCL names no communicator, so its thread stands for one.
+            rings[ring[2] or "".join(_THREAD.findall(place)[-1:])].add(int(ring[1]))
+        elif "opCount" not in message:
             messages.add(re.sub(r"0x[0-9a-f]+", "0x", message))
     facts = {fact for message in messages for fact in _read_message(message)}
+    facts |= {Fact("most rings", str(max(own))) for own in rings.values()}
+    if all(len(own) == max(own) + 1 for own in rings.values()):  # no line was lost
+        facts |= {Fact("rings", str(len(own))) for own in rings.values()}
     return {fact for fact in facts if not folded or fact.topic not in _COUNTED}
 
 
@@ -123,7 +134,7 @@ def _facts_of(evidence: Evidence) -> Facts:
     values: dict[str, set[str]] = defaultdict(set)
     for fact in found:
         values[fact.topic].add(fact.value)
-    for topic in values.keys() & _COUNTED:
+    for topic in values.keys() & _NUMBERED:
         values[topic] = {str(max(map(int, values[topic])) + 1)}
     return {topic: frozenset(own) for topic, own in values.items()}
 
@@ -169,10 +180,14 @@ def _compare_decisions(old: _Side, new: _Side) -> Iterator[Explanation]:
         for topic in shared[:1] if is_count else shared:
             if _differs(old, new, topic):
                 before, after = old.ever(topic), new.ever(topic)
-                if topic in ("channels", "p2p", *_GRAPHS) and before - after and after - before:
+                if (
+                    topic in ("channels", "rings", "p2p", *_GRAPHS)
+                    and before - after
+                    and after - before
+                ):
                     before, after = before - after, after - before  # other communicators agree
                 text = wording.format(old=_list_values(before), new=_list_values(after))
-                yield Explanation("rccl_decision", text)
+                yield Explanation("rccl_decision", text, (_ROUGH,) if topic in _NUMBERED else ())
                 break
 
 

@@ -35,7 +35,7 @@ _SLOWED = 1.5  # a step under the profiler, against one without
 
 def _gather(task: Task) -> Iterator[bytes]:
     """Reduce the traces that the task wrote, keep the launch's first, and remove them all."""
-    files = [file for file in sorted(task.work.rglob("*.json*")) if file.is_file()]
+    files = [file for file in sorted(task.output.rglob("*.json*")) if file.is_file()]
     files = [file for file in files if is_trace(file)]
     first = task.rank * (1 if task.settings.task_per_gpu else len(files))
     traces = {file: reduce_trace(file, task.node, first + at) for at, file in enumerate(files)}

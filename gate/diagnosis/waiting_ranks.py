@@ -37,21 +37,37 @@ class Waits:
                 if group.ranks or name not in self._groups:
                     self._groups[name] = group
         self._silent = {rank for rank, dump in dumps.items() if dump.is_silent}
+        self._unreadable = {rank for rank, dump in dumps.items() if dump.problem}
         self._stuck_in = {rank: dump.pending[0] for rank, dump in dumps.items() if dump.pending}
         self._awaits = {rank: self._find_awaited(rank, own) for rank, own in self._stuck_in.items()}
 
     def explain(self) -> Hang | None:
-        """Say what the hang waits for, or return None if no rank is in any operation."""
+        """Say what the hang waits for, or return None if the dumps show nothing."""
         if not self._stuck_in:
-            return None
+            if not self._silent or self._silent == self.dumps.keys():
+                return None
+            text = f"No dump came from {self._name_ranks(self._silent)}, which may have died."
+            return Hang(tuple(sorted(self._silent)), text, ("the others: in no collective",))
         awaited = {other for others in self._awaits.values() for other in others}
         roots = {rank for rank in awaited if not self._awaits.get(rank)}
         # Ranks that are all in one collective wait for RCCL, and not for each other.
         joined = {rank for rank in self._stuck_in if self._have_all_joined(rank)}
-        if absent := roots - joined:
-            return self._blame(absent)
+        # Gloo does not list a group's members, but a group of one would not hang.
+        alone = {rank for rank, own in self._stuck_in.items() if not self._groups[own.group].ranks}
+        alone = {rank for rank in alone if not self._members(rank, self._stuck_in[rank])}
+        suspects = roots - joined - alone
+        # A rank whose dump is damaged did answer, so it is blamed only for want of another.
+        if absent := suspects - self._unreadable or suspects:
+            return self._blame(absent, suspects - absent)
+        if alone:
+            operation = self._most_common(self._stuck_in[rank] for rank in alone)
+            summary = (
+                f"No dump says which rank keeps {self._name_ranks(alone)} waiting in "
+                f"{self._name(operation)}: one may be missing."
+            )
+            return Hang((), summary, self._list_positions(self._stuck_in))
         if odd := self._find_odd_ones_out():
-            return self._blame(odd)
+            return self._blame(odd, set())
         if joined:
             operation = self._most_common(self._stuck_in[rank] for rank in roots or joined)
             summary = (
@@ -63,7 +79,7 @@ class Waits:
         else:
             operation = self._most_common(self._stuck_in.values())
             summary = (
-                f"All ranks with a readable dump joined {self._name(operation)}, and it did not "
+                f"All ranks of its group joined {self._name(operation)}, and it did not "
                 f"finish on {self._name_ranks(self._stuck_in)}."
             )
         return Hang((), summary, self._list_positions(self._stuck_in))
@@ -76,15 +92,15 @@ class Waits:
         elif group.ranks or group.description == _WORLD:
             members = set(group.ranks or self.dumps)
         else:
-            members = self._users[operation.group] | self._silent
-        return {other for other in members - {rank} if not self.dumps[other].problem}
+            members = self._users[operation.group] | self._silent | self._unreadable
+        return members - {rank}
 
     def _find_awaited(self, rank: int, operation: Operation) -> set[int]:
-        return {
-            other
-            for other in self._members(rank, operation)
-            if not self._is_in(other, rank, operation) and not self._is_past(other, operation)
-        }
+        members = self._members(rank, operation)
+        past = {other for other in members if self._is_past(other, operation)}
+        if past:  # it could not have finished there without those that have no dump
+            past |= self._silent | self._unreadable
+        return {other for other in members - past if not self._is_in(other, rank, operation)}
 
     def _is_in(self, other: int, rank: int, operation: Operation) -> bool:
         """Tell whether the other rank is in the same operation, or in its other half."""
@@ -123,7 +139,7 @@ class Waits:
         most = [rank for rank in circle if _identify(self._stuck_in[rank]) == counts[0][0]]
         return circle & {other for rank in most for other in self._awaits[rank]}
 
-    def _blame(self, absent: set[int]) -> Hang:
+    def _blame(self, absent: set[int], doubtful: set[int]) -> Hang:
         waiting = [rank for rank, others in self._awaits.items() if others & absent]
         missed: dict[str, set[int]] = defaultdict(set)
         left = set(absent)
@@ -139,7 +155,9 @@ class Waits:
         details = []
         if silent := absent & self._silent:
             summary += f" No dump came from {self._name_ranks(silent)}, which may have died."
-        if elsewhere := absent - self._silent - self._stuck_in.keys():
+        if unknown := doubtful | absent & self._unreadable:
+            summary += f" A damaged dump leaves {self._name_ranks(unknown)} in doubt."
+        if elsewhere := absent - self._silent - self._unreadable - self._stuck_in.keys():
             details.append(f"{self._name_ranks(elsewhere)}: in no collective, so in other code")
         first = sorted(self._stuck_in, key=lambda rank: (rank not in absent, rank not in waiting))
         return Hang(tuple(sorted(absent)), summary, (*details, *self._list_positions(first)))

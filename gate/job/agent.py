@@ -151,7 +151,7 @@ def _run_command(link: Link, order: LaunchOrder, folder: Path, output: TaskOutpu
         shared=Path(order.shared) if order.shared else None,
         pid=child.pid,
         container=container,
-        work=folder / "work",
+        output=folder / "work" / "output",
         keep=partial(_keep, link, Path(order.output).parent),
     )
     heartbeat = control / "heartbeat"

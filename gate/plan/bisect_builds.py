@@ -89,9 +89,9 @@ class BuildLister:
         series = self._list(pattern, self.base)
         names = list(series.specs)
         if start := next(filter(None, map(series.find, before)), None):
-            names = names[names.index(start) + 1 :]
+            names = names[names.index(start) + 1 :] or names[-1:]
         if not names:
-            cause = f"{pattern} matches nothing" + (f" after {start}" if start else "")
+            cause = f"{pattern} matches nothing"
             raise spec_error(cause, f"check the pattern; a path starts from {self.base}")
         return [Listed((series.specs[name], *rest), self.base, optional=True) for name in names]
 
@@ -129,6 +129,7 @@ class BuildLister:
         if not (last := next((run for run in ranked if run.is_called(bad)), None)):
             return []
         pattern = last.build.pattern
+        _refuse_rivals([run for run in runs if run.is_called(bad)], last, bad)
         series = Series("", {}, self.base)
         with suppress(GateError, InputError):  # the builds that were run are still kept
             series = self._list(pattern, self.base) if pattern else series
@@ -147,6 +148,9 @@ class BuildLister:
             is_reversed = first is not None and first.result.created >= last.result.created
         if is_reversed:
             raise wrong_order(good, bad)
+        for name, run in ((start, first), (end, last)):
+            if run and name in on_disk and self._was_replaced(series.specs[name], run.build):
+                del on_disk[name]  # the judged one is still kept by its hash
         if not (opening := on_disk.get(start) or (first and self._like(first.build))):
             return []
         middle = [on_disk[name] for name in names_between(names, start, end)]
@@ -154,6 +158,16 @@ class BuildLister:
             middle = [self._like(build) for build in _nights_between(runs, first, last)]
         closing = on_disk.get(end) or self._like(last.build)
         return [opening, *(replace(each, optional=True) for each in middle), closing]
+
+    def _was_replaced(self, source: str, judged: BuildSummary) -> bool:
+        """Tell whether a path now holds another library than the one that was judged."""
+        from gate.builds.libraries import find_library  # late, as in `resolve_build`
+
+        with suppress(InputError):
+            if (spec := parse_spec(source)).library:
+                library, _ = find_library(spec, self.home.path, self.base, store=False)
+                return library.sha256 != judged.library_sha256
+        return False
 
     def _like(self, build: BuildSummary, source: str | None = None) -> Listed:
         """List a build again, or else another of its series in its place."""
@@ -182,6 +196,18 @@ class BuildLister:
         cause = f"no runs have judged {good} and {bad}, and gate.yaml has no pattern of builds"
         fix = f"give the pattern too, as in lib:builds/YYYYMMDD {good}..{bad}"
         raise errors[0] if errors else spec_error(cause, fix)
+
+
+def _refuse_rivals(named: list[_Judged], chosen: _Judged, bad: str) -> None:
+    """Raise InputError if another schedule was red on a build of that name from another series."""
+    for result, build in named:
+        is_red = result.schedule and result.verdict == Verdict.REGRESSION
+        is_other = (
+            result.schedule != chosen.result.schedule and build.pattern != chosen.build.pattern
+        )
+        if is_red and is_other:
+            cause = f"{bad} is a build of {chosen.build.pattern} and of {build.pattern}"
+            raise spec_error(cause, "give the pattern too, or end the range on its run's id")
 
 
 def _nights_between(runs: list[_Judged], first: _Judged, last: _Judged) -> list[BuildSummary]:

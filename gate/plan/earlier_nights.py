@@ -9,9 +9,10 @@ from gate.builds.series import list_series
 from gate.builds.spec import STOCK
 from gate.config.site import Site
 from gate.core.errors import GateError, InputError
+from gate.core.naming import find_day
 from gate.core.onset import Lookback, Night
 from gate.core.plan import Build, Plan
-from gate.core.records import BuildSummary
+from gate.core.records import BuildSummary, Result
 from gate.plan.request import workload_reference
 from gate.plan.scenario import Scenario
 from gate.store.home import Accepted, Home, newest_results
@@ -41,6 +42,7 @@ def look_back(
         accepted.run if accepted else None,
         site.builds.commits_url,
         tuple(selection),
+        len({each.candidate or site.builds.candidate for each in site.schedules.values()}) > 1,
     )
     return replace(plan, lookback=lookback, slow_since=slow_since)
 
@@ -65,11 +67,13 @@ def _earlier_nights(plan: Plan, home: Home) -> list[Night]:
 def _read_nights(plan: Plan, home: Home) -> Iterator[tuple[Night, bool]]:
     """Yield this leg's earlier runs, each with whether it was good in every variant."""
     baseline = plan.builds[0]
-    for result in islice(newest_results(home, plan.workload), _RUNS_SEARCHED):
-        same_scale = result.fingerprint == plan.fingerprint or len(result.nodes) == plan.job.nodes
-        same_leg = (result.schedule, result.cluster) == (plan.schedule, plan.cluster) and same_scale
-        if not (same_leg and result.baseline and result.candidate):
-            continue
+    accepted_day = find_day(baseline.origin.name) if baseline.origin and baseline.library else None
+    for result in _runs_of_leg(plan, home):
+        assert result.baseline
+        assert result.candidate
+        day = find_day(result.candidate.name or "")
+        if day and accepted_day and day < accepted_day and not _is_build(baseline, result.baseline):
+            return  # a later build has been accepted since, and is the last good one
         # Stock is one baseline, although its image's tag may move.
         same = (
             _is_build(baseline, result.baseline) or baseline.label == result.baseline.label == STOCK
@@ -80,6 +84,26 @@ def _read_nights(plan: Plan, home: Home) -> Iterator[tuple[Night, bool]]:
             yield replace(night, outcomes={v.name: GOOD for v in result.variants}, ratios={}), True
         else:
             yield night, same and result.verdict.is_green
+
+
+def _runs_of_leg(plan: Plan, home: Home) -> Iterator[Result]:
+    """Yield this leg's runs, newest first, less the trials of other builds amid its series."""
+    origin = plan.builds[1].origin
+    others: list[Result] = []
+    for result in islice(newest_results(home, plan.workload), _RUNS_SEARCHED):
+        same_scale = result.fingerprint == plan.fingerprint or len(result.nodes) == plan.job.nodes
+        same_leg = (result.schedule, result.cluster) == (plan.schedule, plan.cluster) and same_scale
+        if not (same_leg and result.baseline and result.candidate):
+            continue
+        in_series = not (origin and origin.pattern) or result.candidate.pattern == origin.pattern
+        if in_series:
+            others.clear()
+        elif not _is_build(plan.builds[0], result.candidate):
+            others.append(result)
+            continue
+        yield from (*others, result)
+        others.clear()
+    yield from others  # from before the schedule had this pattern
 
 
 def _is_build(build: Build, earlier: BuildSummary) -> bool:

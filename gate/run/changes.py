@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gate.builds.spec import BuildSpec, combine_specs, parse_spec
+from gate.builds.spec import BuildSpec, combine_specs, parse_spec, split_label
 from gate.config.loader import suggest
 from gate.core.errors import input_error
 from gate.core.plan import Build, Plan, Recipe, Variant
@@ -84,7 +84,9 @@ def _with_variables(build: Build, variables: dict[str, str]) -> Build:
     """Return the build with these variables, also where it had other values for them."""
 
     def extend(specs: tuple[str, ...]) -> tuple[str, ...]:
-        kept = (spec for spec in specs if variables.keys().isdisjoint(parse_spec(spec).variables))
+        # An accepted build has all its specs in one.
+        parts = (spec for label in specs for spec in split_label(label))
+        kept = (spec for spec in parts if variables.keys().isdisjoint(parse_spec(spec).variables))
         return (*kept, *BuildSpec(variables).texts())
 
     return replace(

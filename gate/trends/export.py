@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from gate.core.enums import Side
 from gate.core.naming import split_version
-from gate.core.records import BuildSummary, Score, VariantResult
+from gate.core.records import RELEASED_FIGURES, BuildSummary, Score, VariantResult
 from gate.core.rundir import FORMAT
 from gate.core.text import printable
 from gate.store.past_runs import PastRun
@@ -19,6 +19,7 @@ from gate.verdict.metrics import METRICS
 
 _TEXT, _NUMBER = "string", "float64"
 _BUILD_KEYS = ("label", "identity", "image", "digest")
+_RELEASED_KEYS = {*RELEASED_FIGURES, "unit", "launches"}
 _NAME_KEYS = ("name", "version", "commit")
 _LAST_COLUMNS = {
     **dict.fromkeys(("fingerprint", "schedule", "nodes"), _TEXT),
@@ -87,9 +88,17 @@ def _score_keys(score: Score) -> dict[str, Any]:
     return figures | {"unit": score.unit, "launches": score.launches}
 
 
+def _split_scores(score: Score) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the first release's keys, and those added since: a column never changes its place."""
+    keys = _score_keys(score)
+    added = {key: keys.pop(key) for key in list(keys) if key not in _RELEASED_KEYS}
+    return keys, added
+
+
 def table_columns() -> dict[str, str]:
     """Return the table's columns in their order, with their types in pandas."""
-    side_columns = dict.fromkeys(_BUILD_KEYS, _TEXT) | dict.fromkeys(_score_keys(Score()), _NUMBER)
+    released, added = _split_scores(Score())
+    side_columns = dict.fromkeys(_BUILD_KEYS, _TEXT) | dict.fromkeys(released, _NUMBER)
     side_columns |= {"unit": _TEXT, "launches": "int64"}
     return {
         **dict.fromkeys(("run", "workload", "cluster"), _TEXT),
@@ -99,6 +108,7 @@ def table_columns() -> dict[str, str]:
         **{f"{side}_{name}": kind for side in Side for name, kind in side_columns.items()},
         **_LAST_COLUMNS,
         **{f"{side}_{name}": _TEXT for side in Side for name in _NAME_KEYS},
+        **{f"{side}_{name}": _NUMBER for name in added for side in Side},
     }
 
 
@@ -112,9 +122,10 @@ def table_rows(runs: Iterable[PastRun]) -> Iterator[list[object]]:
         old_build, new_build = _build_keys(run.baseline), _build_keys(run.candidate)
         for each in run.variants or [VariantResult("", run.verdict)]:
             judged = str(each.verdict), each.ratio, *(each.interval or (None, None)), each.tolerance
-            baseline = *old_build.values(), *_score_keys(each.baseline).values()
-            candidate = *new_build.values(), *_score_keys(each.candidate).values()
-            yield [*head, each.name or None, *judged, *baseline, *candidate, *tail]
+            (old, old_added), (new, new_added) = map(_split_scores, (each.baseline, each.candidate))
+            sides = *old_build.values(), *old.values(), *new_build.values(), *new.values()
+            added = (side[key] for key in old_added for side in (old_added, new_added))
+            yield [*head, each.name or None, *judged, *sides, *tail, *added]
 
 
 def write_csv(runs: Iterable[PastRun], file: TextIO) -> None:

@@ -149,6 +149,8 @@ def _bisect(lookback: Lookback, onset: Onset, options: Sequence[str]) -> str | N
     good, bad = onset.last_good, onset.first_bad
     by_name = good.name and bad.name and good.name != bad.name
     ends = (good.name, bad.name) if by_name else (good.run, bad.run)
+    if lookback.has_rivals:
+        ends = (good.run or good.name, bad.run)
     if not (onset.between and all(ends)):
         return None
     workload, *place = lookback.selection

@@ -100,10 +100,25 @@ def test_a_missing_dump_is_evidence_and_a_damaged_one_is_not(explain):
     assert (absent, "rank 3 cannot be read" in text) == ([1], True)
 
 
+def test_a_damaged_dump_does_not_shift_the_blame(explain):
+    absent, text = explain(IN_WORLD, IN_WORLD, [entry("2", 3)], b"")
+    assert (absent, "leaves rank 3 in doubt" in text) == ([3], True)
+
+
+def test_a_rank_with_no_dump_has_joined_what_another_has_finished(explain):
+    past = [entry("0", 7, done=True), entry("3", 1)]
+    assert explain(past, None, IN_WORLD, [entry("0", 7, done=True)])[0] == [2]
+
+
+def test_a_rank_that_alone_gives_no_dump_is_named_even_if_no_collective_is_open(explain):
+    assert explain(BEFORE, None, BEFORE, BEFORE)[0] == [1]
+
+
 def test_dumps_with_nothing_unfinished_claim_nothing(explain):
     assert explain(*[BEFORE] * 4) == (
         [],
-        "In the candidate's dumps, no rank is in a collective that the recorder sees.",
+        "In the candidate's dumps, no rank is in a collective. "
+        "The recorder does not see other code, nor gloo's sends and receives.",
     )
 
 

@@ -69,6 +69,16 @@ def test_another_decision_comes_first(explain, change, summary):
     assert (kind, summary in said) == ("rccl_decision", True), said
 
 
+def test_one_communicator_of_several_is_seen_to_change_by_its_rings(explain):
+    def rings(count):
+        return [f"INFO Ring {c} : 1 -> 0 -> 2 comm 0x1 nRanks 2 busId 5000" for c in range(count)]
+
+    old, new = (rccl_log(n, init=False, extra=rings(n)) for n in (16, 8))
+    assert explain(old, new) == [
+        ("rccl_decision", "RCCL chose 8 channels, where the baseline has 16.")
+    ]
+
+
 def test_variables_and_warnings_follow_the_decisions(explain):
     extra = ["WARN 448 channels exceed the limit", "INFO NCCL_PROTO set by environment to Simple"]
     assert explain(rccl_log(1), rccl_log(2, channels=48, extra=extra))[1:] == [

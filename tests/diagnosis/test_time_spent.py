@@ -59,7 +59,13 @@ def test_other_buckets_with_the_same_time_are_no_cause(explain):
 
 
 @pytest.mark.parametrize(
-    ("late", "who"), [({2: 9}, "rank 2"), ({0: 9}, "rank 0"), ({2: 9, 3: 9}, "ranks 2 and 3")]
+    ("late", "who"),
+    [
+        ({2: 9}, "rank 2"),
+        ({0: 9}, "rank 0"),
+        ({2: 9, 3: 9}, "ranks 2 and 3"),
+        ({1: 9, 2: 9, 3: 9}, "ranks 1-3"),
+    ],
 )
 def test_waiting_is_put_down_to_the_late_ranks_and_not_to_the_collective(explain, late, who):
     summary = f"The other ranks wait for {who}, by 9 ms a step more than in the baseline."
@@ -74,6 +80,33 @@ def test_a_rank_that_is_as_late_in_the_baseline_is_no_cause(explain):
 def test_idle_time_on_all_ranks_points_at_the_host(explain):
     ((kind, summary),) = explain(idle=20)
     assert (kind, "points at the host" in summary) == ("kernel", True)
+
+
+def test_a_small_change_does_not_hide_a_large_stall(explain):
+    found = explain({"idle": 15}, idle=28, kernels={GEMM: 60, "attn_fwd": 22})
+    assert ["points at the host" in summary for _, summary in found] == [True, False]
+
+
+def test_a_collective_that_compute_no_longer_hides_is_named(explain):
+    ((kind, summary),) = explain({"hidden": 10})
+    assert kind == "collective"
+    assert summary.startswith("Exposed all-gather at 256 MiB went from 0 to 10.0 ms a step")
+
+
+def test_ranks_that_have_only_stopped_waiting_are_not_late(explain):
+    found = explain({"late": {0: 10, 1: 10}}, transfers={GATHER: 40, REDUCE: 2})
+    assert [kind for kind, _ in found] == ["collective"]
+
+
+def test_one_slow_group_is_not_outvoted_by_the_others(tmp_path):
+    for side, slow in (("old", 10), ("new", 40)):
+        for rank in range(8):
+            events = gpu_events(rank, 8, transfers={GATHER: slow if rank > 5 else 10})
+            for each in events:
+                each["args"]["Process Group Name"] = str(rank // 2)
+            write_trace(tmp_path / side / f"{rank}.json", events, rank, 8)
+    (found,) = explain_files([tmp_path / "old"], [tmp_path / "new"]).explanation
+    assert "all-gather at 256 MiB went from 10.0 to 40.0" in found.summary
 
 
 def test_one_side_alone_gives_its_waits_and_its_straggler(tmp_path):

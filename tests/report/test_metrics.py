@@ -1,5 +1,6 @@
 """One row in the table of metrics, and a result's explanation, reach every output."""
 
+import csv
 import json
 import re
 from dataclasses import replace
@@ -67,7 +68,7 @@ def test_one_row_adds_a_metric_to_every_output(home, add_metric, tmp_path, capsy
     runs = json.loads(capsys.readouterr().out)["runs"]
     assert [run["variants"][0]["candidate"]["peak_gib"] for run in runs] == [None, 64.5]
     history(as_csv=True)
-    header, _, newest = (line.split(",") for line in capsys.readouterr().out.splitlines())
+    header, _, newest = csv.reader(capsys.readouterr().out.splitlines())
     assert newest[header.index("candidate_peak_gib")] == "64.5"
     assert list(gate.history().baseline_peak_gib.fillna(0)) == [0, 65.5]
 

@@ -101,3 +101,12 @@ def test_a_variable_for_both_sides_needs_a_run_to_repeat(space):
     done = space.run("--env", "A=1")
     assert (done.status, space.home.run_ids()) == (2, [])
     assert "--env goes only with --from" in done.stderr
+
+
+def test_a_variable_replaces_its_own_value_in_an_accepted_builds_label(space):
+    space.workload()
+    space.run("--candidate=env:A=1", "--candidate=env:B=1")
+    space.gate("baseline", "accept", "last", "--reason", "tuned")
+    space.run()
+    result = space.gate("run", "--from", "last", "--env", "A=2", "--json").json
+    assert result["baseline"]["label"] == "env:B=1 env:A=2"

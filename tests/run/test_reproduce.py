@@ -253,3 +253,16 @@ def test_a_library_that_was_changed_or_pruned_is_named_and_nothing_is_written(la
             assert (done.status, f"lib:builds/monday {words}" in done.stderr) == (2, True)
         assert not (space.root / "a").exists()
         assert space.gate("prune", "--older-than", "1s").status == 0
+
+
+def test_a_secret_in_a_flag_stays_out_of_the_files_and_a_tokenizers_token_is_none(space):
+    token, bearer = "hf_" + "aB3" * 12, "k9" * 12
+    space.workload(command=["bash", "trainer.sh", "--hf-token", token, "--eos-token", "endoftext"])
+    space.write("workloads/fetch.sh", f'curl -H "Authorization: Bearer {bearer}" "$URL"')
+    space.write("workloads/plain.py", "token=args.hf_token  # Basic configuration")
+    space.run()
+    written = space.gate("reproduce", "last", "--out", "r", "--json").json
+    text = "".join(file.read_text() for file in (space.root / "r").rglob("*") if file.is_file())
+    assert (token in text, bearer in text, "endoftext" in text) == (False, False, True)
+    assert [name for name in written["variables"] if name != "HF_TOKEN"] == ["SECRET_1"]
+    assert (space.root / "r/files/plain.py").exists()

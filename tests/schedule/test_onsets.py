@@ -241,3 +241,82 @@ def test_a_wrong_link_is_named(space, url):
     assert done.status == 2
     assert "builds.commits_url" in done.text
     assert "{good} and {bad}" in done.text
+
+
+def test_a_trial_of_another_build_is_no_night(pipeline):
+    pipeline.night(1)
+    pipeline.night(2, SLOW)
+    pipeline.deliver(25, folder="myfix")
+    assert (
+        pipeline.space.gate("schedule", "run", "mine", "--candidate=lib:builds/myfix").status == 0
+    )
+    assert bounds(pipeline.night(3, SLOW)) == [("default", False, "20261201", "20261202")]
+
+
+def test_a_later_build_that_was_accepted_by_hand_ends_a_streak(pipeline):
+    pipeline.night(1)
+    pipeline.night(2, CRASH)
+    pipeline.deliver(3)
+    pipeline.space.run("--candidate", "lib:builds/YYYYMMDD/")
+    pipeline.space.gate("baseline", "accept", "last", "--reason", "fixed")
+    assert bounds(pipeline.night(4, CRASH)) == [("default", True, "20261203", "20261204")]
+
+
+def test_the_command_keeps_to_its_own_schedules_builds(pipeline):
+    space, legs = pipeline.space, [{"workload": "scripted"}]
+    schedules = {n: {"legs": legs, "candidate": f"lib:builds/{n}/YYYYMMDD"} for n in ("a", "b")}
+    space.site({"runtime": "apptainer"}, schedules=schedules)
+    commands = []
+    for name, first, second in (("a", 1, SLOW), ("b", 11, "true")):
+        pipeline.deliver(first, folder=f"{name}/20261201")
+        space.gate("schedule", "run", name)
+        pipeline.deliver(first + 1, second, f"{name}/20261202")
+        pipeline.deliver(first + 2, SLOW, f"{name}/20261203")
+        commands.append(space.gate("schedule", "run", name, "--json").json["legs"][0]["onsets"][0])
+    assert "a/20261202" in pipeline.paste(commands[0]["bisect"]).json["summary"]
+    unclear = pipeline.paste("gate bisect scripted 20261201..20261203")
+    assert (unclear.status, "is a build of" in unclear.text) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "folders"),
+    [
+        ("YYYYMMDD/*/", ["20261201/1", "20261202/2", "20261202/3", "20261203/4"]),
+        ("latest", [f"2026120{day}-c0ffe0{day}" for day in range(1, 5)]),
+        ("*", [f"2026120{day}" for day in range(1, 5)]),
+    ],
+)
+def test_no_build_in_between_is_lost_to_how_builds_are_named(pipeline, candidate, folders):
+    pipeline.site(f"lib:builds/{candidate}")
+    link = pipeline.space.root / "builds/latest"
+    for day, folder in enumerate(folders, 1):
+        pipeline.deliver(day, SLOW if day > 1 else "true", folder)
+        link.unlink(missing_ok=True)
+        link.symlink_to(folder)
+        if day in (1, 4):
+            onsets = pipeline.night()["onsets"]
+    assert len(onsets[0]["between"]) == 2
+    assert folders[1] in pipeline.paste(onsets[0]["bisect"]).json["summary"]
+
+
+@pytest.mark.parametrize(
+    ("folders", "arguments"),
+    [
+        ("r-2.9.1 r-2.10.0 r-2.11.1", "lib:builds/r-2.9.1..lib:builds/r-2.11.1"),
+        ("20261201-1 20261201-2 20261202-1", "lib:builds/20261201-1..lib:builds/20261202-1"),
+        ("20261202 20261203 20261204", "lib:./builds/20261202/librccl.so lib:builds/YYYYMMDD"),
+    ],
+)
+def test_a_typed_range_has_every_build_between_its_ends_and_no_other(pipeline, folders, arguments):
+    pipeline.deliver(9, SLOW, "20261130")
+    for day, folder in enumerate(folders.split(), 1):
+        pipeline.deliver(day, SLOW if day > 1 else "true", folder)
+    assert folders.split()[1] in pipeline.paste(f"gate bisect scripted {arguments}").json["summary"]
+
+
+def test_a_bad_build_that_was_overwritten_is_searched_as_it_was_judged(pipeline):
+    pipeline.night(1)
+    pipeline.deliver(2, SLOW)
+    (onset,) = pipeline.night(3, SLOW)["onsets"]
+    pipeline.deliver(9, "true", "20261203")
+    assert "20261202" in pipeline.paste(onset["bisect"]).json["summary"]

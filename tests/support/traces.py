@@ -7,10 +7,11 @@ MIB = 1 << 20
 GEMM = "Cijk_Alik_Bljk_BBS_MT256x256x64"
 
 
-def gpu_events(rank, ranks, *, kernels=None, transfers=None, late=None, idle=0, steps=3):
+def gpu_events(rank, ranks, *, kernels=None, transfers=None, late=None, idle=0, hidden=0, steps=3):
     """Each step has the kernels and then the collectives, one after the other. Times are in ms.
 
     `late` gives ranks that idle for so long in each step, while the others wait for them.
+    The collectives start `hidden` before the kernels end, on a stream of their own.
     """
     kernels = kernels or {GEMM: 60, "attn_fwd": 20}
     transfers = transfers or {("_allgather_base", 256 * MIB): 10, ("allreduce", MIB): 2}
@@ -20,14 +21,14 @@ def gpu_events(rank, ranks, *, kernels=None, transfers=None, late=None, idle=0, 
         nonlocal now
         args |= {"correlation": len(events) + 1}
         events.append(event("cuda_runtime", "hipLaunchKernel", now, 0.001, **args))
-        events.append(event("kernel", name, now, ms, **args) | {"pid": 0})
+        events.append(event("kernel", name, now, ms, **args) | {"pid": 0, "tid": "nccl" in name})
         now += ms
 
     for step in range(steps):
         began = now
         for name, ms in kernels.items():
             launch(name, ms * (1 + 0.002 * ((step + rank) % 3)))
-        now += late.get(rank, 0) + idle
+        now += late.get(rank, 0) + idle - hidden
         wait = max(late.values(), default=0) - late.get(rank, 0)
         for (name, size), ms in transfers.items():
             group = {"Process Group Name": "0", "Process Group Ranks": str(list(range(ranks)))}

@@ -57,6 +57,14 @@ def typical_cost(by_rank: Sequence[Cost]) -> Cost:
     )
 
 
+def _slowest_group(by_rank: Sequence[Cost]) -> Cost:
+    """Return the figures of the ranks with the longest transfers, which hold the step up."""
+    if any(cost.includes_waiting for cost in by_rank):
+        return typical_cost(by_rank)
+    longest = max(sum(cost.ms) for cost in by_rank)
+    return typical_cost([cost for cost in by_rank if sum(cost.ms) >= 0.99 * longest])
+
+
 class TracedSide:
     """One side's traces, one for each rank. Where they differ in length, the shortest counts."""
 
@@ -64,6 +72,7 @@ class TracedSide:
         self.traces = sorted(traces, key=lambda trace: trace.timeline.rank)
         self.steps = min(len(trace.step_ms) for trace in traces)
         self.has_steps = all(trace.timeline.steps for trace in traces)
+        self.unit = "ms a step" if self.has_steps else "ms in the trace"
         self.on_gpu = all(trace.on_gpu for trace in traces)
         self.step_ms = tuple(map(median_low, zip(*(trace.step_ms for trace in traces))))
         self._waits: dict[int, float] = {}
@@ -86,7 +95,7 @@ class TracedSide:
         return SideDiagnosis(tuple(ranks), tuple(collectives[:_MOST_LISTED]))
 
     def _match(self) -> dict[Size, Cost]:
-        """Return each collective's cost on the typical one of the ranks that call it."""
+        """Return each collective's cost in the slowest group that calls it."""
         groups: dict[object, dict[int, Calls]] = defaultdict(dict)
         for trace in self.traces:
             for calls in trace.calls:
@@ -103,7 +112,7 @@ class TracedSide:
                 for size, cost in self._split_by_size(calls, least if is_matched else None).items():
                     parts[size][rank].append(cost)
         return {
-            size: typical_cost([add_costs(own, self.steps) for own in by_rank.values()])
+            size: _slowest_group([add_costs(own, self.steps) for own in by_rank.values()])
             for size, by_rank in parts.items()
         }
 

@@ -20,6 +20,7 @@ from gate.core.rundir import RunFolder, load
 from gate.plan.snapshot import Snapshot
 from gate.run.library_mounts import find_surveys
 from gate.run.reproduce.images import PinnedImage, pin_image
+from gate.run.reproduce.secrets import Secrets
 from gate.run.stored_run import locate_library, read_snapshot
 from gate.store.home import Home
 
@@ -83,7 +84,9 @@ def _find_survey(
     raise input_error("run", cause, f"`gate run --from {plan.run}` finds that out again")
 
 
-def pack_files(plan: Plan, source: RunFolder, home: Home, target: Path) -> PackedFiles:
+def pack_files(
+    plan: Plan, source: RunFolder, home: Home, secrets: Secrets, target: Path
+) -> PackedFiles:
     """Copy the launch script's folder. No link leads out of the copy: `zip` would follow it."""
     stored = read_snapshot(source)
     fetched = [
@@ -106,6 +109,11 @@ def pack_files(plan: Plan, source: RunFolder, home: Home, target: Path) -> Packe
             private[name] = path
         elif path in mounted or not any(build.image for build in plan.builds):
             large[name] = path
+    for file in [path for path in sorted(target.rglob("*")) if not path.is_symlink()]:
+        if file.is_file() and secrets.are_in_file(file):
+            name = str(file.relative_to(target))
+            private[name] = str(source.files / name)
+            file.unlink()
     large = {n: path for n, path in large.items() if not home.path.is_relative_to(path)}
     return PackedFiles(private, large, tuple(str(link.resolve()) for link in fetched))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
+from gate.builds.patterns import expand_user
 from gate.core.enums import Side
 from gate.core.errors import input_error, storage_errors
 from gate.core.files import temporary_folder
@@ -38,17 +39,20 @@ class Reproduction:
 def write_reproduction(source: RunFolder, home: Home, out: Path | None) -> Reproduction:
     """Write a run's folder for other people into `out`, which must be new or empty."""
     plan = read_pinned_plan(source)
-    out = (out or Path(f"reproduce-{plan.run}")).expanduser().absolute()
+    out = Path(expand_user(str(out or f"reproduce-{plan.run}"))).absolute()
     candidate, suspects = find_suspects(plan, source)
     names = _name_recipes(plan)
     variants = [names[recipe.name] for recipe in suspects], list(names.values())
     with storage_errors(), _fill(out) as draft:
         builds = ((Side.BASELINE, 0), (Side.CANDIDATE, candidate))
         sides = [pack_side(plan, side, index, source, home, draft) for side, index in builds]
-        packed = pack_files(plan, source, home, draft / "files")
+        secrets = Secrets(plan.site)
+        for recipe in plan.recipes:  # what a command shows to be a secret may be in a file too
+            secrets.hide(" ".join(recipe.command))
+        packed = pack_files(plan, source, home, secrets, draft / "files")
         if GATE_PYTHON in plan.recipes[0].env:
             pack_cpu_trainers(plan, draft / "files", draft / "python")
-        writer = LaunchWriter(plan, packed, Secrets(plan.site))
+        writer = LaunchWriter(plan, packed, secrets)
         _write_launches(writer, sides, names, draft)
         _write(draft / "settings.sh", write_settings(writer, sides, variants, source, home))
         head = ["#!/bin/bash", *write_directives(plan, source, writer.secrets)]

@@ -4,9 +4,10 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from gate.core.plan import NodeSite
-from gate.core.secrets import assigned_secrets, find_secrets
+from gate.core.secrets import KEY_LIKE, assigned_secrets, find_secrets
 from gate.core.tracing import hide_secrets
 from gate.run.reproduce.bash import show, variable
 
@@ -18,6 +19,8 @@ _SUSPECTS = (
     r"()\b(?:Bearer|Basic) ([\w.~+/=-]{8,})",
     r"()\b((?:gh[opsu]_|github_pat_|glpat-|hf_)[A-Za-z0-9]{20}[\w-]*)",
 )
+# In code, a suspect is as often a name or a call.
+_OPAQUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w.~+/=:-]{16,}|\w*[A-Za-z]{24}\w*")
 
 
 @dataclass
@@ -47,6 +50,12 @@ class Secrets:
         self._learn(text)
         return self._mark(text) != text
 
+    def are_in_file(self, file: Path) -> bool:
+        """Tell whether a file has a known secret, or a suspect that looks like a key."""
+        text = file.read_text(errors="replace")
+        suspects = (value for pattern in _SUSPECTS for _, value in re.findall(pattern, text))
+        return self._mark(text) != text or any(map(_OPAQUE.fullmatch, suspects))
+
     def hide(self, text: str) -> str:
         """Return a text for people to read, with no secret in it."""
         self._learn(text)
@@ -59,7 +68,10 @@ class Secrets:
 
     def _find(self, text: str) -> Iterator[tuple[str, str]]:
         for pattern in _SUSPECTS:
-            yield from re.findall(pattern, text)
+            for label, value in re.findall(pattern, text):
+                # A tokenizer has tokens too.
+                if not label.lower().endswith("token") or KEY_LIKE.search(os.fsencode(value)):
+                    yield label, value
         for label, value in assigned_secrets(os.fsencode(text), self.site.secrets):
             yield label, os.fsdecode(value)
 
