@@ -279,7 +279,7 @@ def _print_log(file: Path, tail: int | None) -> None:
 
 @commands.command()
 def rescore(run: RunArgument, as_json: JsonOption = False, config: ConfigOption = None) -> None:
-    """Score a run's saved logs again, with the site's present waivers."""
+    """Score a run's saved logs again, with today's waivers."""
     raise conclude_with(rescore_run(gate_home().find(run), load_site_option(config)), as_json)
 
 

@@ -79,7 +79,7 @@ class StagedBuild:
     commit: Optional[str] = None
     warnings: tuple[str, ...] = ()
     shared: bool = True  # False if the leader could not put the image into the shared cache
-    packages: dict[str, str] = field(default_factory=dict)  # versions by name
+    packages: dict[str, str] = field(default_factory=dict, hash=False)  # versions by name
 
 
 def library_name(site: NodeSite) -> str:

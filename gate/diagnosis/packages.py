@@ -9,10 +9,12 @@ from gate.core.text import list_some
 from gate.diagnosis.base import Collector, Sides
 
 # What a step's time goes through, the likeliest first.
-_ON_THE_PATH = re.compile(
-    r"([rn]ccl)|(blas|aiter|transformer.?engine|flash.?attn|turbo|triton|miopen|composable|cudnn)"
-    r"|(torch|jax|primus|megatron|maxtext|sglang)|(rocm|hip|hsa|cuda|verbs|rdma|ucx|mpi|mori)",
-    re.IGNORECASE,
+_ON_THE_PATH = (
+    "[rn]ccl",
+    "blas|aiter|transformer.?engine|flash.?attn|turbo|triton|miopen|composable|cudnn",
+    "torch|jax|primus|megatron|maxtext|sglang",
+    "rocm|hip|hsa|cuda|verbs|rdma|ucx|mpi|mori",
+    "",
 )
 _MOST_DETAILS = 20
 
@@ -24,8 +26,7 @@ def _compare(sides: Sides) -> Diagnosis:
         return Diagnosis()
 
     def rank(name: str) -> tuple[int, bool, str]:
-        match = _ON_THE_PATH.search(name)
-        tier = (match.lastindex or 0) if match else _ON_THE_PATH.groups + 1
+        tier = next(at for at, words in enumerate(_ON_THE_PATH) if re.search(words, name.lower()))
         return tier, name not in old or name not in new, name
 
     names = sorted((name for name in {*old, *new} if old.get(name) != new.get(name)), key=rank)

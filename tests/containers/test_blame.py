@@ -22,7 +22,7 @@ HELD = StagedBuild("sha256:id", "sha256:digest", "sha256:digest")
 def scripted(**answers):
     """Three nodes, each with what it holds or the kind of its failure; and the orders they got."""
     site = NodeSite(shared_cache="/shared")
-    plan = SimpleNamespace(site=site, recipes=(), deadlines=Deadlines(1, 1, 1))
+    plan = SimpleNamespace(site=site, recipes=(), builds=(BUILD,), deadlines=Deadlines(1, 1, 1))
     nodes, orders = Nodes(plan, "job", ("a", "b", "c"), math.inf), []
 
     def reply(answer):

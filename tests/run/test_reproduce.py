@@ -37,6 +37,7 @@ def submit(cluster, folder, *arguments, **env):
     log = folder.parent / "job.out"
     command = ["sbatch", "--wait", f"--output={log}", folder / "reproduce.sbatch", *arguments]
     env = {"PATH": os.environ["PATH"], "SLURM_CONF": str(cluster.conf), **env}
+    env["NODE_SCRATCH"] = str(folder.parent)  # other tests' clusters have the same ids of jobs
     done = subprocess.run(command, cwd="/", env=env, capture_output=True, text=True, timeout=240)
     assert log.exists(), done.stderr
     return done.returncode, log.read_text()
@@ -113,8 +114,7 @@ def test_each_side_loads_its_own_library_in_the_pinned_image(lab, site_cluster):
         assert f"(ms): {10 * (index + 1)}.0" in text
     assert output.count("token another-token") == output.count("lines with the token: 0") == 4
     assert "a lock is left over" not in output
-    job = next((folder / "results").iterdir()).name
-    assert not list(Path("/var/tmp").glob(f"reproduce-{os.getuid()}-{job}-*"))
+    assert not list(folder.parent.glob("reproduce-*"))
 
 
 @pytest.mark.slurm
