@@ -222,7 +222,7 @@ class _Events:
 
 def _count_bytes(elements: int, dtype: str | None) -> int | None:
     size = names.element_bytes(dtype) if dtype and elements else None
-    return size and size * elements
+    return size and size * int(elements)
 
 
 class _Steps:
