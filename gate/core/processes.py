@@ -120,11 +120,14 @@ class Process(NamedTuple):
 def list_processes() -> list[Process]:
     """Return this machine's processes, less the zombies."""
     found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
+    # Not a glob: that looks into each folder, and raises if its process ends meanwhile.
+    for folder in Path("/proc").iterdir():
+        if not folder.name.isdigit():
+            continue
         with suppress(OSError, ValueError):  # it has just ended
-            state, parent = stat.read_bytes().rpartition(b")")[2].split()[:2]
+            state, parent = (folder / "stat").read_bytes().rpartition(b")")[2].split()[:2]
             if state != b"Z":
-                found.append(Process(int(stat.parent.name), int(parent)))
+                found.append(Process(int(folder.name), int(parent)))
     return found
 
 
