@@ -350,9 +350,8 @@ class Plan:
     # By variant: the run that first found it slower, where its schedule has been red ever since.
     slow_since: dict[str, str] = field(default_factory=dict)
     lookback: Optional[Lookback] = None  # of a scheduled run
-    last_is_bad: bool = (
-        False  # a bisect was given a range, so it seeks whatever ails the last build
-    )
+    # A bisect was given a range, so it seeks whatever ails the last build.
+    last_is_bad: bool = False
 
     @property
     def gpus(self) -> int:

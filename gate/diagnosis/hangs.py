@@ -57,16 +57,12 @@ def _write_to(pipe: Path) -> bool:
 
 def _gather(task: Task) -> Iterator[bytes]:
     """Reduce the dumps, also those that PyTorch wrote by itself at a time-out."""
-    files = {file: rank_in_name(file) for file in sorted(task.folder.glob(f"{_PREFIX}*"))}
-    dumps = {
-        rank: read_dump(file, rank, task.node)
-        for file, rank in files.items()
-        if rank is not None and file.is_file()
-    }
+    files = sorted(task.folder.glob(f"{_PREFIX}*"))  # the pipes too
+    ranks = {file: rank for file in files if (rank := rank_in_name(file)) is not None}
+    dumps = {rank: read_dump(f, rank, task.node) for f, rank in ranks.items() if f.is_file()}
     if dumps or (task.folder / _HUNG).exists():
-        for rank in files.values():
-            if rank is not None:
-                dumps.setdefault(rank, RankDump(rank, task.node, is_silent=True))
+        for rank in ranks.values():
+            dumps.setdefault(rank, RankDump(rank, task.node, is_silent=True))
     return write_records(dumps.values())
 
 

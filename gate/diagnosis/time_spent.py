@@ -90,10 +90,9 @@ def _read_traces(side: Side, evidence: Evidence, notes: list[str]) -> list[RankT
     notes += [f"The {side}'s {t.file} is left out: {t.problem}." for t in traces if t.problem][:1]
     # A profiler's later cycle has a later name, and is further from the warm-up.
     by_rank = {trace.timeline.rank: trace for trace in traces if not trace.problem}
-    kept = sorted(by_rank.values(), key=lambda trace: trace.timeline.rank)
     if others := [t.file for t in traces if not t.problem and by_rank[t.timeline.rank] is not t]:
         notes.append(f"The {side} has further traces of the same ranks: {list_some(others)}.")
-    return kept
+    return list(by_rank.values())
 
 
 def _find_raw_trace(evidence: Evidence) -> tuple[str, ...]:

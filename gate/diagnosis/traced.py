@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from gate.core.enums import Verdict
 from gate.core.plan import Recipe
 from gate.core.records import VariantResult
+from gate.verdict.onset import SLOWDOWN, symptom_of
 from gate.verdict.variants import RunState
 
 
@@ -41,4 +41,4 @@ def explain_missing_traces(state: RunState, variants: tuple[VariantResult, ...])
 
 
 def _is_slowdown(result: VariantResult) -> bool:
-    return result.verdict == Verdict.REGRESSION and not result.cause and result.ratio is not None
+    return symptom_of(result) == SLOWDOWN and result.ratio is not None

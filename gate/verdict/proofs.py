@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Callable
 
+from gate.core.naming import join_version
 from gate.core.plan import Plan, Recipe
 from gate.core.records import Allocation, Launch, PreparedBuild, Proof
 from gate.core.rundir import RunFolder
@@ -84,7 +85,7 @@ def _prove_library_on(node: str, evidence: LaunchEvidence, loaded: PreparedBuild
 
     hashes = [m.groups() for m in map(_HASH.search, evidence.lines(node, "gate: loaded")) if m]
     banners = [m for line in evidence.lines(node, "CCL version") for m in _BANNER.finditer(line)]
-    expected = "-".join(filter(None, (loaded.version, loaded.commit)))
+    expected = join_version(loaded.version, loaded.commit) or ""
     for digest, path in hashes:
         if digest not in loaded.hashes.get(node, ()):
             return proof("contradicted", f"{path} ({digest[:12]}) is not this side's RCCL")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import images
+from tests.support.lab import all_runtimes
 from tests.support.traces import GEMM, gpu_events, write_side, write_trace
 
 SLOWER = ("--candidate", "env:STEP_MS=1200")
@@ -114,7 +115,7 @@ def test_a_real_hang_names_the_rank_its_node_and_the_collective(space):
 
 
 @pytest.mark.slurm
-@pytest.mark.parametrize("runtime", ["podman", "apptainer", "docker"], indirect=True)
+@all_runtimes
 def test_the_pipes_in_a_container_are_written_to_before_it_is_ended(lab):
     entry = {"process_group": ["0", "default_pg"], "collective_seq_id": 9}
     dump = {"entries": [entry | {"profiling_name": "nccl:all_reduce"}]}

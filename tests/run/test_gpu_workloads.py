@@ -11,6 +11,7 @@ import pytest
 
 from gate.containers.launch import runtime_of
 from tests.support import images
+from tests.support.lab import all_runtimes
 
 pytestmark = pytest.mark.slurm
 
@@ -28,7 +29,7 @@ def containers(lab):
     return runtime_of(site).jobs()
 
 
-@pytest.mark.parametrize("runtime", ["podman", "apptainer", "docker"], indirect=True)
+@all_runtimes
 def test_a_slower_library_is_a_regression_with_every_proof(lab):
     space = lab.space
     lab.training(env={"NCCL_MIN_NCHANELS": 32})

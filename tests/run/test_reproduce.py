@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from tests.support import images
+from tests.support.lab import all_runtimes
 from tests.support.staging import pretend_to_stage
 
 SCRIPTS = Path(images.__file__).with_name("scripts")
 TOKEN = "hf_a-token-for-this-test"
-all_runtimes = pytest.mark.parametrize("runtime", ["podman", "apptainer", "docker"], indirect=True)
 
 
 def hand_over(space, *arguments, **env):

@@ -14,10 +14,9 @@ import pytest
 
 from gate.containers.launch import runtime_of
 from tests.support import images
+from tests.support.lab import all_runtimes
 
 pytestmark = pytest.mark.slurm
-
-all_runtimes = pytest.mark.parametrize("runtime", ["podman", "apptainer", "docker"], indirect=True)
 
 
 class Terminal:

@@ -10,6 +10,8 @@ from gate.core.plan import NodeSite
 from tests.support import images
 from tests.support.workspace import Workspace
 
+all_runtimes = pytest.mark.parametrize("runtime", ["podman", "apptainer", "docker"], indirect=True)
+
 
 @dataclass
 class Lab:

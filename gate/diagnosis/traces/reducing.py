@@ -56,7 +56,6 @@ class RankTrace:
 
     file: str
     timeline: RankTime
-    has_rank: bool = False  # otherwise the timeline's is a guess
     world_size: Optional[int] = None
     on_gpu: bool = False
     step_ms: tuple[float, ...] = ()  # by the CPU's clock
@@ -81,19 +80,13 @@ def reduce_trace(file: Path, node: str | None = None, guessed_rank: int = 0) -> 
         info = reader.header.get("distributedInfo") or {}
         in_name = _RANK_IN_NAME.search(file.name)
         rank = info.get("rank", in_name and in_name[1])
-        place = _Place(guessed_rank if rank is None else int(rank), node, rank is not None)
-        return _sum_up(events, file.name, place, info.get("world_size"))
+        rank = guessed_rank if rank is None else int(rank)
+        return _sum_up(events, file.name, rank, node, info.get("world_size"))
     except ValueError as error:
         problem = str(error)
     except (TypeError, KeyError, AttributeError) as error:
         problem = f"an event is not in Chrome's trace format ({error!r})"
     return RankTrace(file.name, RankTime(guessed_rank, 0, 0, 0, node=node), problem=problem)
-
-
-class _Place(NamedTuple):
-    rank: int
-    node: Optional[str]
-    is_stated: bool
 
 
 class _Runs(Intervals):
@@ -247,7 +240,9 @@ class _Steps:
         return bisect_right(self._starts, start)
 
 
-def _sum_up(events: _Events, file: str, place: _Place, world_size: int | None) -> RankTrace:
+def _sum_up(
+    events: _Events, file: str, rank: int, node: str | None, world_size: int | None
+) -> RankTrace:
     on_gpu = events.has_gpu_work
     if not on_gpu and events.launch_ids:
         raise ValueError("it has the launches of GPU work, but none of the work")
@@ -261,13 +256,13 @@ def _sum_up(events: _Events, file: str, place: _Place, world_size: int | None) -
     if steps.spans and not on_gpu:  # a CPU that sleeps at either end has no event there
         total = max(total, steps.spans[-1][1] - steps.spans[0][0])
     timeline = RankTime(
-        place.rank,
+        rank,
         compute_ms=_ms(compute.length),
         exposed_comm_ms=_ms(working.length - compute.length),
         idle_ms=_ms(total - busy.length),
         exposed_copy_ms=_ms(busy.length - working.length),
         steps=len(steps.spans),
-        node=place.node,
+        node=node,
     )
     by_step: list[list[_Call]] = [[] for _ in range(steps.count + 1)]  # the last: earlier ones
     for call in sorted(device.calls, key=lambda call: (call.launch, call.start)):
@@ -276,7 +271,6 @@ def _sum_up(events: _Events, file: str, place: _Place, world_size: int | None) -
     return RankTrace(
         file,
         timeline,
-        place.is_stated,
         world_size,
         on_gpu,
         step_ms=tuple(_ms(end - start) for start, end in steps.spans) or (_ms(total),),

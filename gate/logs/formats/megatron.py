@@ -43,10 +43,10 @@ _LOSS_SCALE = number_field("loss scale", _END)
 _GRAD_NORM = number_field("grad norm", _END)
 _SKIPPED = number_field("number of skipped iterations", _END)
 _NAN_COUNT = number_field("number of nan iterations", _COUNT_END)
-# Megatron-Bridge's line of its own, with no step number. Newer releases say MODEL_TFLOP.
 _MAX_RESERVED = re.compile(r"memory \(MB\) \|[^[]*?max reserved: (\d+\.\d)")
 _DEVICE_MEMORY = re.compile(r"mem usage/free/total\S* (\d+\.\d+)Gi?B/[\d.]+Gi?B/(\d+\.\d+)Gi?B")
 _FULLEST_DEVICE = re.compile(r"max mem usage/usage_ratio: (\d+\.\d+)Gi?B/(\d+\.\d+)%")
+# Megatron-Bridge's line of its own, with no step number. Newer releases say MODEL_TFLOP.
 _UTILIZATION = re.compile(
     r"Step Time ?: *(\d+\.\d+) ?s GPU utilization: *(\d+(?:\.\d+)?) ?(?:MODEL_)?TFLOP/s/GPU"
 )
