@@ -25,9 +25,11 @@ _MODULES = {
     "explain": "explain",
     **dict.fromkeys(("reproduce", "shell"), "handover"),
     **dict.fromkeys(("status", "logs", "prune", "rescore"), "run"),
-    **dict.fromkeys(("parse", "compare"), "workloads"),
+    **dict.fromkeys(("parse", "compare"), "logs"),
     "schedule": "schedule",
-    **dict.fromkeys(("history", "import", "baseline", "report", "coverage"), "history"),
+    **dict.fromkeys(("history", "import"), "history"),
+    "baseline": "baselines",
+    **dict.fromkeys(("report", "coverage"), "history"),
 }
 
 

@@ -106,7 +106,9 @@ def run(
         raise input_error("option", "--detach leaves before there is anything to write", fix)
     variants = tuple(variant or ())
     if repeat is not None:
-        request = api.Repeat(home.find(repeat), slurm, Changes(variants, tuple(env or ()), trace))
+        request = api.Repeat(
+            home.find(repeat, own=True), slurm, Changes(variants, tuple(env or ()), trace)
+        )
     elif workload:
         builds = tuple(baseline or ()), tuple(candidate or ())
         request = Request(workload, cluster, *builds, variants, nodes, slurm=slurm, trace=trace)
@@ -194,7 +196,7 @@ def attach(
 ) -> None:
     """Follow a run to its end, or show how it ended. Ctrl-C cancels it."""
     home = gate_home()
-    folder = home.find(run)
+    folder = home.find(run, own=True)
     with live_display() as callbacks:
         result = attach_run(folder, home, callbacks.progress)
     notifications = () if no_notify or result.bisection else _notifications(config)
@@ -216,7 +218,7 @@ def _notifications(config: Path | None) -> tuple[Notification, ...]:
 def cancel(run: RunArgument, as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Cancel a run's job, queued or running."""
     home = gate_home()
-    result = attach_run(home.find(run), home, lambda progress: None, cancel=True)
+    result = attach_run(home.find(run, own=True), home, lambda progress: None, cancel=True)
     if as_json:
         print_json(result)
     elif result.cause and result.cause.kind == CauseKind.CANCELLED:
@@ -280,7 +282,8 @@ def _print_log(file: Path, tail: int | None) -> None:
 @commands.command()
 def rescore(run: RunArgument, as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Score a run's saved logs again, with today's waivers."""
-    raise conclude_with(rescore_run(gate_home().find(run), load_site_option(config)), as_json)
+    folder = gate_home().find(run, own=True)
+    raise conclude_with(rescore_run(folder, load_site_option(config)), as_json)
 
 
 @commands.command()

@@ -10,6 +10,7 @@ from typing import Optional
 
 from gate.core.enums import Side
 from gate.core.onset import Lookback
+from gate.core.own_metrics import OwnMetric
 from gate.core.profiling import Profiling
 from gate.core.records import Expectation
 
@@ -263,6 +264,7 @@ class LaunchSettings:
     results: Optional[str] = None
     evidence: Optional[str] = None
     log_cap: int = 64 << 20
+    metrics: tuple[OwnMetric, ...] = ()  # of the log format `custom`
 
 
 @dataclass(frozen=True)
@@ -331,7 +333,7 @@ class Plan:
     gpu: str
     fingerprint: str
     created: float
-    builds: tuple[Build, ...]  # the baseline, then the candidate or the builds to bisect
+    builds: tuple[Build, ...]  # the baseline, then the candidates
     recipes: tuple[Recipe, ...]
     launcher: LaunchSettings
     rules: Rules
@@ -352,6 +354,20 @@ class Plan:
     lookback: Optional[Lookback] = None  # of a scheduled run
     # A bisect was given a range, so it seeks whatever ails the last build.
     last_is_bad: bool = False
+    sweep: bool = (
+        False  # every candidate is judged, and all share the baseline's launches
+    )
+    # These go into the result as they are.
+    owner: Optional[str] = None
+    label: Optional[str] = None
+    url: Optional[str] = None
+    quick: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+
+    @property
+    def is_search(self) -> bool:
+        """Whether it is a bisect or a sweep, which may go on in a later job."""
+        return self.bisect or self.sweep
 
     @property
     def gpus(self) -> int:

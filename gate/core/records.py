@@ -257,6 +257,7 @@ class Score:
     )
     unit: Optional[str] = None  # of the figure `value`, in a log with no steps
     scores: tuple[float, ...] = ()  # of each launch; later runs learn the noise from them
+    higher_is_better: bool = True  # of the figure `value`
 
     def get(self, key: str) -> float | None:
         """Return a metric's figure, or None where it is unknown or newer than this result."""
@@ -321,6 +322,15 @@ class Bisection:
 
 
 @dataclass(frozen=True)
+class SweptBuild:
+    """What a sweep found of one candidate."""
+
+    build: str
+    verdict: Verdict
+    variants: tuple[VariantResult, ...] = ()
+
+
+@dataclass(frozen=True)
 class Result:
     run: str
     workload: str
@@ -351,3 +361,21 @@ class Result:
     no_new_build_since: Optional[str] = None  # the ISO date on which its schedule first judged it
     derived: tuple[str, ...] = ()  # what the candidate's variables change beyond themselves
     onsets: tuple[Onset, ...] = ()  # since when a scheduled run is red; the new ones first
+    candidates: tuple[SweptBuild, ...] = ()  # of a sweep, best first
+    owner: Optional[str] = None  # the account that started it
+    label: Optional[str] = None  # `--label` and `--url`, such as a pull request's
+    url: Optional[str] = None
+    quick: tuple[str, ...] = ()  # the options that make it a quick run: ("--steps 6",)
+    left_out: tuple[str, ...] = ()  # the workload's variants that were not asked for
+    required_nodes: Optional[int] = None  # its scale, even where it never had nodes
+    gpus_per_node: Optional[int] = None
+
+    @property
+    def is_search(self) -> bool:
+        """Whether it is a bisect or a sweep, and so has no one candidate."""
+        return bool(self.bisection or self.candidates)
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether it may join a series, and teach later runs the noise."""
+        return not (self.is_search or self.quick)

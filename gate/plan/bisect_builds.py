@@ -117,7 +117,7 @@ class BuildLister:
         results = newest_results(self.home, self.scenario.workload.name)
         for result in islice(results, _RUNS_SEARCHED):
             is_here = result.cluster == self.scenario.cluster.name
-            if is_here and result.candidate and not result.bisection:
+            if is_here and result.candidate and not result.is_search:
                 yield _Judged(result, result.candidate)
 
     def _as_run_before(self, runs: list[_Judged], good: str, bad: str) -> list[Listed]:

@@ -22,7 +22,7 @@ def learn_from_earlier_runs(plan: Plan, home: Home) -> Plan:
     """Return the plan with the noise and the history of its series in its rules."""
     damage: list[str] = []
     recent = islice(newest_results(home, plan.workload, damage), _RUNS_SEARCHED)
-    alike = [r for r in recent if r.fingerprint == plan.fingerprint and not r.bisection]
+    alike = [r for r in recent if r.fingerprint == plan.fingerprint and r.is_comparable]
     noises = {
         name: _estimate_noise(runs, plan.rules.default_noise)
         for name, runs in _by_variant(alike).items()
@@ -41,10 +41,10 @@ def alternate_first_side(plan: Plan, home: Home) -> Plan:
     """Return the plan with the other side first than in the workload's last run.
 
     The last run of its own series decides, if there is one: two series that take turns would
-    otherwise each keep their side for ever. A bisect starts with its good build.
+    otherwise each keep their side for ever. A search starts with its baseline.
     """
     last = None
-    for earlier in () if plan.bisect else _newest_plans(home, plan.workload):
+    for earlier in () if plan.is_search else _newest_plans(home, plan.workload):
         if earlier.fingerprint == plan.fingerprint:
             last = earlier
             break
@@ -56,7 +56,7 @@ def alternate_first_side(plan: Plan, home: Home) -> Plan:
 def _newest_plans(home: Home, workload: str) -> Iterator[Plan]:
     for run in islice(reversed(home.run_ids(workload)), _RUNS_SEARCHED):
         with suppress(OSError, GateError):
-            if not (plan := home.folder(run).plan()).bisect:
+            if not ((plan := home.folder(run).plan()).is_search or plan.quick):
                 yield plan
 
 

@@ -48,6 +48,7 @@ from gate.plan.scenario import PAIRS_TO_FIT, Scenario, container_for, scenario_f
 from gate.plan.select_builds import BuildResolver
 from gate.plan.snapshot import Snapshot, snapshot_of
 from gate.plan.validate import check, raise_errors
+from gate.store.accounts import current_account
 from gate.store.home import Home, new_run_id
 from gate.verdict.mishaps import FAILING_PAIRS
 
@@ -126,11 +127,13 @@ def make_plan(
             scenario.nodes,
             scenario.gpus_per_node,
             workload.time_limit,
-            None if request.bisect else scenario.seconds_for(PAIRS_TO_FIT),
+            None if request.bisect or request.sweep else scenario.seconds_for(PAIRS_TO_FIT),
         ),
         slurm=slurm_access(cluster, site.root),
         site=replace(scenario.node_site(on_nodes), secret_files=snapshot.secret_files),
         bisect=bool(request.bisect),
+        sweep=bool(request.sweep),
+        owner=current_account(),
         last_is_bad=any(has_range(specs, Path.cwd()) for specs in request.bisect[-1:]),
         scaled_down=workload.scaled_down,
         schedule=request.schedule,
@@ -219,6 +222,7 @@ def _launch_settings(scenario: Scenario, snapshot: Snapshot) -> LaunchSettings:
         steps=scenario.steps,
         container=replace(container, mounts=(*container.mounts, *linked)),
         log_cap=scenario.cluster.log_cap,
+        metrics=scenario.metrics,
     )
     return scenario.family.launcher(launcher)
 

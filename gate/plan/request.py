@@ -54,6 +54,7 @@ class Request:
     schedule: str | None = None
     budget: float | None = None  # seconds for all attempts, queue included
     bisect: tuple[tuple[str, ...], ...] = ()  # builds, ranges or a pattern, after any baseline
+    sweep: tuple[tuple[str, ...], ...] = ()  # each candidate's specs
     held: PinnedCandidate | None = None  # a schedule's candidate
     # By workload, what was accepted when the schedule started; None if nothing was.
     held_baselines: dict[str, Accepted | None] = field(default_factory=dict)

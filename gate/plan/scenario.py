@@ -6,6 +6,7 @@ from functools import cached_property
 
 from gate.config.site import Cluster
 from gate.config.workload import ArchitectureSettings, VariantSettings, Workload, published_figures
+from gate.core.own_metrics import OwnMetric
 from gate.core.plan import (
     DEFAULT_STEPS,
     UNNAMED,
@@ -77,6 +78,10 @@ class Scenario:
             idle.add("library")
         family = [name for name in self.family.proofs if name not in idle]
         return tuple(dict.fromkeys((*family, *self.workload.proofs)))
+
+    @property
+    def metrics(self) -> tuple[OwnMetric, ...]:
+        return ()
 
     def precision(self, name: str) -> str:
         return self.all_variants[name].precision or ("FP8" if "FP8" in name.upper() else "BF16")

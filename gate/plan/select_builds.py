@@ -52,12 +52,17 @@ class BuildResolver:
     accepted: Accepted | None = None  # where that is the baseline
 
     def builds(self, request: Request) -> tuple[Build, ...]:
-        """Return the baseline, and then the candidate or the builds of a bisect."""
+        """Return the baseline, and then the candidate, or those of a bisect or a sweep."""
         if request.bisect:
             return self._choose_for_bisect(request)
         baseline = self._choose_baseline(request)
+        candidates = [self.resolve(specs, Path.cwd(), baseline) for specs in request.sweep]
+        chosen: Sequence[Build | None] = candidates or [self._choose_candidate(request, baseline)]
+        return baseline, *(self._put_on_baseline(each, baseline) for each in chosen)
+
+    def _put_on_baseline(self, candidate: Build | None, baseline: Build) -> Build:
+        """Return the candidate with what it keeps of an accepted baseline."""
         workload = self.scenario.workload
-        candidate = self._choose_candidate(request, baseline)
         own = combine_specs(candidate.specs if candidate else ())
         judges_stock = own.image == stock_image(workload) or (own.stock and not own.image)
         if self.accepted and not judges_stock:
@@ -65,12 +70,12 @@ class BuildResolver:
                 self.site, self.home, workload, self.accepted, self.node_site, self.offline
             )
         if candidate is None:
-            return baseline, baseline
+            return baseline
         if own.stock or not self.accepted:
-            return baseline, candidate
+            return candidate
         if own.image and baseline.library and not own.library:
             self.warnings.append(_HIDDEN_RCCL)
-        return baseline, lay_over(baseline, candidate)
+        return lay_over(baseline, candidate)
 
     def _choose_for_bisect(self, request: Request) -> tuple[Build, ...]:
         """Resolve each build of a search. A match that holds no build is left out, and named."""

@@ -235,7 +235,7 @@ class _Night(NamedTuple):
 
 def eras(runs: list[PastRun], alerts: list[Alert], links: dict[str, str]) -> list[Era]:
     """Group a workload's runs into eras and chart each. That of the newest run comes first."""
-    charted = (run for run in runs if not (run.bisection or run.set_aside) and run.variants)
+    charted = (run for run in runs if run.is_comparable and not run.set_aside and run.variants)
     alike = group_by(charted, lambda run: (run.fingerprint, run.scaled_down, run.imported))
     found = [Era(own, list(_trends(own, alerts, links))) for own in alike.values()]
     return sorted((e for e in found if e.trends), key=lambda era: -era.runs[-1].created)

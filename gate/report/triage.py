@@ -26,8 +26,8 @@ _SYMPTOMS = {
 
 
 def is_red(result: Result) -> bool:
-    """Tell whether a run blames its candidate. A bisect has its own answer."""
-    return result.verdict == Verdict.REGRESSION and not result.bisection
+    """Tell whether a run blames its candidate. A bisect or a sweep has its own answer."""
+    return result.verdict == Verdict.REGRESSION and not result.is_search
 
 
 def state_age(result: Result) -> str | None:

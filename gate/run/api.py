@@ -80,7 +80,7 @@ def prepare_run(site: Site, home: Home, request: Request | Repeat) -> Result | R
     try:
         planned = make_plan(site, home, request, scenario)
         check_submission(planned.plan, home)
-        if planned.plan.bisect and (unfinished := resume_search(home, planned.plan)):
+        if planned.plan.is_search and (unfinished := resume_search(home, planned.plan)):
             return unfinished
         return create_run(home, planned.plan, planned.snapshot)
     except GateError as error:

@@ -24,6 +24,7 @@ from gate.plan.earlier_runs import alternate_first_side
 from gate.plan.snapshot import Snapshot
 from gate.run.changes import Changes, apply_changes, describe_changes
 from gate.run.stored_run import read_pinned_plan, read_snapshot, restore_library
+from gate.store.accounts import current_account
 from gate.store.home import Home, mark_set_aside, new_run_id
 from gate.verdict.metrics import sentence
 
@@ -59,6 +60,7 @@ def plan_again(source: RunFolder, home: Home, changes: Changes) -> tuple[Plan, S
         run=new_run_id(old.workload, created),
         created=created,
         builds=tuple(restore_library(build, source, home) for build in plan.builds),
+        owner=current_account(),
         schedule=None,
         lookback=None,
         slow_since={},
@@ -116,6 +118,7 @@ def record_error(
         created=created,
         gpu=cluster.gpu,
         schedule=schedule,
+        owner=current_account(),
     )
     folder = home.folder(result.run)
     try:

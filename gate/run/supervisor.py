@@ -262,7 +262,7 @@ def _submit(folder: RunFolder, slurm: Slurm, attempt: int, excluded: Sequence[st
 
 
 def _fit_job(plan: Plan, slurm: Slurm, excluded: Sequence[str]) -> JobRequest:
-    if not plan.bisect or plan.job.time_min:
+    if not plan.is_search or plan.job.time_min:
         return slurm.fit(plan.job, excluded)
     # A search can go on in a later job, so it takes what the partition allows, but no less.
     least = replace(plan.job, time_min=slurm_time(plan.budget.least or 60))

@@ -60,8 +60,8 @@ class Home:
             name for name in names if name[:8].isdecimal() and workload in (None, workload_of(name))
         )
 
-    def find(self, reference: str) -> RunFolder:
-        """Find a run by its id, a part of it, its path, or `last`."""
+    def find(self, reference: str, *, own: bool = False) -> RunFolder:
+        """Find a run by its id, a part of it, its path, or `last`: with `own`, this account's."""
         ids = self.run_ids()
         if reference in ids:
             return self.folder(reference)

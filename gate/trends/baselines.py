@@ -112,7 +112,7 @@ def accept_if_improved(
     """
     verdicts = {variant.verdict for variant in result.variants}
     improved = Verdict.IMPROVED in verdicts and verdicts <= {Verdict.PASS, Verdict.IMPROVED}
-    if not (improved and result.schedule) or result.same_build or result.bisection:
+    if not (improved and result.schedule) or result.same_build or not result.is_comparable:
         return None
     if set_aside_reason(home.folder(result.run)):
         return None

@@ -65,6 +65,13 @@ def conclude(state: RunState) -> Result:
         warnings=_warnings(state, last, candidate, variants),
         waivers=plan.rules.waivers,
         derived=tuple(derived),
+        owner=plan.owner,
+        label=plan.label,
+        url=plan.url,
+        quick=plan.quick,
+        left_out=plan.left_out,
+        required_nodes=plan.job.nodes,
+        gpus_per_node=plan.launcher.gpus_per_node,
     )
     judged = plan.builds[candidate].with_digest(_prepared_build(state, candidate).digest)
     if plan.schedule and (since := judged.no_new_build_since):
