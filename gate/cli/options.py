@@ -57,6 +57,24 @@ JobidOption = Annotated[
     str | None,
     Option("--jobid", metavar="ID", help="Run in this allocation of yours, and leave it standing."),
 ]
+LabelOption = Annotated[
+    str | None, Option("--label", metavar="TEXT", help="What is judged, such as 'PR 1234'.")
+]
+UrlOption = Annotated[str | None, Option("--url", metavar="URL", help="A link to what is judged.")]
+ToleranceOption = Annotated[
+    str | None,
+    Option("--tolerance", metavar="FRACTION", help="A quick run, which accepts 0.05 or 5%."),
+]
+StepsOption = Annotated[
+    int | None, Option("--steps", metavar="N", min=2, help="A quick run, of N steps a launch.")
+]
+MaxPairsOption = Annotated[
+    int | None,
+    Option("--max-pairs", metavar="N", min=1, help="A quick run, of at most N pairs a variant."),
+]
+TimeOption = Annotated[
+    str | None, Option("--time", metavar="LIMIT", help="A quick run, with this time limit.")
+]
 OfflineOption = Annotated[bool, Option("--offline", help="Fetch nothing.")]
 DetachOption = Annotated[bool, Option("--detach", help="Submit, print the run's id and leave.")]
 ReportOnlyOption = Annotated[bool, Option("--report-only", help="Report a regression, and exit 0.")]

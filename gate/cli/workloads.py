@@ -10,6 +10,7 @@ from typer import Argument, Option, Typer
 
 from gate.cli import options
 from gate.cli.output import Done, print_findings, print_json, print_table, print_warnings
+from gate.cli.run_options import RunOptions, with_run_options
 from gate.core.errors import input_error
 
 commands = Typer()
@@ -105,31 +106,24 @@ def schema(
 
 
 @commands.command()
+@with_run_options
 def plan(
     workload: options.WorkloadArgument,
-    cluster: options.ClusterOption = None,
+    *,
     baseline: options.BaselineOption = None,
     candidate: options.CandidateOption = None,
-    variant: options.VariantOption = None,
-    nodes: options.NodesOption = None,
-    nodelist: options.NodelistOption = None,
-    reservation: options.ReservationOption = None,
-    sbatch_option: options.SbatchOption = None,
-    jobid: options.JobidOption = None,
+    chosen: RunOptions,
     offline: options.OfflineOption = False,
     as_json: options.JsonOption = False,
     config: options.ConfigOption = None,
 ) -> None:
     """Show what a run would submit, and its node-hours."""
     from gate.cli.display import print_preview
-    from gate.plan.request import Request, SlurmChoices
     from gate.run.preview import preview
     from gate.run.supervisor import notices_of_shell
     from gate.store.home import gate_home
 
-    builds = tuple(baseline or ()), tuple(candidate or ())
-    slurm = SlurmChoices(nodelist, reservation, tuple(sbatch_option or ()), jobid)
-    request = Request(workload, cluster, *builds, tuple(variant or ()), nodes, slurm=slurm)
+    request = chosen.to_request(workload, baseline, candidate)
     shown = preview(options.load_site_option(config, valid=False), gate_home(), request, offline)
     print_warnings(notices_of_shell(shown.plan))
     if as_json:

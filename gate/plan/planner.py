@@ -35,6 +35,7 @@ from gate.plan.earlier_nights import look_back
 from gate.plan.earlier_runs import learn_from_earlier_runs
 from gate.plan.fingerprint import take_fingerprint
 from gate.plan.profiling import plan_profiling
+from gate.plan.quick import adapt_scenario, count_failing_pairs
 from gate.plan.request import (
     Request,
     apply_choices,
@@ -50,7 +51,6 @@ from gate.plan.snapshot import Snapshot, snapshot_of
 from gate.plan.validate import check, raise_errors
 from gate.store.accounts import current_account
 from gate.store.home import Home, new_run_id
-from gate.verdict.mishaps import FAILING_PAIRS
 
 SCALED_DOWN = "This is a scaled-down run on the CPU. Its figures say nothing about a GPU's."
 
@@ -89,6 +89,7 @@ def make_plan(
     It raises InputError with all the findings at once, or else GateError if a build or a script
     cannot be fetched. A preview keeps no build, and goes on where a source cannot be fetched.
     """
+    scenario = adapt_scenario(scenario, request.quick)
     workload, cluster = scenario.workload, scenario.cluster
     on_nodes = node_site(cluster, home, workload.secrets)
     on_nodes = replace(on_nodes, before_launch=locate_program(cluster.before_launch, site.root))
@@ -134,6 +135,9 @@ def make_plan(
         bisect=bool(request.bisect),
         sweep=bool(request.sweep),
         owner=current_account(),
+        label=request.label,
+        url=request.url,
+        left_out=tuple(name for name in scenario.all_variants if name not in scenario.variants),
         last_is_bad=any(has_range(specs, Path.cwd()) for specs in request.bisect[-1:]),
         scaled_down=workload.scaled_down,
         schedule=request.schedule,
@@ -146,7 +150,7 @@ def make_plan(
         scripts_hash=scripts_hash,
         profiling=plan_profiling(scenario, always=request.trace),
     )
-    plan = learn_from_earlier_runs(apply_choices(plan, request.slurm), home)
+    plan = learn_from_earlier_runs(apply_choices(plan, request.slurm, request.quick), home)
     plan = look_back(plan, site, home, scenario, resolver.accepted)
     return PlannedRun(plan, snapshot, tuple(dict.fromkeys(resolver.unresolved)))
 
@@ -238,7 +242,7 @@ def _rules(scenario: Scenario) -> Rules:
         proofs=scenario.proofs,
         waivers=scenario.cluster.waivers,
         expectations=load_expectations(workload, scenario.cluster.gpu_architecture),
-        failing_pairs=max(2, min(FAILING_PAIRS, workload.max_pairs)),
+        failing_pairs=count_failing_pairs(workload.max_pairs),
     )
 
 

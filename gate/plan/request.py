@@ -13,6 +13,7 @@ from gate.core.durations import parse_duration, slurm_time
 from gate.core.errors import Finding, InputError, input_error
 from gate.core.plan import Image, JobRequest, NodeSite, Origin, Plan, SlurmAccess
 from gate.core.tracing import declare_secrets
+from gate.plan.quick import Quick, apply_quick
 from gate.slurm.commands import steers_slurm
 from gate.slurm.options import apply_options, parse_options
 from gate.store.home import Accepted, Home
@@ -60,6 +61,9 @@ class Request:
     held_baselines: dict[str, Accepted | None] = field(default_factory=dict)
     slurm: SlurmChoices = SlurmChoices()
     trace: bool = False  # trace both sides, whatever the verdict
+    quick: Quick = field(default_factory=Quick)
+    label: str | None = None
+    url: str | None = None
 
 
 def workload_reference(site: Site, workload: Workload) -> str:
@@ -130,8 +134,12 @@ def choose_job(job: JobRequest, choices: SlurmChoices) -> JobRequest:
     return apply_options(replace(job, held_job=choices.jobid, nodelist=()), options)
 
 
-def apply_choices(plan: Plan, choices: SlurmChoices) -> Plan:
-    """Return the plan with the user's choices over its job, and the budget that follows."""
+def apply_choices(plan: Plan, choices: SlurmChoices, quick: Quick) -> Plan:
+    """Return the plan with the user's choices over it, and the budget that follows."""
+    if quick.time and "time" in parse_options(choices.sbatch_options):
+        cause = "--time and --sbatch-option both set the job's time limit"
+        raise input_error("option", cause, "leave one of them out")
+    plan = apply_quick(plan, quick)
     job = choose_job(plan.job, choices)
     limit = parse_duration(job.time_limit)
     budget = replace(plan.budget, time_limit=limit if math.isfinite(limit) else None)

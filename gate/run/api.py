@@ -73,7 +73,7 @@ def prepare_run(site: Site, home: Home, request: Request | Repeat) -> Result | R
     """Return a folder that is ready to submit, or the recorded error that stands in its way."""
     if isinstance(request, Repeat):
         plan, snapshot = plan_again(request.folder, home, request.changes)
-        plan = apply_choices(plan, request.slurm)
+        plan = apply_choices(plan, request.slurm, request.changes.quick)
         check_submission(plan, home)
         return create_run(home, plan, snapshot)
     scenario = load_scenario(site, request)
@@ -84,4 +84,5 @@ def prepare_run(site: Site, home: Home, request: Request | Repeat) -> Result | R
             return unfinished
         return create_run(home, planned.plan, planned.snapshot)
     except GateError as error:
-        return record_error(home, scenario.workload.name, scenario.cluster, error, request.schedule)
+        workload, cluster = scenario.workload.name, scenario.cluster
+        return record_error(home, workload, cluster, error, request.schedule, request)

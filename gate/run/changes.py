@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gate.builds.spec import BuildSpec, combine_specs, parse_spec, split_label
 from gate.config.loader import suggest
@@ -10,6 +10,7 @@ from gate.core.errors import input_error
 from gate.core.plan import Build, Plan, Recipe, Variant
 from gate.core.rundir import RunFolder
 from gate.plan.checks import logged_subsystems
+from gate.plan.quick import Quick
 from gate.verdict.metrics import each_point
 
 _CHANGED = "Unlike its original, it has "
@@ -24,14 +25,23 @@ class Changes:
     variants: tuple[str, ...] = ()  # only these
     env: tuple[str, ...] = ()  # NAME=VALUE, for both sides
     trace: bool = False
+    quick: Quick = field(default_factory=Quick)
+    label: str | None = None  # None keeps the original's, like the URL
+    url: str | None = None
 
 
 def apply_changes(plan: Plan, changes: Changes, source: RunFolder) -> Plan:
     """Return a repeat's plan with the changes, and a note of them. Wrong ones raise InputError."""
+    if changes.quick.steps not in (None, plan.launcher.steps):
+        cause = "a repeat cannot work its commands and proofs out again for other --steps"
+        fix = f"start a new run: {_spell_out(plan)} --steps {changes.quick.steps}"
+        raise input_error("option", cause, fix)
+    plan = replace(plan, label=changes.label or plan.label, url=changes.url or plan.url)
     said = []
     recipes = choose_recipes(plan, changes.variants, source)
     if recipes != plan.recipes:
-        plan = replace(plan, recipes=recipes)
+        left_out = (*plan.left_out, *_name_dropped(plan, recipes, source))
+        plan = replace(plan, recipes=recipes, left_out=left_out)
         said.append("only " + ", ".join(v.name for recipe in recipes for v in recipe.variants))
     if variables := _parse_variables(changes.env, plan):
         builds = tuple(_with_variables(build, variables) for build in plan.builds)
@@ -71,6 +81,16 @@ def choose_recipes(plan: Plan, names: Sequence[str], source: RunFolder) -> tuple
             cause = f"{source.path.name} has no variant `{name}`"
             raise input_error("variant", cause, suggest(name, known))
     return tuple(recipes)
+
+
+def _name_dropped(plan: Plan, kept: Sequence[Recipe], source: RunFolder) -> list[str]:
+    """Name the variants that the original has, and the kept recipes have not."""
+    result = source.result()
+    planned = [variant for recipe in plan.recipes for variant in recipe.variants]
+    names = {variant.name for recipe in kept for variant in recipe.variants}
+    # A result also names the points of a variant that names none.
+    had = result.variants if result and names - {v.name for v in planned} else planned
+    return [variant.name for variant in had if variant.name not in names]
 
 
 def _parse_variables(texts: Sequence[str], plan: Plan) -> dict[str, str]:

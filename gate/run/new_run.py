@@ -21,6 +21,7 @@ from gate.core.plan import Plan
 from gate.core.records import Finished, Result
 from gate.core.rundir import RunFolder, save
 from gate.plan.earlier_runs import alternate_first_side
+from gate.plan.request import Request
 from gate.plan.snapshot import Snapshot
 from gate.run.changes import Changes, apply_changes, describe_changes
 from gate.run.stored_run import read_pinned_plan, read_snapshot, restore_library
@@ -102,7 +103,12 @@ def _keep_libraries(folder: RunFolder, plan: Plan) -> None:
 
 
 def record_error(
-    home: Home, workload: str, cluster: Cluster, error: GateError, schedule: str | None = None
+    home: Home,
+    workload: str,
+    cluster: Cluster,
+    error: GateError,
+    schedule: str | None = None,
+    request: Request | None = None,
 ) -> Result:
     """Return the result of a run that never reached Slurm, and save it if the disk allows."""
     created = time.time()
@@ -120,6 +126,9 @@ def record_error(
         schedule=schedule,
         owner=current_account(),
     )
+    if request:
+        quick = request.quick.spell_out()
+        result = replace(result, label=request.label, url=request.url, quick=quick)
     folder = home.folder(result.run)
     try:
         folder.path.mkdir(parents=True)

@@ -26,6 +26,7 @@ from gate.job.command import (
 from gate.job.protocol import Order, srun_options
 from gate.job.verbs import IMAGE_LIBRARIES
 from gate.plan.planner import load_scenario, make_plan
+from gate.plan.quick import adapt_scenario
 from gate.plan.request import Request
 from gate.plan.scenario import Scenario
 from gate.run.library_mounts import preview_library_mounts
@@ -66,6 +67,7 @@ def preview(site: Site, home: Home, request: Request, offline: bool) -> Preview:
     scenario = load_scenario(site, request, otherwise="mi355x")
     scenario = replace(scenario, cluster=_with_placeholders(scenario.cluster))
     draft = make_plan(site, home, request, scenario, preview=True, offline=offline)
+    scenario = adapt_scenario(scenario, request.quick)
     plan = replace(draft.plan, run="RUN")
     folder = home.folder(plan.run)
     differ = plan.builds[0].identity != plan.builds[1].identity
