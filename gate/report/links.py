@@ -26,6 +26,11 @@ def _file(kind: str, name: str) -> str:
     return f"{kind}-{plain}{suffix}.html"
 
 
+def is_web_address(text: object) -> bool:
+    """Tell whether a text may be a link: any other scheme could run a script."""
+    return str(text).lower().startswith(("https://", "http://"))
+
+
 def night(created: float) -> str:
     """Return the day in UTC on which a run started."""
     return time.strftime("%Y-%m-%d", time.gmtime(created)) if created else "undated"

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+from gate.core.enums import Verdict
 from gate.core.errors import GateError
 from gate.core.records import Result, VariantResult
 from gate.core.rundir import RunFolder
+from gate.core.text import list_some
 from gate.store.home import Home, set_aside_reason
 
 
@@ -19,6 +21,33 @@ class PastRun(Result):
     @property
     def baseline_identity(self) -> str:
         return self.baseline.identity if self.baseline else ""
+
+    @property
+    def scale(self) -> int | None:
+        """How many nodes it asked for, whether or not it got them."""
+        return self.required_nodes or self.node_count or None
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether it is a search, a quick run or a pull request's, and so speaks for no night."""
+        return not self.is_comparable or bool((self.label or self.url) and not self.schedule)
+
+    @property
+    def outcome(self) -> str:
+        """The word that lists give it. A sweep's losers are no regressions."""
+        return "sweep" if self.candidates and self.verdict != Verdict.ERROR else self.verdict
+
+    @property
+    def marks(self) -> list[str]:
+        """What sets it apart from an ordinary run, in a few words each."""
+        marks = (
+            self.bisection and "bisect",
+            self.candidates and f"sweep of {len(self.candidates)}",
+            self.quick and f"quick: {' '.join(self.quick)}",
+            self.left_out and f"without {list_some(self.left_out)}",
+            self.set_aside and f"set aside: {self.set_aside}",
+        )
+        return [mark for mark in marks if mark]
 
 
 def load_past_runs(home: Home, workload: str | None, warnings: list[str]) -> list[PastRun]:
