@@ -12,6 +12,7 @@ from platformdirs import user_state_path
 from gate.core.errors import GateError, input_error
 from gate.core.records import Result
 from gate.core.rundir import RunFolder, load, load_if_present, save
+from gate.store.accounts import current_account, is_own, read_owner
 
 _STAMP = "%Y%m%d-%H%M%S"
 _STAMP_LENGTH = len("20260101-000000-")
@@ -50,6 +51,10 @@ class Home:
     def accepted_runs(self) -> Path:
         return self.path / "accepted-runs"
 
+    @property
+    def baseline_changes(self) -> Path:
+        return self.path / "baseline-changes"
+
     def folder(self, run: str) -> RunFolder:
         return RunFolder(self.path.joinpath("runs", run))
 
@@ -67,6 +72,8 @@ class Home:
             return self.folder(reference)
         if any(Path(reference, name).is_file() for name in ("plan.json", "result.json")):
             return RunFolder(Path(reference).absolute())
+        if reference == "last" and own and ids:
+            return self._find_own_last(ids)
         found = ids[-1:] if reference == "last" else [run for run in ids if reference in run]
         if len(found) == 1:
             return self.folder(found[0])
@@ -78,6 +85,15 @@ class Home:
         raise input_error(
             "run", f"{cause} in {self.runs}", "`gate status` lists them; check GATE_HOME"
         )
+
+    def _find_own_last(self, ids: list[str]) -> RunFolder:
+        if own := next(filter(is_own, map(self.folder, reversed(ids))), None):
+            return own
+        cause = (
+            f"here `last` is your own newest run, and {current_account()} has none in {self.runs}; "
+            f"the newest is {ids[-1]}, by {read_owner(self.folder(ids[-1]))}"
+        )
+        raise input_error("run", cause, "if you mean that run, name it by its id")
 
 
 def gate_home() -> Home:
