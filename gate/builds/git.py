@@ -8,6 +8,7 @@ from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.files import make_once
 from gate.core.processes import run_command
+from gate.core.secrets import assigned_secrets, redact_files
 from gate.core.tracing import hide_secrets
 
 GIT_SECONDS = 900.0
@@ -39,6 +40,10 @@ def _check_out(url: str, commit: str, folder: Path, submodules: bool) -> None:
     if submodules:
         _run_git(folder, "submodule", "update", "--quiet", "--init", "--recursive", "--depth=1")
     _run_git(folder, "remote", "remove", "origin")  # its URL may hold a password
+    # So may those of submodules that are named relative to it.
+    passwords = dict(assigned_secrets(os.fsencode(url), ()))
+    for config in (folder / ".git").rglob("config"):
+        redact_files(config, passwords)
 
 
 def _run_git(folder: Path, *arguments: str) -> None:

@@ -15,6 +15,7 @@ from gate.cli.output import Done, print_findings, print_json, print_warnings
 from gate.cli.streams import guard_streams
 from gate.core.enums import CauseKind
 from gate.core.errors import Finding, GateError, InputError, as_gate_error
+from gate.core.team import shared_home
 
 _WRONG_INPUT, _NO_VERDICT, _INTERRUPTED = 2, 3, 130
 # Each command's module, in the order of the help.
@@ -24,7 +25,7 @@ _MODULES = {
     **dict.fromkeys(("run", "bisect", "attach", "cancel"), "run"),
     "explain": "explain",
     **dict.fromkeys(("reproduce", "shell"), "handover"),
-    **dict.fromkeys(("status", "logs", "prune", "rescore"), "run"),
+    **dict.fromkeys(("status", "logs", "prune", "rescore"), "records"),
     **dict.fromkeys(("parse", "compare"), "logs"),
     "schedule": "schedule",
     **dict.fromkeys(("history", "import"), "history"),
@@ -69,6 +70,10 @@ def _before_any_command(
     ] = False,
 ) -> None:
     shared.config = config
+    if shared_home():
+        from gate.store.home import gate_home
+
+        gate_home().share_folders()
     if verbose:
         from gate.core.tracing import start_tracing
 

@@ -5,11 +5,13 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from gate.cli.options import ClusterOption, ConfigOption, JsonOption, load_site_option
-from gate.cli.output import print_json, print_table
+from gate.cli.output import print_json, print_table, print_warnings
 from gate.config.site import Site
 from gate.core.errors import input_error
 from gate.core.naming import describe
-from gate.store.home import gate_home, load_all_accepted
+from gate.store.accounts import owner_of
+from gate.store.home import Home, accepted_file, gate_home, load_all_accepted, set_aside_reason
+from gate.trends.baseline_changes import choose_accepted, undo_acceptance
 from gate.trends.baselines import accept, current_baselines
 from gate.trends.history import check_cluster, resolve_workload
 
@@ -22,47 +24,83 @@ _ACCEPT = 'gate baseline accept RUN --reason "..."'
 def baseline(
     words: Annotated[
         list[str] | None,
-        Argument(metavar="[WORKLOAD | accept RUN]", help="By default every workload."),
+        Argument(
+            metavar="[WORKLOAD | accept RUN | undo [WORKLOAD]]", help="By default every workload."
+        ),
     ] = None,
-    reason: Annotated[str | None, Option(metavar="TEXT", help="Why the build is accepted.")] = None,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="Why the baseline moves.")] = None,
     cluster: ClusterOption = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Show the current baselines, or accept a run's candidate as one."""
+    """Show the current baselines, accept a run's candidate as one, or go back one."""
     first, *rest = words or [""]
     if first == "accept" and len(rest) == 1:
         _accept(load_site_option(config), rest[0], reason or "", cluster, as_json)
+    elif first == "undo" and len(rest) <= 1:
+        _undo(load_site_option(config), "".join(rest), reason or "", cluster, as_json)
     elif first == "accept" or rest or reason is not None:
-        cause = "name one workload to show, or one run to accept"
-        raise input_error("option", cause, f"write gate baseline WORKLOAD, or {_ACCEPT}")
+        cause = "name one workload to show or to undo, or one run to accept"
+        fix = f"write gate baseline WORKLOAD, gate baseline undo WORKLOAD, or {_ACCEPT}"
+        raise input_error("option", cause, fix)
     else:
         _show_baselines(load_site_option(config), first, cluster, as_json)
 
 
 def _accept(site: Site, run: str, reason: str, cluster: str | None, as_json: bool) -> None:
     home = gate_home()
-    result = home.find(run).result()
+    folder = home.find(run, own=True)
+    result = folder.result()
     if result is None:
         raise input_error("baseline", f"the run `{run}` has not ended", f"wait: gate attach {run}")
     if cluster not in (None, result.cluster):
         raise input_error("option", f"{result.run} ran on {result.cluster}", "leave --cluster out")
+    owner, set_aside = result.owner or owner_of(folder), set_aside_reason(folder)
     file = accept(site, home, result, reason)
     [now] = current_baselines(site, home, result.workload, result.cluster)
     if as_json:
-        print_json(now)
-    else:
-        build = describe(now.label, now.name, now.library_version)
-        print(f"The baseline of {now.workload} on {now.cluster} is now {build}.")
-        print(f"Commit {file}.")
+        facts = {"owner": owner, "verdict": result.verdict, "set_aside": set_aside}
+        print_json(vars(now) | facts | {"quick": result.quick})
+        return
+    label = f" ({result.label})" if result.label else ""
+    print(f"Accepted {result.run}{label}, run by {owner}, whose verdict is {result.verdict}.")
+    if result.quick:
+        print("It was a quick run, judged by other rules than the workload's own.")
+    if set_aside:
+        print(f"It is set aside: {set_aside}")
+    build = describe(now.label, now.name, now.library_version)
+    print(f"The baseline of {now.workload} on {now.cluster} is now {build}.")
+    print(f"Commit {file}.")
+
+
+def _undo(site: Site, workload: str, reason: str, cluster: str | None, as_json: bool) -> None:
+    home = gate_home()
+    current = choose_accepted(site, _resolve_names(site, home, workload, cluster), cluster)
+    change = undo_acceptance(site, home, current, reason.strip())
+    [now] = current_baselines(site, home, change.workload, change.cluster)
+    print_warnings([f"{spec} is gone: put it back, or undo once more" for spec in now.missing])
+    if as_json:
+        print_json(vars(now) | {"undone": current})
+        return
+    place = f"{change.workload} on {change.cluster}"
+    print(f"Undid the acceptance of {current.run} ({current.by}, {current.accepted}).")
+    print(f"The baseline of {place} goes back from {change.before} to {change.after}.")
+    file = accepted_file(site.root, change.workload, change.cluster)
+    print(f"Commit {file}." if change.new else f"Commit the removal of {file}.")
+
+
+def _resolve_names(site: Site, home: Home, workload: str, cluster: str | None) -> str | None:
+    """Check the cluster's name, and return the workload's. One with a baseline needs no file."""
+    accepted = load_all_accepted(site.root)
+    check_cluster(site, cluster, [each.cluster for each in accepted])
+    if workload and all(each.workload != workload for each in accepted):
+        return resolve_workload(site, home, workload)
+    return workload or None
 
 
 def _show_baselines(site: Site, workload: str, cluster: str | None, as_json: bool) -> None:
-    home, accepted = gate_home(), load_all_accepted(site.root)
-    check_cluster(site, cluster, [each.cluster for each in accepted])
-    if workload and all(each.workload != workload for each in accepted):
-        workload = resolve_workload(site, home, workload)
-    found = current_baselines(site, home, workload or None, cluster)
+    home = gate_home()
+    found = current_baselines(site, home, _resolve_names(site, home, workload, cluster), cluster)
     if as_json:
         print_json(found)
         return

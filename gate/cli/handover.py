@@ -20,6 +20,7 @@ from gate.cli.options import (
 )
 from gate.cli.output import Done, print_json, print_warnings
 from gate.core.enums import Side
+from gate.core.team import apply_umask
 from gate.store.home import gate_home
 
 commands = Typer()
@@ -40,6 +41,7 @@ def reproduce(
 
     home = gate_home()
     written = write_reproduction(home.find(run), home, out)
+    apply_umask(Path(written.folder))
     if as_json:
         print_json(written)
         return
@@ -77,5 +79,5 @@ def shell(
     home = gate_home()
     options = (*(sbatch_option or ()), *([] if time is None else [f"--time={time}"]))
     slurm = SlurmChoices(nodelist, reservation, options, jobid)
-    request = ShellRequest(home.find(run), side, variant, slurm, command or ())
+    request = ShellRequest(home.find(run, own=True), side, variant, slurm, command or ())
     raise Done(open_shell(home, request, lambda line: print(line, file=sys.stderr, flush=True)))

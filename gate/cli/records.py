@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
@@ -17,7 +17,7 @@ from gate.cli.options import (
     parse_option,
 )
 from gate.cli.output import print_json, print_table, print_warnings, verdict_text
-from gate.run.manage import list_statuses, log_files, read_status
+from gate.run.manage import Status, list_statuses, log_files, read_status
 from gate.run.prune import prune_runs
 from gate.run.rescore import rescore_run
 from gate.store.home import gate_home
@@ -39,12 +39,15 @@ def status(
     if as_json:
         print_json(found[0] if run else found)
     elif found:
-        rows = (
-            (s.run, s.job_id or "", verdict_text(s.verdict or s.state), s.detail) for s in found
-        )
-        print_table(("run", "job", "state", ""), rows)
+        print_table(("run", "owner", "job", "state", ""), map(_status_row, found))
     else:
         print(f"There are no runs in {home.runs}.")
+
+
+def _status_row(status: Status) -> tuple[Any, ...]:
+    state = verdict_text(status.verdict or status.state)
+    detail = f"{status.label}: {status.detail}" if status.label else status.detail
+    return status.run, status.owner or "", status.job_id or "", state, detail
 
 
 @commands.command()

@@ -8,7 +8,6 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from gate.cli import records
 from gate.cli.display import conclude_with, live_display
 from gate.cli.follow import run_or_detach
 from gate.cli.options import (
@@ -167,6 +166,3 @@ def cancel(run: RunArgument, as_json: JsonOption = False, config: ConfigOption =
         print(f"{result.run} is cancelled.")
     else:
         print(f"{result.run} had ended already: {result.verdict}.")
-
-
-commands.add_typer(records.commands)

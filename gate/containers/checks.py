@@ -15,6 +15,7 @@ from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.files import temporary_folder
 from gate.core.plan import NodeSite
+from gate.core.team import make_folder
 
 
 def check_sharing(site: NodeSite) -> str:
@@ -44,7 +45,7 @@ def check_room(site: NodeSite) -> str:
         folder = runtime.store.locate()
     else:
         folder = image_cache(site)
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
     if not folder:
         return f"this node does not see {runtime.program}'s store, so its free space is unknown"
     free = shutil.disk_usage(folder).free

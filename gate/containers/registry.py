@@ -6,10 +6,11 @@ import hashlib
 import json
 import re
 import time
+from collections.abc import Callable
 from email.message import Message
 from email.utils import mktime_tz, parsedate_tz
 from http.client import HTTPException
-from typing import Any
+from typing import Any, TypeVar
 from urllib.error import HTTPError
 from urllib.parse import urlencode, urljoin, urlsplit
 from urllib.request import Request, urlopen
@@ -20,6 +21,8 @@ from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.plan import NodeSite
 from gate.core.tracing import hide_secrets, log_call
+
+T = TypeVar("T")
 
 SECONDS = 15.0
 PAUSES: tuple[float, ...] = (1, 4, 15)  # between the tries, unless the registry asks for more
@@ -70,17 +73,25 @@ def _ask(
 
     With `insist`, also try again where the registry cannot be reached at all.
     """
+    try:
+        return send_patiently(lambda: _send_with_login(site, image, url, method), insist)
+    except (OSError, HTTPException, ValueError) as error:
+        if isinstance(error, HTTPError) and error.code == 404:
+            return None
+        reason = f"cannot ask {image.host} about {image.path}: {hide_secrets(str(error))}"
+        raise GateError(CauseKind.REGISTRY, reason) from error
+
+
+def send_patiently(send: Callable[[], T], insist: bool = False) -> T:
+    """Call `send`, and again while the server is busy or breaks off. Raise the last error."""
     pauses = iter(PAUSES)
     while True:
         try:
-            return _send_with_login(site, image, url, method)
-        except (OSError, HTTPException, ValueError) as error:
-            if isinstance(error, HTTPError) and error.code == 404:
-                return None
+            return send()
+        except (OSError, HTTPException) as error:
             pause = next(pauses, None)
             if pause is None or not _may_pass(error, insist):
-                reason = f"cannot ask {image.host} about {image.path}: {hide_secrets(str(error))}"
-                raise GateError(CauseKind.REGISTRY, reason) from error
+                raise
             time.sleep(max(pause, min(_read_retry_after(error), _LONGEST_PAUSE)))
 
 

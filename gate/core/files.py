@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gate.core.team import make_folder, share
+
 DRAFT_PREFIX = ".draft-"
 
 
@@ -16,11 +18,13 @@ DRAFT_PREFIX = ".draft-"
 def write_by_rename(target: Path) -> Iterator[Path]:
     """Yield a hidden path beside `target`, and rename the file or folder made there to `target`.
 
-    A file replaces an earlier one. A folder does not: the rename raises OSError.
+    A file replaces an earlier one. A folder does not: the rename raises OSError. In a team's
+    GATE_HOME, the team gets it.
     """
     draft = _draft_path(target.parent)
     try:
         yield draft
+        share(draft)
         draft.replace(target)
     finally:
         if draft.is_dir():
@@ -42,7 +46,7 @@ def make_once(folder: Path, fill: Callable[[Path], object]) -> Path:
     if not folder.is_dir():
         try:
             with write_by_rename(folder) as draft:
-                draft.mkdir(parents=True)
+                make_folder(draft)
                 fill(draft)
         except OSError:
             if not folder.is_dir():
@@ -54,7 +58,7 @@ def make_once(folder: Path, fill: Callable[[Path], object]) -> Path:
 def temporary_folder(parent: Path) -> Iterator[Path]:
     """Yield a new hidden folder in `parent`, and remove it afterwards."""
     folder = _draft_path(parent)
-    folder.mkdir(parents=True)
+    make_folder(folder)
     try:
         yield folder
     finally:

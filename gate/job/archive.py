@@ -17,6 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from gate.core.team import share
 from gate.job.protocol import Piece
 
 _ERRAND_BYTES = 2000  # what Python needs to hold one, beside its data
@@ -83,6 +84,7 @@ class _Copy:
 
     def __init__(self, path: Path, scratch: Path) -> None:
         self._file, self._scratch = path.open("wb"), scratch
+        share(path)
         self._new_end: IO[bytes] | None = None
         self._new_end_at = 0
 

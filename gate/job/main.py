@@ -17,6 +17,7 @@ from gate.core.enums import CauseKind
 from gate.core.errors import GateError, as_gate_error, internal_error
 from gate.core.records import Allocation, Submission
 from gate.core.rundir import RunFolder, load, save
+from gate.core.team import share
 from gate.core.tracing import declare_secrets, start_tracing
 from gate.diagnosis.explain import explain_or_fail
 from gate.job.allocation import forget_step_options, granted_end, job_nodes, warn_of_partial_nodes
@@ -33,6 +34,7 @@ def main(run_folder: str, attempt_number: str) -> None:
     folder, number, started = RunFolder(Path(run_folder)), int(attempt_number), time.time()
     if _was_given_up(folder, number):
         return
+    share(folder.attempt(number))  # Slurm has made the log
     state = load_run_state(folder)
     try:
         _run_attempt(folder, state, number, started)
@@ -68,6 +70,7 @@ def _run_attempt(folder: RunFolder, state: RunState, number: int, started: float
             launcher.stop_by += plan.deadlines.closing
             launcher.clean_up()
         remove_job_folder(launcher.order)
+        share(folder.attempt(number))
 
 
 def close_attempt(attempt: Attempt, error: GateError | None) -> GateError | None:

@@ -7,13 +7,14 @@ from gate.core.files import remove_folder
 from gate.core.records import Result
 from gate.core.rundir import DamagedRecord, RunFolder
 from gate.core.secrets import find_secrets, redact_files
+from gate.core.team import share
 from gate.diagnosis.explain import explain_run
 from gate.slurm.script import LOG_NAME
 from gate.verdict.variants import RunState, load_run_state
 
 
 def clear_secrets(folder: RunFolder, state: RunState, attempt: int) -> None:
-    """Blank the secrets in what a job that has ended left unchecked.
+    """Blank the secrets in what a job that has ended left unchecked, and share it.
 
     The job does so after each launch, unless its loop and its agents were all killed first.
     """
@@ -25,6 +26,9 @@ def clear_secrets(folder: RunFolder, state: RunState, attempt: int) -> None:
             redact_files(folder.output(launch), secrets)
     for shared in folder.path.glob(f"shared-{state.plan.run}-{attempt}-*"):
         remove_folder(shared)
+    share(folder.attempt(attempt) / LOG_NAME)
+    # Enough for a teammate to prune. This shell may lack a secret that the files still hold.
+    share(folder.attempt(attempt), files=False)
 
 
 def recover_result(folder: RunFolder, damage: DamagedRecord) -> Result:

@@ -1,17 +1,18 @@
 """`gate prune`: removes old runs' logs and libraries, unused images, and what killed runs left."""
 
+import errno
 import os
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gate.builds.spec import parse_spec
 from gate.containers import cache
-from gate.core.errors import as_gate_error, storage_errors
+from gate.core.errors import as_gate_error
 from gate.core.files import DRAFT_PREFIX
 from gate.core.records import Finished
 from gate.core.rundir import RunFolder, save
@@ -28,43 +29,74 @@ class Pruned:
     bytes: int
     images: list[str] = field(default_factory=list)  # entries of the shared cache
     drafts: list[str] = field(default_factory=list)  # relative to GATE_HOME
-    warnings: list[str] = field(default_factory=list)  # the runs that were passed over
+    warnings: list[str] = field(default_factory=list)  # what was passed over
 
 
 def prune_runs(home: Home, root: Path, older_than: float, dry_run: bool = False) -> Pruned:
-    """Remove what is no longer needed. A run that cannot be read or changed is named, and stays.
+    """Remove what is no longer needed. What cannot be read or changed is named, and stays.
 
     `root` is the site's folder, whose baselines stay.
     """
     in_use = {parse_spec(s).library_hash or "" for a in load_all_accepted(root) for s in a.build}
-    in_use |= set(_names_in(home.pins))
     # Only a library that an old run brought is known not to be on its way into a new one.
     brought: set[str] = set()
     sizes: dict[int, int] = {}  # by inode, since libraries are hard links
-    runs, warnings, before = [], [], time.time() - older_than
+    warnings: list[str] = []
+    runs, before = [], time.time() - older_than
     for run in home.run_ids():
         folder, own = home.folder(run), []
-        try:
+        with _passing_over(run, warnings):
             own = _names_in(folder.libraries)
             if _is_due(folder, before):
+                _require_writable(folder.path)
                 sizes |= _remove(list(_prunable_files(folder)), dry_run)
                 if not dry_run:
                     save(folder.pruned_file, Finished(time.time()))
                 runs.append(run)
                 brought.update(own)
                 continue
-        except OSError as error:
-            warnings.append(f"{run} is passed over: {as_gate_error(error)}")
         in_use.update(own)
-    libraries, drafts = sorted(brought - in_use), list(_abandoned_drafts(home))
-    images = cache.find_unused(home.cache / cache.FOLDER, older_than)
-    with storage_errors():
-        sizes |= _remove([*(home.libraries / name for name in libraries), *drafts], dry_run)
-        sizes |= _measure(images)
-        for entry in () if dry_run else images:
-            cache.remove_entry(entry)
-    names = [str(draft.relative_to(home.path)) for draft in drafts]
-    return Pruned(runs, libraries, sum(sizes.values()), [i.name for i in images], names, warnings)
+
+    def remove_each(paths: Iterable[Path], remove: Callable[[Path], None]) -> list[Path]:
+        removed = []
+        for path in paths:
+            with _passing_over(str(path.relative_to(home.path)), warnings):
+                sizes.update(_remove([path], dry_run, remove))
+                removed.append(path)
+        return removed
+
+    unpinned: list[Path] = []
+    with _passing_over("the folder of libraries", warnings):
+        in_use.update(_names_in(home.pins))
+        unpinned = [home.libraries / name for name in sorted(brought - in_use)]
+    libraries = remove_each(unpinned, _remove_path)
+    drafts = remove_each(_abandoned_drafts(home, warnings), _remove_path)
+    images = remove_each(
+        cache.find_unused(home.cache / cache.FOLDER, older_than), cache.remove_entry
+    )
+    return Pruned(
+        runs,
+        [library.name for library in libraries],
+        sum(sizes.values()),
+        [image.name for image in images],
+        [str(draft.relative_to(home.path)) for draft in drafts],
+        warnings,
+    )
+
+
+@contextmanager
+def _passing_over(name: str, warnings: list[str]) -> Iterator[None]:
+    """Turn a failed file operation in the block into a warning."""
+    try:
+        yield
+    except OSError as error:
+        warnings.append(f"{name} is passed over: {as_gate_error(error)}")
+
+
+def _require_writable(folder: Path) -> None:
+    """Raise before anything is removed, and in a dry run too, if a folder is closed."""
+    if not os.access(folder, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(folder))
 
 
 def _is_due(folder: RunFolder, before: float) -> bool:
@@ -86,10 +118,13 @@ def _prunable_files(folder: RunFolder) -> Iterator[Path]:
                     yield from (entry / own for own in _names_in(entry) if own not in _RECORDS)
 
 
-def _abandoned_drafts(home: Home) -> Iterator[Path]:
+def _abandoned_drafts(home: Home, warnings: list[str]) -> Iterator[Path]:
     """Yield the half-written runs, libraries and sources of processes that were killed."""
     for parent in (home.runs, home.libraries, home.sources, home.cache / "recipes"):
-        for draft in (parent / name for name in _names_in(parent) if name.startswith(DRAFT_PREFIX)):
+        names = []
+        with _passing_over(str(parent.relative_to(home.path)), warnings):
+            names = _names_in(parent)
+        for draft in (parent / name for name in names if name.startswith(DRAFT_PREFIX)):
             with suppress(FileNotFoundError):  # it has just been finished
                 if time.time() - draft.lstat().st_mtime > _DRAFT_SECONDS:
                     yield draft
@@ -115,12 +150,18 @@ def _measure(paths: Iterable[Path]) -> dict[int, int]:
     return sizes
 
 
-def _remove(paths: list[Path], dry_run: bool) -> dict[int, int]:
+def _remove_path(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _remove(
+    paths: list[Path], dry_run: bool, remove: Callable[[Path], None] = _remove_path
+) -> dict[int, int]:
     """Remove files and folders, unless it is a dry run, and return what `_measure` found."""
     sizes = _measure(paths)
     for path in () if dry_run else paths:
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+        remove(path)
     return sizes

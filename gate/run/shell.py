@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from gate.builds.libraries import install_tools
 from gate.core.durations import parse_duration, slurm_time
@@ -17,6 +18,7 @@ from gate.core.plan import JobRequest, Plan
 from gate.core.processes import Child
 from gate.core.records import Launch
 from gate.core.rundir import RunFolder, save
+from gate.core.team import share
 from gate.core.tracing import declare_secrets
 from gate.job.command import launch_order
 from gate.job.protocol import Order, Staging
@@ -62,6 +64,8 @@ def open_shell(home: Home, request: ShellRequest, say: Callable[[str], None]) ->
             words = [*srun, plan.site.python, "-I", str(session.loop), str(path)]
             term = {"TERM": os.environ["TERM"]} if "TERM" in os.environ else {}
             status = _attend(words, environment_for(plan) | term | dict(slurm.env), slurm, order)
+        if order.launch:
+            share(Path(order.launch.output))
         # srun's own status does not tell: with a terminal, it may be 0 for a job that was killed.
         marks = {file.name for file in path.iterdir()}
     if STARTED not in marks:

@@ -12,7 +12,9 @@ from flufl.lock import Lock, LockState, NotLockedError, TimeOutError
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.rundir import RunFolder
+from gate.core.team import make_folder, share
 from gate.run.manage import read_status
+from gate.store.accounts import is_own
 from gate.store.home import Home
 
 LIFETIME = 300  # seconds for which the lock of a submitter on another host outlives it
@@ -31,9 +33,12 @@ def lock_for(home: Home, name: str, cluster: str) -> Lock:
 def hold_lock(home: Home, name: str, cluster: str) -> Iterator[list[str]]:
     """Hold a schedule's lock on a cluster, and yield notes. Raise GateError if it is running."""
     lock, done = lock_for(home, name, cluster), threading.Event()
-    Path(lock.lockfile).parent.mkdir(parents=True, exist_ok=True)
+    make_folder(Path(lock.lockfile).parent)
     notes = _expire_if_garbled(lock)
     _break_if_dead(lock)
+    # The other accounts read the claim, and add to the log that a timer writes beside it.
+    Path(lock.claimfile).touch()
+    share(Path(lock.lockfile).parent)
     try:
         lock.lock(_WAIT)
     except TimeOutError as error:
@@ -49,7 +54,7 @@ def hold_lock(home: Home, name: str, cluster: str) -> Iterator[list[str]]:
 def _holder(lock: Lock) -> str:
     try:
         host, pid, _ = lock.details
-    except NotLockedError:
+    except (NotLockedError, PermissionError):
         return f": see {lock.lockfile}"
     return f", as process {pid} on {host}"
 
@@ -74,7 +79,7 @@ def _expire_if_garbled(lock: Lock) -> list[str]:
 
 def _break_if_dead(lock: Lock) -> None:
     """Remove the lock of a dead process on this host."""
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, PermissionError):
         claim = Path(Path(lock.lockfile).read_text())
         if lock.state is LockState.stale:
             claim.unlink()  # of several that find it so, one alone gets past this
@@ -97,8 +102,9 @@ def find_unclosed_legs(home: Home, name: str, cluster: str) -> list[RunFolder]:
     for folder in found:
         now = read_status(home, folder)
         if now.state in ("queued", "running"):
+            whose = "" if is_own(folder) else f", by {now.owner},"
             cause = (
-                f"job {now.job_id} of an earlier `{name}` is still {now.state}; "
+                f"job {now.job_id} of an earlier `{name}`{whose} is still {now.state}; "
                 f"`gate attach {now.run}` follows it, and `gate cancel {now.run}` ends it"
             )
             raise GateError(CauseKind.OVERLAP, cause)

@@ -194,7 +194,9 @@ class _ScheduleRun:
             result = run(self.site, self.home, request, self.callbacks)
         except _FAULTS as error:
             workload, schedule = file_name(leg.name), self.outcome.schedule
-            result = record_error(self.home, workload, self.cluster, _as_fault(error), schedule)
+            nodes = leg.nodes or (leg.workload.required_nodes if leg.workload else None)
+            fault = _as_fault(error)
+            result = record_error(self.home, workload, self.cluster, fault, schedule, nodes=nodes)
             return replace(result, no_new_build_since=since)
         if result.no_new_build_since and self.site.builds.require_new:
             # Only the nodes could tell the image's digest.

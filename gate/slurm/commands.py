@@ -12,6 +12,7 @@ from gate.core.durations import parse_duration
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.processes import NoAnswer, run_command, select_variables
+from gate.core.team import shared_home
 from gate.slurm.types import CouldNotAsk, Job, Node, Partition, read_job, read_node
 
 # Between the fields of a row. Names, reasons and features may hold any printable character.
@@ -169,6 +170,8 @@ def job_environment(inherited: Mapping[str, str], names: Sequence[str]) -> dict[
     """
     wanted = select_variables(client_environment(inherited), (*_FOR_EVERY_JOB, *names))
     named = {name: inherited[name] for name in wanted}
+    if home := shared_home():
+        named["GATE_HOME"] = str(home)
     return {"PATH": _path_without_virtualenv(inherited), **named}
 
 

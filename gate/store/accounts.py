@@ -1,13 +1,12 @@
 """The accounts that share a GATE_HOME, and which of them a run belongs to."""
 
 import os
-import pwd
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 
 from gate.core.errors import GateError
 from gate.core.rundir import RunFolder, load
+from gate.core.team import account_name
 
 
 @dataclass(frozen=True)
@@ -15,15 +14,6 @@ class _Owned:
     """What a plan and a result have in common."""
 
     owner: str | None = None
-
-
-@cache
-def account_name(uid: int) -> str:
-    """Return a user id's login name, or its number where this host knows none."""
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
 
 
 def current_account() -> str:

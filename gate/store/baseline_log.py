@@ -27,10 +27,11 @@ class BaselineChange:
     old: Accepted | None = None
     new: Accepted | None = None
     marked: float | None = None  # when the run had been accepted before, if ever
+    knows_old: bool = True  # not if its file was damaged
 
     @property
     def before(self) -> str:
-        return _label(self.old)
+        return _label(self.old) if self.knows_old else "a damaged file"
 
     @property
     def after(self) -> str:

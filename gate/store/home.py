@@ -10,8 +10,10 @@ from pathlib import Path
 from platformdirs import user_state_path
 
 from gate.core.errors import GateError, input_error
+from gate.core.files import write_bytes
 from gate.core.records import Result
 from gate.core.rundir import RunFolder, load, load_if_present, save
+from gate.core.team import share
 from gate.store.accounts import current_account, is_own, read_owner
 
 _STAMP = "%Y%m%d-%H%M%S"
@@ -54,6 +56,15 @@ class Home:
     @property
     def baseline_changes(self) -> Path:
         return self.path / "baseline-changes"
+
+    def share_folders(self) -> None:
+        """Open to the team this account's common folders, which an earlier release left closed."""
+        folders = (self.runs, self.sources, self.libraries, self.pins, self.accepted_runs)
+        others = ("cache/images", "cache/recipes", "local-cluster", "scratch")
+        for folder in (*folders, *(self.path / name for name in others)):
+            share(folder, below=False)
+        for small in ("imported", "schedules"):
+            share(self.path / small)
 
     def folder(self, run: str) -> RunFolder:
         return RunFolder(self.path.joinpath("runs", run))
@@ -192,19 +203,35 @@ def load_all_accepted(root: Path) -> list[Accepted]:
 
 
 def store_accepted(root: Path, accepted: Accepted) -> Path:
-    """Write a baseline's file, and return its path."""
+    """Write a baseline's file, and return its path. A team's `root` shares it with the team."""
     file = accepted_file(root, accepted.workload, accepted.cluster)
     file.parent.mkdir(parents=True, exist_ok=True)
     save(file, accepted)
+    share(file, root)
     return file
 
 
-def mark_accepted(home: Home, run: str) -> None:
-    """Note when a run was accepted, for the history, which does not read gate.yaml's folder."""
+def pin_library(home: Home, name: str) -> None:
+    """Keep a library from being pruned."""
+    if not (home.pins / name).exists():
+        home.pins.mkdir(parents=True, exist_ok=True)
+        write_bytes(home.pins / name, b"")
+
+
+def mark_accepted(home: Home, run: str, when: float | None) -> None:
+    """Note when a run was accepted, for the history, which does not read gate.yaml's folder.
+
+    None takes the note back.
+    """
+    mark = home.accepted_runs / run
+    if when is None:
+        mark.unlink(missing_ok=True)
+        return
     home.accepted_runs.mkdir(parents=True, exist_ok=True)
-    (home.accepted_runs / run).touch()
+    write_bytes(mark, b"")  # anew, since only a file's owner may set its time
+    os.utime(mark, (when, when))
 
 
 def acceptance_times(home: Home) -> dict[str, float]:
     """Return when each accepted run was accepted, by its id."""
-    return {file.name: file.stat().st_mtime for file in home.accepted_runs.glob("*")}
+    return {file.name: file.stat().st_mtime for file in home.accepted_runs.glob("[!.]*")}

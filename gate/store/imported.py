@@ -69,7 +69,7 @@ def _marks_folder(home: Home, run: str) -> RunFolder:
 def find_marks_folder(home: Home, reference: str) -> RunFolder:
     """Find the folder in which a run is set aside. An imported run's is created."""
     if not reference.startswith("imported-"):
-        return home.find(reference)
+        return home.find(reference, own=True)
     found = [run.run for run in load_imported_runs(home, None, []) if reference in run.run]
     if len(found) != 1:
         cause = f"{len(found)} imported runs match `{reference}`"
@@ -113,7 +113,7 @@ def load_imported_runs(home: Home, workload: str | None, warnings: list[str]) ->
     for name in runs.keys() & {folder.name for folder in _marks_folder(home, "").path.glob("*")}:
         try:
             runs[name] = replace(runs[name], set_aside=set_aside_reason(_marks_folder(home, name)))
-        except GateError as error:
+        except (GateError, OSError) as error:
             warnings.append(f"{runs.pop(name).run} is left out: {error}")
     return list(runs.values())
 
@@ -138,6 +138,7 @@ def _imported_run(lines: list[Measurement]) -> PastRun:
         fingerprint=f"imported-{first.node_count}n-{first.gpus}gpu",
         nodes=tuple(first.nodes),
         node_count=first.node_count,
+        gpus_per_node=first.gpus // first.node_count if first.gpus and first.node_count else None,
         baseline=_baseline(lines),
         candidate=_candidate(lines),
         variants=tuple(variants),

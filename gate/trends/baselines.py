@@ -1,6 +1,5 @@
 """Lists the baselines, and moves one: by hand, or after a scheduled run that improved on it."""
 
-import getpass
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from gate.builds.libraries import KEPT_FILE
-from gate.builds.spec import STOCK, BuildSpec, join_digest, parse_spec, split_digest
+from gate.builds.spec import STOCK, BuildSpec, join_digest, parse_spec, split_digest, split_specs
 from gate.config.site import Site
 from gate.config.workload import workload_files
 from gate.containers import references
@@ -26,17 +25,18 @@ from gate.core.records import BuildSummary, Result, VariantResult
 from gate.plan.planner import load_scenario
 from gate.plan.request import Request
 from gate.plan.workload_image import NO_EFFECT, image_when_accepted
+from gate.store.accounts import current_account
 from gate.store.home import (
     Accepted,
     Home,
     accepted_file,
     load_accepted,
     load_all_accepted,
-    mark_accepted,
     newest_results,
+    pin_library,
     set_aside_reason,
-    store_accepted,
 )
+from gate.trends.baseline_changes import find_undo, replace_baseline
 
 _RUNS_SEARCHED, _RUNS_USED = 200, 9  # for the baseline's earlier speed
 # How the warnings start that are surely about neither the candidate nor the baseline's speed.
@@ -99,7 +99,7 @@ def accept(site: Site, home: Home, result: Result, reason: str) -> Path:
     """Make the run's candidate the baseline, whatever the verdict. Return the file to commit."""
     if not reason.strip():
         raise input_error("baseline", "accepting a build needs a reason", 'add --reason "..."')
-    return _store(site, home, result, reason.strip(), getpass.getuser())
+    return _store(site, home, result, reason.strip(), current_account())
 
 
 def accept_if_improved(
@@ -144,6 +144,9 @@ def _doubts_of_night(home: Home, legs: Sequence[Result], complete: bool) -> Iter
 
 def _doubts(home: Home, result: Result) -> Iterator[str]:
     """Yield each warning that may bear on the gain, and what the candidate failed to prove."""
+    build = _pinned_specs(result.candidate) if result.candidate else ()
+    if undo := find_undo(home, result.workload, result.cluster, build):
+        yield f"{undo.by} has undone the acceptance of this build"
     warnings = [warning for variant in result.variants for warning in variant.warnings]
     # The run's list repeats those, each after its variant's name.
     named = {f"{v.name}: {warning}" for v in result.variants for warning in v.warnings}
@@ -161,7 +164,8 @@ def _doubts(home: Home, result: Result) -> Iterator[str]:
 def _doubts_of_baseline(home: Home, result: Result) -> Iterator[str]:
     """Yield each gain that is gone once the baseline has the speed of its earlier runs."""
     recent = islice(newest_results(home, result.workload), _RUNS_SEARCHED)
-    earlier = [r for r in recent if r.fingerprint == result.fingerprint and r.run != result.run]
+    alike = (r for r in recent if r.fingerprint == result.fingerprint and r.is_comparable)
+    earlier = [r for r in alike if r.run != result.run]
     for variant in result.variants:
         speeds = list(islice(_speeds(result.baseline, variant, earlier), _RUNS_USED))
         if not (variant.verdict == Verdict.IMPROVED and speeds and variant.baseline.scores):
@@ -222,9 +226,7 @@ def _store(site: Site, home: Home, result: Result, reason: str, by: str) -> Path
         for spec in map(parse_spec, build):
             if spec.library_hash:
                 _keep_library(home, result.run, spec.library_hash)
-        file = store_accepted(site.root, accepted)
-        mark_accepted(home, result.run)
-    return file
+        return replace_baseline(site, home, accepted)
 
 
 def _name_after(accepted: Accepted, build: BuildSummary) -> Accepted:
@@ -238,11 +240,22 @@ def _require_candidate(result: Result) -> BuildSummary:
     if result.bisection:
         cause = f"{result.run} is a bisect, which has no one candidate"
         raise input_error("baseline", cause, "run the build with `gate run`, and accept that run")
+    if result.candidates:
+        cause = f"{result.run} is a sweep, which has no one candidate"
+        fix = f"run its winner with `{_command_for_winner(result)}`, and accept that run"
+        raise input_error("baseline", cause, fix)
     measured = any(variant.candidate.launches for variant in result.variants)
     if not (measured and result.candidate and result.candidate.pinned):
         cause = f"{result.run} measured no candidate. {result.summary}".strip()
         raise input_error("baseline", cause, "accept a run in which the build ran")
     return result.candidate
+
+
+def _command_for_winner(sweep: Result) -> str:
+    words = ["gate", "run", sweep.workload, "--cluster", sweep.cluster]
+    for spec in split_specs(sweep.candidates[0].build):
+        words += ["--candidate", spec]
+    return shlex.join(words)
 
 
 def _pinned_specs(build: BuildSummary) -> tuple[str, ...]:
@@ -261,8 +274,7 @@ def _keep_library(home: Home, run: str, name: str) -> None:
     if not kept.is_dir() and not own.is_dir():
         cause = f"the library of {run} was pruned"
         raise input_error("baseline", cause, "run that build again, and accept the new run")
-    home.pins.mkdir(parents=True, exist_ok=True)
-    (home.pins / name).touch()
+    pin_library(home, name)
     if not kept.is_dir():
         make_once(kept, partial(link_tree, own))
 

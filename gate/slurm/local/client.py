@@ -18,6 +18,7 @@ from pathlib import Path
 
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
+from gate.core.team import make_folder, share
 from gate.core.tracing import log_call
 from gate.slurm.local.places import SOCKET, Anchor
 
@@ -53,6 +54,18 @@ def lease(home: Path, start: bool, path: str | None = None) -> Iterator[Lease | 
             with suppress(GateError):
                 if successor := _acquire(anchor, False, path):
                     _release(successor)
+
+
+def is_kept_for(home: Path, uid: int) -> bool:
+    """Tell whether an account's own cluster runs on this host: its keeper locks the log."""
+    try:
+        with Anchor.of(home, uid).log.open("rb") as log:
+            fcntl.flock(log, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
 
 
 def _acquire(anchor: Anchor, start: bool, path: str) -> Lease | None:
@@ -97,8 +110,10 @@ def _spawn_keeper(anchor: Anchor, start: bool, path: str) -> socket.socket | Non
     """Start a keeper, unless one holds the lock on the log. The new one inherits it for life."""
     loader = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
     try:
-        anchor.path.mkdir(parents=True, exist_ok=True)
+        make_folder(anchor.path.parent)
+        anchor.path.mkdir(exist_ok=True)
         with anchor.log.open("ab") as lock:
+            share(anchor.path)
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             ours, theirs = socket.socketpair()
             root = Path(__file__).parents[3]

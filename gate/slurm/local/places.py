@@ -31,9 +31,10 @@ class Anchor:
     path: Path
 
     @staticmethod
-    def of(home: Path) -> Anchor:
+    def of(home: Path, uid: int | None = None) -> Anchor:
         # Several hosts and users may share one home.
-        return Anchor(home.absolute() / "local-cluster" / f"{socket.gethostname()}-{os.getuid()}")
+        name = f"{socket.gethostname()}-{os.getuid() if uid is None else uid}"
+        return Anchor(home.absolute() / "local-cluster" / name)
 
     @property
     def log(self) -> Path:
