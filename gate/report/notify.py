@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _QUIET = "told-nobody"
 _KINDS = {Verdict.REGRESSION: "failure", Verdict.ERROR: "failure", Verdict.INCONCLUSIVE: "warning"}
 _LONGEST_STEP_SUMMARY = 1 << 20  # bytes; GitHub drops a longer one
+_LONGEST_COMMENT = 65_000  # GitHub refuses one of more than 65,536 characters
 _LONGEST_CHAT = 12_000  # Teams refuses a card of more than 28 KB
 _TITLE_MARKUP = 16  # characters that Apprise may put around a title that it joins to the text
 
@@ -39,13 +40,19 @@ def publish(
 ) -> Iterator[str]:
     """Deliver a summary to every destination, and yield warnings. `folders` are its runs'."""
     if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        shown = shorten(summary, lambda part: len(markdown(part).encode()) <= _LONGEST_STEP_SUMMARY)
-        yield from _write_file(Path(step_summary), markdown(shown).encode(), "ab")
+        yield from _write_file(Path(step_summary), _fit(summary, _LONGEST_STEP_SUMMARY), "ab")
     if markdown_file and str(markdown_file) != step_summary:
-        yield from _write_file(markdown_file, markdown(summary).encode(), "wb")
+        is_comment = any(result.label or result.url for result in summary.results)
+        content = _fit(summary, _LONGEST_COMMENT if is_comment else math.inf)
+        yield from _write_file(markdown_file, content, "wb")
     if junit_file:
         yield from _write_file(junit_file, junit(summary), "wb")
     yield from _notify(replace(summary, brief=True), notifications, folders)
+
+
+def _fit(summary: Summary, limit: float) -> bytes:
+    """Return as much of the Markdown as fits in so many bytes."""
+    return markdown(shorten(summary, lambda part: len(markdown(part).encode()) <= limit)).encode()
 
 
 def _write_file(file: Path, content: bytes, mode: str) -> Iterator[str]:
@@ -64,6 +71,13 @@ def mute_run(folder: RunFolder) -> None:
     """Keep any message from being sent for this run, whoever attaches to it."""
     with suppress(OSError):
         (folder.path / _QUIET).touch()
+
+
+def forget_messages(folder: RunFolder) -> None:
+    """Let a search that is taken up again send its new verdict."""
+    with suppress(OSError):
+        for marker in folder.path.glob("told-*"):
+            marker.unlink()
 
 
 def _notify(

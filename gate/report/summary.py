@@ -1,25 +1,30 @@
 """The summary of a run or a schedule, as Markdown, mail, chat text and JUnit XML."""
 
-import html
-import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from gate.builds.spec import parse_label
 from gate.core.enums import Verdict, overall
 from gate.core.naming import describe_sides
 from gate.core.records import Cause, Result, Score, VariantResult
-from gate.core.text import printable
+from gate.core.text import printable, shorten_text
+from gate.report.blocks import (
+    Block,
+    blocks_as_chat,
+    blocks_as_html,
+    blocks_as_markdown,
+    cut_blocks,
+    table_blocks,
+    text_blocks,
+)
 from gate.report.triage import is_red, state_age, state_symptom, triage_lines
 from gate.verdict.metrics import Detail, format_change, plural, shown_figures
 
 _MOST_TESTS = 20
-_LONGEST_LOG_LINE = 400
-# An underscore within a word means nothing, and names are full of them.
-_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
-_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= )")
+_LONGEST_LOG_LINE, _LONGEST_TITLE_LABEL = 400, 80
 _TAGS = {  # by a variant's verdict or a test's change
     **dict.fromkeys(("regression", "newly_failing", "gone"), "failure"),
     **dict.fromkeys(("error", "inconclusive"), "error"),
@@ -61,6 +66,8 @@ class Summary:
         same_build = [result.same_build for result in self.results if result.candidate]
         is_a_a = any(result.same_build for result in self.results) and all(same_build)
         title = self._headline() + (" (A/A)" if is_a_a else "")
+        if not self.is_schedule and (marks := [m for r in self.results for m in _marks(r)]):
+            title += f" ({', '.join(marks)})"
         since = min(filter(None, (r.no_new_build_since for r in self.results)), default=None)
         return printable(f"{title} (no new build since {since})" if since else title)
 
@@ -75,10 +82,26 @@ class Summary:
         return f"{start}: {symptom} ({self.subject}{more})"
 
 
-@dataclass(frozen=True)
-class Block:
-    kind: str  # heading, paragraph, lines, list, log or table
-    rows: tuple[tuple[str, ...], ...]  # of one cell, except in a table, whose first is its head
+def _marks(result: Result) -> list[str]:
+    """List what a title says of the kind of run."""
+    label = shorten_text(result.label or "", _LONGEST_TITLE_LABEL)
+    return [mark for mark in (label, "quick run" if result.quick else "") if mark]
+
+
+def describe_quick(result: Result) -> str | None:
+    """Say what made a run a quick one, or return None if it was not."""
+    if not result.quick:
+        return None
+    options = ", ".join(result.quick)
+    return (
+        f"This is a quick run, with {options}. It feeds neither the nightly series nor the noise."
+    )
+
+
+def _scope_lines(result: Result) -> list[str]:
+    """List how a run did less than its workload asks."""
+    left_out = f"Variants left out: {', '.join(result.left_out)}." if result.left_out else None
+    return [line for line in (describe_quick(result), left_out) if line]
 
 
 def summarise_run(result: Result) -> Summary:
@@ -105,62 +128,48 @@ def _blocks(summary: Summary) -> Iterator[Block]:
     if summary.cut_after is None:
         yield from _all_blocks(summary)
         return
-    yield from _cut_blocks(_all_blocks(summary), summary.cut_after)
+    yield from cut_blocks(_all_blocks(summary), summary.cut_after)
     where = summary.report_command or "the gate's output"
-    yield from _lines("paragraph", [f"The rest is left out; see {where}"])
-
-
-def _cut_blocks(blocks: Iterable[Block], room: int) -> Iterator[Block]:
-    """Yield the first `room` characters. A table keeps whole rows, so that no number is cut."""
-    for block in blocks:
-        for at, row in enumerate(block.rows):
-            length = sum(map(len, row))
-            if length <= room:
-                room -= length
-                continue
-            rows = block.rows[:at]
-            if block.kind != "table" and (words := row[0][:room].rpartition(" ")[0]):
-                rows += ((f"{words} ...",),)
-            if len(rows) > (block.kind == "table"):  # a head alone says nothing
-                yield Block(block.kind, rows)
-            return
-        yield block
+    yield from text_blocks("paragraph", [f"The rest is left out; see {where}"])
 
 
 def _all_blocks(summary: Summary) -> Iterator[Block]:
     """Yield a summary's parts, the most important first, since a message may be cut short."""
     # Only a schedule's lines on its builds say more than the verdict's own sentence.
     first = summary.leading if summary.is_schedule else next(iter(summary.results), None)
-    triage = _lines("lines", triage_lines(first, summary.brief) if first else ())
-    sentence = _lines("paragraph", [summary.sentence])
+    triage = text_blocks("lines", triage_lines(first, summary.brief) if first else ())
+    sentence = text_blocks("paragraph", [summary.sentence])
     yield from chain(triage, sentence) if first and first.onsets else chain(sentence, triage)
-    yield from _lines("list", [*_warning_lines(summary.warnings), *summary.notes])
+    if first and first.url:
+        yield Block("link", ((printable(first.label or first.url), first.url),))
+    yield from text_blocks("list", [*_warning_lines(summary.warnings), *summary.notes])
     if not summary.is_schedule:
         for result in summary.results:
             yield from _details(result)
         return
     legs = [(result.workload, str(result.verdict), result.summary) for result in summary.results]
     legs += [(workload, "skipped", "") for workload in summary.skipped]
-    yield from _table(("Leg", "Verdict", "Why"), legs)
+    yield from table_blocks(("Leg", "Verdict", "Why"), legs)
     for result in sorted(summary.results, key=lambda result: result.verdict.is_green):
-        yield from _lines("heading", [summarise_run(result).title])
+        yield from text_blocks("heading", [summarise_run(result).title])
         if result is not first:
-            yield from _lines("lines", triage_lines(result, summary.brief))
+            yield from text_blocks("lines", triage_lines(result, summary.brief))
         yield from _details(result)
 
 
 def _details(result: Result) -> Iterator[Block]:
     head = ("Variant", "Verdict", "Change (90% interval)", "Baseline", "Candidate")
     measured = [v for v in result.variants if v.baseline.launches or v.candidate.launches]
-    yield from _table(head, [_row(v) for v in measured if not v.tests])
+    yield from table_blocks(head, [_row(v) for v in measured if not v.tests])
+    yield from text_blocks("lines", _scope_lines(result))
     yield from _changed_tests(result.variants)
     for cause in dict.fromkeys((result.cause, *(variant.cause for variant in result.variants))):
         if cause:
             where = f" on {cause.node}" if cause.node else ""
             kind = cause.kind.replace("_", " ")
-            yield from _lines("paragraph", [f"Cause ({kind}{where}): {cause.message}"])
-            yield from _lines("log", [line[:_LONGEST_LOG_LINE] for line in cause.lines])
-    yield from _lines("list", _remarks(result))
+            yield from text_blocks("paragraph", [f"Cause ({kind}{where}): {cause.message}"])
+            yield from text_blocks("log", [line[:_LONGEST_LOG_LINE] for line in cause.lines])
+    yield from text_blocks("list", _remarks(result))
 
 
 def _remarks(result: Result) -> list[str]:
@@ -193,106 +202,36 @@ def _figures_text(score: Score) -> str:
 def _changed_tests(variants: Sequence[VariantResult]) -> Iterator[Block]:
     blamed = [t for v in variants for t in v.tests if t.change in ("newly_failing", "gone")]
     rows = [(t.name, t.change.replace("_", " "), t.message[:_LONGEST_LOG_LINE]) for t in blamed]
-    yield from _table(("Test", "Change", "Why"), rows[:_MOST_TESTS])
+    yield from table_blocks(("Test", "Change", "Why"), rows[:_MOST_TESTS])
     if len(rows) > _MOST_TESTS:
-        yield from _lines("paragraph", [f"And {len(rows) - _MOST_TESTS} more."])
-
-
-def _lines(kind: str, lines: Sequence[str]) -> Iterator[Block]:
-    if any(lines):
-        yield Block(kind, tuple((printable(line),) for line in lines))
-
-
-def _table(head: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> Iterator[Block]:
-    if rows:
-        yield Block("table", (head, *(tuple(map(printable, row)) for row in rows)))
-
-
-# Markdown, HTML and plain text. Names and log lines stay text in each.
+        yield from text_blocks("paragraph", [f"And {len(rows) - _MOST_TESTS} more."])
 
 
 def markdown(summary: Summary) -> str:
-    """Return a summary as GitHub's Markdown."""
-    parts = [f"## {_escape(summary.title)}", *map(_markdown_block, _blocks(summary))]
-    return "\n\n".join(parts) + "\n\n"
+    """Return a summary as GitHub's Markdown, ready to post."""
+    return blocks_as_markdown(summary.title, _blocks(summary), _build_paths(summary))
 
 
-def _escape(text: str) -> str:
-    escaped = _MARKUP.sub(r"\\\g<0>", html.escape(text.strip(), quote=False))
-    return _LIST_NUMBER.sub(r"\1\\\2", escaped)
-
-
-def _markdown_block(block: Block) -> str:
-    if block.kind == "log":
-        lines = "\n".join(line for (line,) in block.rows)
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", lines))])
-        return f"{fence}\n{lines}\n{fence}"
-    rows = [[_escape(cell) for cell in row] for row in block.rows]
-    if block.kind == "table":
-        rows.insert(1, ["---"] * len(rows[0]))
-        return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    lead = {"heading": "### ", "list": "- "}.get(block.kind, "")
-    return ("\n\n" if block.kind == "lines" else "\n").join(lead + line for (line,) in rows)
+def _build_paths(summary: Summary) -> Iterator[str]:
+    for result in summary.results:
+        labels = [side.label for side in (result.baseline, result.candidate) if side]
+        for spec in map(parse_label, (*labels, *(each.build for each in result.candidates))):
+            yield from (path for path in (spec.library, spec.image) if path and path[0] == "/")
 
 
 def mail(summary: Summary) -> str:
     """Return a summary as HTML."""
-    return "\n".join(map(_html_block, _blocks(summary)))
-
-
-def _html_block(block: Block) -> str:
-    def wrap(tag: str, cells: tuple[str, ...]) -> str:
-        return "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
-
-    if block.kind == "table":
-        rows = [wrap("td" if at else "th", row) for at, row in enumerate(block.rows)]
-        body = "".join(f"<tr>{row}</tr>\n" for row in rows)
-        return f'<table border="1" cellpadding="4" cellspacing="0">\n{body}</table>'
-    lines = tuple(line for (line,) in block.rows)
-    if block.kind == "list":
-        return f"<ul>{wrap('li', lines)}</ul>"
-    if block.kind == "lines":
-        return "\n".join(wrap("p", row) for row in block.rows)
-    tag = {"heading": "h3", "log": "pre"}.get(block.kind, "p")
-    return wrap(tag, ("\n".join(lines),))
+    return blocks_as_html(_blocks(summary))
 
 
 def chat_text(summary: Summary) -> str:
     """Return a summary as plain text."""
-    return _join_chat([_chat_block(block, as_markdown=False) for block in _blocks(summary)])
+    return blocks_as_chat(_blocks(summary), as_markdown=False)
 
 
 def chat_markdown(summary: Summary) -> str:
     """Return a summary as Markdown without tables or code blocks, which Teams does not show."""
-    return _join_chat([_chat_block(block, as_markdown=True) for block in _blocks(summary)])
-
-
-def _chat_block(block: Block, as_markdown: bool) -> str:
-    lines = [row[0] for row in block.rows]
-    if block.kind == "table":
-        lines = [_row_as_text(block.rows[0], row) for row in block.rows[1:]]
-    if as_markdown:
-        lines = [_escape(line) for line in lines]
-    if block.kind == "heading" and as_markdown:
-        return f"**{lines[0]}**"
-    if block.kind == "lines":
-        return ("\n\n" if as_markdown else "\n").join(lines)
-    lead = "" if block.kind in ("heading", "paragraph") else "- "
-    return "\n".join(lead + line for line in lines)
-
-
-def _row_as_text(head: tuple[str, ...], row: tuple[str, ...]) -> str:
-    cells = [
-        f"{name.lower()} {cell}" if name in ("Baseline", "Candidate") else cell
-        for name, cell in zip(head[1:], row[1:], strict=True)
-        if cell not in ("", "-")
-    ]
-    return f"{row[0]}: {'; '.join(cells)}"
-
-
-def _join_chat(parts: list[str]) -> str:
-    # A space of no width keeps `@channel` in a log from calling everyone.
-    return re.sub(r"(?<!\w)@", "@\u200b", "\n\n".join(parts))
+    return blocks_as_chat(_blocks(summary), as_markdown=True)
 
 
 # JUnit XML
@@ -321,13 +260,20 @@ def _add_suite(root: Element, name: str) -> Element:
 
 
 def _add_run(suite: Element, result: Result) -> None:
+    facts = {"label": result.label, "url": result.url, "quick": " ".join(result.quick)}
+    if stated := {name: value for name, value in facts.items() if value}:
+        properties = SubElement(suite, "properties")
+        for name, value in stated.items():
+            SubElement(properties, "property", name=name, value=printable(value))
     for variant in result.variants:
         _add_case(suite, variant.name, variant.verdict, variant.summary, variant.cause)
         for test in variant.tests:
             _add_case(suite, test.name, test.change, test.message)
     if not result.variants or overall(v.verdict for v in result.variants) != result.verdict:
         _add_case(suite, "run", result.verdict, result.summary, result.cause)
-    lines = summarise_run(result).title, *triage_lines(result), *_remarks(result)
+    link = [result.url] if result.url else []
+    lines = [summarise_run(result).title, *link, *triage_lines(result), *_scope_lines(result)]
+    lines += _remarks(result)
     SubElement(suite, "system-out").text = "\n".join(map(printable, lines))
 
 

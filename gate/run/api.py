@@ -84,5 +84,5 @@ def prepare_run(site: Site, home: Home, request: Request | Repeat) -> Result | R
             return unfinished
         return create_run(home, planned.plan, planned.snapshot)
     except GateError as error:
-        workload, cluster = scenario.workload.name, scenario.cluster
-        return record_error(home, workload, cluster, error, request.schedule, request)
+        workload, cluster, nodes = scenario.workload.name, scenario.cluster, scenario.nodes
+        return record_error(home, workload, cluster, error, request.schedule, request, nodes)

@@ -109,6 +109,7 @@ def record_error(
     error: GateError,
     schedule: str | None = None,
     request: Request | None = None,
+    nodes: int | None = None,
 ) -> Result:
     """Return the result of a run that never reached Slurm, and save it if the disk allows."""
     created = time.time()
@@ -124,6 +125,7 @@ def record_error(
         created=created,
         gpu=cluster.gpu,
         schedule=schedule,
+        required_nodes=nodes,
         owner=current_account(),
     )
     if request:
