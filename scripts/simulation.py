@@ -18,23 +18,23 @@ TODAY_MINUTES = 60.0
 MOST_PAIRS = 5
 SIDES = ("baseline", "candidate")
 
-# Draws one night's disturbance: for each of its launches, a factor on the step time.
-Pattern = Callable[[random.Random], list[float]]
+# Draws one night's disturbance: for each of so many launches, a factor on the step time.
+Pattern = Callable[[random.Random, range], list[float]]
 PLACES = range(2 * MOST_PAIRS)
 
 
 def by_place(factor: Callable[[int], float]) -> Pattern:
-    return lambda rng: [factor(place) for place in PLACES]
+    return lambda rng, places: [factor(place) for place in places]
 
 
 def at_random(chance: float, factor: float) -> Pattern:
-    return lambda rng: [factor if rng.random() < chance else 1 for _ in PLACES]
+    return lambda rng, places: [factor if rng.random() < chance else 1 for _ in places]
 
 
 def neighbour(factor: float, at_first: float, comes: float, stays: float) -> Pattern:
-    def draw(rng: random.Random) -> list[float]:
+    def draw(rng: random.Random, places: range) -> list[float]:
         there = [rng.random() < at_first]
-        while len(there) < len(PLACES):
+        while len(there) < len(places):
             there.append(rng.random() < (stays if there[-1] else comes))
         return [factor if each else 1 for each in there]
 
@@ -44,9 +44,9 @@ def neighbour(factor: float, at_first: float, comes: float, stays: float) -> Pat
 def shift(before: float, after: float) -> Pattern:
     """The cluster changes its speed after launch 1, 2, 3 or 4."""
 
-    def draw(rng: random.Random) -> list[float]:
+    def draw(rng: random.Random, places: range) -> list[float]:
         launches = rng.randint(1, 4)
-        return [before if place < launches else after for place in PLACES]
+        return [before if place < launches else after for place in places]
 
     return draw
 
@@ -149,7 +149,8 @@ def night(
     """Run pairs in alternating order until `compare` has an answer, as the gate does."""
     nodes = math.exp(rng.gauss(0, world.node_cv)) if world.node_cv else 1
     unusual = world.tonight if is_tonight else CALM
-    factors = [nodes * a * b for a, b in zip(world.always(rng), unusual(rng), strict=True)]
+    drawn = zip(world.always(rng, PLACES), unusual(rng, PLACES), strict=True)
+    factors = [nodes * a * b for a, b in drawn]
     history = [(each.baseline, each.candidate, each.first) for each in earlier]
     baseline, candidate = [], []
     for pair in range(MOST_PAIRS):

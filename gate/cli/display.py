@@ -13,10 +13,11 @@ from rich.text import Text
 from gate.builds.spec import join_digest, split_digest
 from gate.cli.output import VERDICT_STYLES, Done, console, print_json, print_table, verdict_text
 from gate.core.enums import EXIT_CODES, Verdict
-from gate.core.naming import describe, describe_sides
-from gate.core.plan import Build, Plan, Recipe
+from gate.core.naming import describe, describe_build, describe_sides
+from gate.core.plan import UNNAMED, Build, Plan, Recipe
 from gate.core.records import Bisection, Cause, ComparedTest, Progress, Result, VariantResult
 from gate.core.text import printable
+from gate.report.ranking import tabulate_rankings
 from gate.report.triage import state_age, state_symptom, triage_lines
 from gate.run.api import Callbacks
 from gate.run.preview import PlannedLaunch, Preview
@@ -48,6 +49,8 @@ def print_result(result: Result) -> None:
     screen.print()
     if result.bisection:
         _print_probes(result.bisection)
+    elif result.candidates:
+        _print_rankings(result)
     else:
         if result.baseline and result.candidate:
             same = " (A/A)" if result.same_build else ""
@@ -56,6 +59,12 @@ def print_result(result: Result) -> None:
         for line in result.derived:
             screen.print(f"differs: {line}")
         print_variants(result.variants)
+    if result.label or result.url:
+        screen.print(" ".join(filter(None, (result.label, result.url))), soft_wrap=True)
+    if result.quick:
+        screen.print(f"A quick run ({', '.join(result.quick)}): the nightly history ignores it.")
+    if result.left_out:
+        screen.print(f"Left out: {', '.join(result.left_out)}.")
     if result.scaled_down:
         screen.print("Scaled down, on the CPU: not a GPU's figures.", style="dim")
     if result.nodes:
@@ -128,6 +137,18 @@ def _print_probes(bisection: Bisection) -> None:
     print_table(("build", "found", ">change", ""), rows)
 
 
+def _print_rankings(result: Result) -> None:
+    baseline = describe_build(result.baseline) if result.baseline else "the baseline"
+    tables = tabulate_rankings(result)
+    for at, (name, rows) in enumerate(tables.items()):
+        title = f"{plural(len(rows), 'candidate')} against {baseline}"
+        console().print(title if name == UNNAMED else f"{name}: {title}")
+        headings = (">#", "candidate", "verdict", "change", ">measured", ">launches", "")
+        print_table(headings, ((*row[:2], verdict_text(row.verdict), *row[3:]) for row in rows))
+        if at + 1 < len(tables):
+            console().print()
+
+
 # A run in flight
 
 
@@ -140,7 +161,7 @@ class _Screen:
         self._printed_lines: set[str] = set()
 
     def show_plan(self, plan: Plan) -> None:
-        layout = _describe_layouts(plan.recipes[0])
+        layout = plan.recipes[0].layout if plan.sweep else _describe_layouts(plan.recipes[0])
         unit = "ranks on the CPU" if plan.gpu.upper() == "CPU" else "GPUs"
         shape = f"{plan.job.nodes} x {plan.launcher.gpus_per_node} {unit}"
         self._printed_lines.clear()
@@ -149,9 +170,9 @@ class _Screen:
         self.console.print(f"run {plan.run}", style="dim")
         for note in plan.notes:
             self.console.print(note, style="dim")
-        if not plan.bisect and plan.builds[0].identity == plan.builds[1].identity:
+        if not plan.is_search and plan.builds[0].identity == plan.builds[1].identity:
             self.console.print(SAME_BUILD, style="dim")
-        for line in () if plan.bisect else _differences(plan):
+        for line in () if plan.is_search else _differences(plan):
             self.console.print(f"differs: {line}")
         for warning in plan.warnings:
             self.console.print(f"warning: {warning}", style="yellow")

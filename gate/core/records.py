@@ -41,6 +41,8 @@ class Point:
     # A collective's time: the same measurement as `value`, with the digits that a small one lacks.
     seconds: Optional[float] = field(default=None, compare=False)
     input_tokens: Optional[float] = field(default=None, compare=False)  # of a mean request
+    step: Optional[int] = None  # from 1, of a workload's own metric that a launch gives many times
+    sources: int = 1  # how many nodes, ranks or files gave it: `value` is their mean
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,7 @@ class Launch:
     number: int
     recipe: str
     side: Side
-    candidate: int  # the index of the build that this launch's pair judges
+    candidate: int  # the index of the build that its pair judges; 0 where a sweep shares it
     started: float
     # What was seen while it ran.
     ended: Optional[float] = None
@@ -328,6 +330,23 @@ class SweptBuild:
     build: str
     verdict: Verdict
     variants: tuple[VariantResult, ...] = ()
+    summary: str = ""
+    finished: bool = True  # if not, the same command goes on with it
+    details: Optional[BuildSummary] = None
+
+
+@dataclass(frozen=True)
+class Standing:
+    build: str
+    tied_with_best: bool  # it is the first, or the noise hides which of the two is faster
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """A sweep's candidates in one variant, fastest first. Those that do not run are left out."""
+
+    variant: str
+    standings: tuple[Standing, ...]
 
 
 @dataclass(frozen=True)
@@ -362,6 +381,7 @@ class Result:
     derived: tuple[str, ...] = ()  # what the candidate's variables change beyond themselves
     onsets: tuple[Onset, ...] = ()  # since when a scheduled run is red; the new ones first
     candidates: tuple[SweptBuild, ...] = ()  # of a sweep, best first
+    rankings: tuple[Ranking, ...] = ()
     owner: Optional[str] = None  # the account that started it
     label: Optional[str] = None  # `--label` and `--url`, such as a pull request's
     url: Optional[str] = None

@@ -11,7 +11,7 @@ from gate.verdict.variants import RunState
 def recipe_to_trace(state: RunState) -> Recipe | None:
     """Return the recipe with the worst new slowdown: a healthy night takes no further launch."""
     plan = state.plan
-    if plan.profiling is None or plan.bisect:
+    if plan.profiling is None or plan.is_search:
         return None
     ratios = [
         (result.ratio, at)
@@ -27,7 +27,7 @@ def explain_missing_traces(state: RunState, variants: tuple[VariantResult, ...])
     """Return a note on a run that has no traced launch, if a reader would expect one."""
     plan = state.plan
     slow = [result.name for result in variants if _is_slowdown(result)]
-    if plan.bisect or not (slow or (plan.profiling and plan.profiling.always)):
+    if plan.is_search or not (slow or (plan.profiling and plan.profiling.always)):
         return ()
     if plan.profiling is None:
         return ("Nothing was traced: the workload has `explain: false`, or no known profiler.",)

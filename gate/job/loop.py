@@ -4,7 +4,7 @@ A launch is one side running once on all nodes. It is valid if it reaches its en
 check that it ran what was planned) speaks against it. A pair is one valid launch of each side. A
 variant is one thing that is scored, such as BF16, and a recipe is one command, which scores one or
 more variants. Builds go by their index in the plan: 0 is the baseline, and 1 the candidate; a
-bisect has further candidates.
+bisect or a sweep has further candidates.
 
 `verdict/blame.py` says which side goes next, and after each pair `verdict/variants.py` says whether
 another is needed. A `Launcher` does the work on the nodes: see `job/monitor.py`. `job/main.py`
@@ -28,34 +28,39 @@ from gate.core.rundir import RunFolder, save
 from gate.core.tracing import log
 from gate.job.before_launch import weigh_failures
 from gate.job.nodes import NodeFault
+from gate.verdict.bisect import recipes_for, search
 from gate.verdict.blame import blame, count_pairs, met_hardware_fault, next_side, valid_launches
 from gate.verdict.launch_check import judge_launch, last_step
 from gate.verdict.metrics import launch_line, launch_title
-from gate.verdict.result import recipes_for, search
+from gate.verdict.shared_baseline import SHARED, last_baselines
 from gate.verdict.shortfalls import hold_against_baseline
+from gate.verdict.sweep import choose_next, open_candidates
 from gate.verdict.variants import UNSTARTED, RunState
 
 _MOST_LOST_LAUNCHES = 3
 _STANDSTILL_SECONDS = 10
+_NO_ROOM = Cause(CauseKind.TIME_LIMIT, "the job's time limit leaves no room for another pair")
 
 
 def measure(attempt: Attempt) -> None:
-    """Check the nodes, then measure the candidate, or each build that a bisect asks for.
+    """Check the nodes, then measure the candidate, a sweep's, or those that a bisect asks for.
 
     It raises a GateError where the cluster, the storage or the time limit cuts it short.
     """
     attempt.record(attempt.allocation)
     attempt.preflight()
     attempt.stage(0)
-    if not attempt.state.plan.bisect:
+    if attempt.state.plan.sweep:
+        _measure_sweep(attempt)
+    elif attempt.state.plan.bisect:
+        while (candidate := search(attempt.state)[1]) is not None:
+            _measure_candidate(attempt, candidate)
+    else:
         _measure_candidate(attempt, 1)
-        return
-    while (candidate := search(attempt.state)[1]) is not None:
-        _measure_candidate(attempt, candidate)
 
 
-def _measure_candidate(attempt: Attempt, candidate: int) -> None:
-    """Prepare the candidate on the nodes, and run pairs until no variant needs another."""
+def _prepare(attempt: Attempt, candidate: int) -> bool:
+    """Get the candidate ready on the nodes, or else give it up and return False."""
     try:
         attempt.stage(candidate)
     except GateError as error:
@@ -63,12 +68,37 @@ def _measure_candidate(attempt: Attempt, candidate: int) -> None:
             raise
         message = f"the candidate cannot be prepared: {error}"
         attempt.abandon(candidate, replace(error.cause, message=message))
+        return False
+    return True
+
+
+def _measure_sweep(attempt: Attempt) -> None:
+    """Launch the builds that `verdict/sweep.py` chooses, one recipe after the other."""
+    state = attempt.state
+    for recipe in state.plan.recipes:
+        while (build := choose_next(state, recipe, _count_room(attempt, recipe))) is not None:
+            if build == SHARED:
+                attempt.launch(recipe, Side.BASELINE, SHARED)
+            elif _prepare(attempt, build):
+                attempt.launch(recipe, Side.CANDIDATE, build)
+                if blamed := blame(attempt.launches_of(build, recipe), state.plan.rules):
+                    _give_up_if_hopeless(attempt, build, recipe, *blamed)
+    for recipe in state.plan.recipes:
+        if open_candidates(state, recipe):
+            launches = [each for each in attempt.launches if each.recipe == recipe.name]
+            blamed = blame(last_baselines(launches), state.plan.rules)
+            cause = blamed[1] if blamed else _NO_ROOM
+            raise GateError(cause.kind, cause.message, cause.node)
+
+
+def _measure_candidate(attempt: Attempt, candidate: int) -> None:
+    """Prepare the candidate on the nodes, and run pairs until no variant needs another."""
+    if not _prepare(attempt, candidate):
         return
     while recipes := _open_recipes(attempt.state, candidate):
         in_time = [recipe for recipe in recipes if pair_fits(attempt, recipe)]
         if not in_time:
-            message = "the job's time limit leaves no room for another pair"
-            raise GateError(CauseKind.TIME_LIMIT, message)
+            raise GateError(_NO_ROOM.kind, _NO_ROOM.message)
         # Every variant gets its first pair before any gets a second.
         recipe = min(in_time, key=lambda each: count_pairs(attempt.launches_of(candidate, each)))
         _measure_pair(attempt, candidate, recipe)
@@ -82,10 +112,15 @@ def _open_recipes(state: RunState, candidate: int) -> list[Recipe]:
 
 def pair_fits(attempt: Attempt, recipe: Recipe) -> bool:
     """Tell whether two launches fit the time left."""
+    return _count_room(attempt, recipe) > 2
+
+
+def _count_room(attempt: Attempt, recipe: Recipe) -> float:
+    """Estimate how many launches fit the time left."""
     # The latest launch is the best guide: the first one also filled the caches.
     earlier = [each for each in attempt.launches if each.recipe == recipe.name and each.counts]
     seconds = earlier[-1].seconds if earlier else recipe.seconds or 0
-    return time.time() + 2 * seconds < attempt.launcher.stop_by
+    return (attempt.launcher.stop_by - time.time()) / max(seconds, 1e-3)
 
 
 def _measure_pair(attempt: Attempt, candidate: int, recipe: Recipe) -> None:
@@ -174,8 +209,7 @@ class Attempt:
 
     def launches_of(self, candidate: int, recipe: Recipe) -> list[Launch]:
         """Return this attempt's. `RunState` has those of an earlier one, until this one has any."""
-        own = [x for x in self.launches if (x.candidate, x.recipe) == (candidate, recipe.name)]
-        return hold_against_baseline(own)
+        return self.state.select([x for x in self.launches if x.recipe == recipe.name], candidate)
 
     def preflight(self) -> None:
         """Check the nodes. An unfit one ends the attempt, and the run is submitted without it."""

@@ -40,12 +40,18 @@ def next_side(launches: Sequence[Launch], first: Side) -> Side:
     if not last.counts:
         again = failures == 1 or not _failed_on_fresh_nodes(launches)
         return Side.CANDIDATE if last.side == Side.CANDIDATE and again else Side.BASELINE
-    if failures > 1 and not _baseline_followed_a_good_launch(launches):
+    if awaits_baseline(launches):
         return Side.BASELINE
     baseline, candidate = (len(valid_launches(launches, side)) for side in Side)
     if baseline != candidate:
         return Side.CANDIDATE if baseline > candidate else Side.BASELINE
     return first.other if baseline % 2 else first
+
+
+def awaits_baseline(launches: Sequence[Launch]) -> bool:
+    """Tell whether the candidate's failures call for a baseline straight after a good launch."""
+    failures = build_failures(launches, Side.CANDIDATE)
+    return len(failures) > 1 and not _baseline_followed_a_good_launch(launches)
 
 
 def blame(

@@ -1,4 +1,4 @@
-"""From a run's records to its result, and a bisect's search for the first bad build."""
+"""From a run's records to its result."""
 
 from __future__ import annotations
 
@@ -6,20 +6,21 @@ from dataclasses import replace
 
 from gate.core.enums import CauseKind, Verdict, overall
 from gate.core.naming import describe_build, join_version, split_version
-from gate.core.plan import Recipe
 from gate.core.records import (
     Allocation,
-    Bisection,
     BuildSummary,
     Cause,
     PreparedBuild,
-    Probe,
     Result,
+    SweptBuild,
     VariantResult,
 )
+from gate.core.text import list_some
+from gate.verdict.bisect import search
 from gate.verdict.metrics import sentence
-from gate.verdict.onset import FAILURE, find_onsets, symptom_of
+from gate.verdict.onset import find_onsets
 from gate.verdict.sides import describe_derived, warn_of_networks
+from gate.verdict.sweep_result import order_candidates, rank_variants, summarise_sweep
 from gate.verdict.variants import RunState, with_cause
 from gate.verdict.warnings import warn_of_attempts, warn_of_long_launches
 
@@ -33,10 +34,8 @@ def conclude(state: RunState) -> Result:
     last = _deciding_allocation(state)
     candidate = shown_candidate(state)
     variants = [_apply_ending(result, last.cause) for result in state.results(candidate)]
-    verdict = overall(variant.verdict for variant in variants)
-    deciding = next(variant for variant in variants if variant.verdict == verdict)
-    named = len(variants) > 1 and (deciding.cause is None or deciding.cause != last.cause)
-    same_build = not plan.bisect and state.is_same_build(candidate)
+    deciding = _deciding_variant(variants)
+    same_build = not plan.is_search and state.is_same_build(candidate)
     derived = describe_derived(plan, candidate)
     notes = [*plan.notes, *map(sentence, derived)]
     if any(a.started and a.ended and a.ended < a.started for a in state.allocations):
@@ -47,10 +46,10 @@ def conclude(state: RunState) -> Result:
         cluster=plan.cluster,
         job_id=last.job_id,
         nodes=last.nodes,
-        verdict=verdict,
+        verdict=deciding.verdict,
         cause=deciding.cause,
         variants=tuple(variants),
-        summary=_summary(variants, deciding, named),
+        summary=_summary(variants, last.cause),
         created=plan.created,
         gpu=plan.gpu,
         fingerprint=plan.fingerprint,
@@ -79,6 +78,8 @@ def conclude(state: RunState) -> Result:
         result = replace(result, summary=summary, no_new_build_since=since)
     if plan.bisect:
         return _conclude_bisect(result, state, last.cause)
+    if plan.sweep:
+        return _conclude_sweep(result, state, last)
     return replace(result, onsets=find_onsets(plan, result))
 
 
@@ -89,7 +90,9 @@ def _deciding_allocation(state: RunState) -> Allocation:
 
 
 def shown_candidate(state: RunState) -> int:
-    """Return the build that the result describes: in a bisect the first bad one, or the last."""
+    """Return the build that the result describes: a sweep's best, a bisect's first bad or last."""
+    if state.plan.sweep:
+        return order_candidates(state)[0]
     if not state.plan.bisect:
         return 1
     statuses = [probe.status for probe in search(state)[0].probes]
@@ -108,7 +111,14 @@ def _apply_ending(result: VariantResult, cause: Cause | None) -> VariantResult:
     return with_cause(result, Verdict.ERROR, cause)
 
 
-def _summary(variants: list[VariantResult], deciding: VariantResult, named: bool) -> str:
+def _deciding_variant(variants: list[VariantResult]) -> VariantResult:
+    verdict = overall(variant.verdict for variant in variants)
+    return next(variant for variant in variants if variant.verdict == verdict)
+
+
+def _summary(variants: list[VariantResult], ending: Cause | None) -> str:
+    deciding = _deciding_variant(variants)
+    named = len(variants) > 1 and (deciding.cause is None or deciding.cause != ending)
     if len(variants) > 1 and deciding.verdict.is_green:
         return f"All {len(variants)} variants {deciding.verdict}."
     return f"{deciding.name}: {deciding.summary}" if named else deciding.summary
@@ -155,8 +165,20 @@ def _node_hours(allocation: Allocation) -> float:
 def _warnings(
     state: RunState, last: Allocation, candidate: int, variants: list[VariantResult]
 ) -> tuple[str, ...]:
+    warnings = [*state.plan.warnings, *warn_of_attempts(state.allocations, last, state.launches)]
+    if not state.plan.sweep:
+        return tuple(dict.fromkeys(warnings + _warn_of_candidate(state, candidate, variants)))
+    builds_by_warning: dict[str, list[str]] = {}
+    for index, build in enumerate(state.plan.builds[1:], 1):
+        for warning in dict.fromkeys(_warn_of_candidate(state, index, state.results(index))):
+            builds_by_warning.setdefault(warning, []).append(build.label)
+    warnings += [f"{list_some(builds)}: {each}" for each, builds in builds_by_warning.items()]
+    return tuple(dict.fromkeys(warnings))
+
+
+def _warn_of_candidate(state: RunState, candidate: int, variants: list[VariantResult]) -> list[str]:
     plan = state.plan
-    warnings = [*plan.warnings, *warn_of_attempts(state.allocations, last, state.launches)]
+    warnings: list[str] = []
     for recipe in plan.recipes:
         launches = state.launches_of(candidate, recipe)
         warnings += warn_of_networks(launches)
@@ -165,22 +187,50 @@ def _warnings(
     for variant in variants:
         prefix = f"{variant.name}: " if len(variants) > 1 else ""
         warnings += [prefix + warning for warning in variant.warnings]
-    return tuple(dict.fromkeys(warnings))
+    return warnings
+
+
+def _conclude_sweep(result: Result, state: RunState, last: Allocation) -> Result:
+    """Complete the best candidate's result. A sweep that has some left to judge is not green."""
+    candidates = tuple(_swept_build(state, build, last) for build in order_candidates(state))
+    rankings = rank_variants(state)
+    result = replace(result, candidates=candidates, rankings=rankings)
+    if left := [each.build for each in candidates if not each.finished]:
+        return _leave_unfinished(result, last.cause, list_some(left))
+    return replace(result, summary=summarise_sweep(candidates, rankings))
+
+
+def _swept_build(state: RunState, build: int, last: Allocation) -> SweptBuild:
+    left = [recipe for recipe in state.plan.recipes if state.wants_more(build, recipe)]
+    variants = [
+        _apply_ending(result, last.cause if recipe in left else None)
+        for recipe in state.plan.recipes
+        for result in state.results_of(build, recipe)
+    ]
+    details, verdict = _summarise_build(state, build), _deciding_variant(variants).verdict
+    summary = _summary(variants, last.cause)
+    return SweptBuild(details.label, verdict, tuple(variants), summary, not left, details)
+
+
+def _leave_unfinished(result: Result, cause: Cause | None, left: str) -> Result:
+    """Return the result of a bisect or a sweep that was cut short."""
+    reason = sentence(cause.message) if cause else "The search is not finished."
+    summary = f"{reason} Left: {left}. Give the same command again to take it up."
+    if cause is None or cause.kind == CauseKind.TIME_LIMIT:
+        return replace(result, verdict=Verdict.INCONCLUSIVE, cause=None, summary=summary)
+    return replace(result, verdict=Verdict.ERROR, cause=cause, summary=summary)
 
 
 def _conclude_bisect(result: Result, state: RunState, cause: Cause | None) -> Result:
     bisection, _ = search(state)
+    probes = enumerate(bisection.probes)
+    named = tuple(replace(p, library_version=_library_version(state, n)) for n, p in probes)
+    bisection = replace(bisection, probes=named)
     statuses = {probe.status for probe in bisection.probes}
     suspects = ", ".join(bisection.suspects)
     if not bisection.complete:
-        verdict = (
-            Verdict.INCONCLUSIVE
-            if cause is None or cause.kind == CauseKind.TIME_LIMIT
-            else Verdict.ERROR
-        )
-        reason = sentence(cause.message) if cause else "The search is not finished."
-        summary = f"{reason} Left: {suspects}. Give the same command again to take it up."
-    elif bisection.first_bad:
+        return _leave_unfinished(replace(result, bisection=bisection), cause, suspects)
+    if bisection.first_bad:
         first_bad = describe_build(_summarise_build(state, shown_candidate(state)))
         verdict, summary = Verdict.REGRESSION, f"The first bad build is {first_bad}."
     elif "bad" in statuses:
@@ -193,63 +243,4 @@ def _conclude_bisect(result: Result, state: RunState, cause: Cause | None) -> Re
         )
     else:
         verdict, summary = Verdict.PASS, "The last build is not slower than the first."
-    cause = cause if verdict == Verdict.ERROR else None
-    return replace(result, verdict=verdict, cause=cause, summary=summary, bisection=bisection)
-
-
-# A bisect: the search for the first bad build. Build 0 is the good one.
-
-
-def recipes_for(state: RunState, build: int) -> list[Recipe]:
-    """Return the recipes to run. Once a later build has regressed in one, only that one."""
-    plan, seeks_failure = state.plan, _seeks_failure(state)
-    for later in range(len(plan.builds) - 1, build - 1, -1):
-        for recipe in plan.recipes:
-            if any(_is_bad(each, seeks_failure) for each in state.results_of(later, recipe)):
-                return [recipe]
-    return list(plan.recipes)
-
-
-def _seeks_failure(state: RunState) -> bool:
-    """Tell whether the search is for a crash or a hang: that of a range's bad end."""
-    last = len(state.plan.builds) - 1
-    return state.plan.last_is_bad and FAILURE in map(symptom_of, state.results(last))
-
-
-def _is_bad(result: VariantResult, seeks_failure: bool) -> bool:
-    """Tell whether the build is bad. One that does not run says nothing about a slowdown."""
-    symptom = symptom_of(result)
-    return symptom is not None and (symptom == FAILURE) == seeks_failure
-
-
-def _probe(state: RunState, build: int) -> Probe:
-    """Return what is known of one build: good, bad, skipped or untested."""
-    label = state.plan.builds[build].label
-    recipes = recipes_for(state, build)
-    results = [result for recipe in recipes for result in state.results_of(build, recipe)]
-    seeks_failure = _seeks_failure(state)
-    bad = [result for result in results if _is_bad(result, seeks_failure)]
-    # A build that is only slow is free of a failure.
-    unclear = [r for r in results if not (r.verdict.is_green or (seeks_failure and symptom_of(r)))]
-    if not bad and any(state.wants_more(build, recipe) for recipe in recipes):
-        return Probe(label, "untested")
-    telling = (bad or unclear or results)[0]
-    status = "bad" if bad else "skipped" if unclear else "good"
-    return Probe(label, status, telling.ratio, telling.summary)
-
-
-def search(state: RunState) -> tuple[Bisection, int | None]:
-    """Return where the search stands, and the build to try next, if any."""
-    builds = state.plan.builds
-    probes = [Probe(builds[0].label, "good", summary="The others are held against it.")]
-    probes += [_probe(state, build) for build in range(1, len(builds))]
-    probes = [replace(p, library_version=_library_version(state, n)) for n, p in enumerate(probes)]
-    bad = next((at for at, found in enumerate(probes) if found.status == "bad"), len(probes))
-    good = max(at for at, found in enumerate(probes[:bad]) if found.status == "good")
-    untested = [at for at in range(good + 1, bad) if probes[at].status == "untested"]
-    # Until a build is bad, the last one goes next: if it is good, there is nothing to find.
-    target = bad if bad == len(probes) else (good + bad) / 2
-    following = min(untested, key=lambda at: abs(at - target), default=None)
-    suspects = tuple(found.build for found in probes[good + 1 : bad + 1])
-    first_bad = probes[bad].build if bad == good + 1 < len(probes) else None
-    return Bisection(tuple(probes), following is None, first_bad, suspects), following
+    return replace(result, verdict=verdict, cause=None, summary=summary, bisection=bisection)

@@ -104,14 +104,16 @@ def judge(
     order: tuple[Optional[Side], ...] = (),
     model: ClusterModel | None = None,
     questions: int = 1,
+    shared: bool = False,
 ) -> Comparison:
     """Judge launches, each given as a sample. The error rates allow for asking after each pair.
 
     `order` has the side of each launch as they ran, with None for one that failed. `questions` is
-    how many figures these launches are judged by: they share one chance of a false red.
+    how many figures these launches are judged by: they share one chance of a false red. `shared`
+    says that the baseline's launches lie around the candidate's, as in a sweep, and form no pairs.
     """
     order = order or _alternate(Side.BASELINE, len(baseline), len(candidate))
-    seen = _Evidence(baseline, candidate, noise, order, model, ALPHA / questions)
+    seen = _Evidence(baseline, candidate, noise, order, model, ALPHA / questions, shared)
     verdict, reason, more_pairs = _decide(seen, tolerance)
     low = seen.low
     if reason == _STALLS_UNSURE:
@@ -154,6 +156,8 @@ def _doubt_about_passing(seen: _Evidence, tolerance: float) -> str | None:
         return _SLOW_UNSURE
     if seen.count(Side.BASELINE) < 2 and seen.best > math.log1p(tolerance):
         return "one baseline launch cannot show a gain"
+    if seen.shared and seen.pairs < 2 and seen.best > math.log1p(tolerance):
+        return "one launch cannot show a gain"
     if seen.model:
         # A second launch tells slow nodes from a slow launch. If the sides differ too, a third.
         launches = 3 if seen.best > math.log1p(tolerance) else 2
@@ -177,8 +181,9 @@ class _Evidence:
         order: Sequence[Optional[Side]],
         model: ClusterModel | None,
         alpha: float,
+        shared: bool,
     ) -> None:
-        self.alpha = alpha
+        self.alpha, self.shared = alpha, shared
         self.stalling = keeps_stalling(candidate, baseline)
         count_stalls = self.stalling or keeps_stalling(baseline, candidate)
         self.suspected_stall_cost = 0.0 if count_stalls else suspected_cost(baseline, candidate)
@@ -200,7 +205,8 @@ class _Evidence:
 
     def pairs_agree(self, limit: float) -> bool:
         """Tell whether the slowdown shows in the last pair, in half of all, and in enough."""
-        shown = [gain < max(limit, self.best / 2) for gain in pair_gains(self.run)]
+        gains = _gains_over_neighbours(self.run) if self.shared else pair_gains(self.run)
+        shown = [gain < max(limit, self.best / 2) for gain in gains]
         # The model can explain away a pair that disagrees, so it takes one more that agrees.
         enough = min(3 if self.model else 2, len(shown))
         return shown[-1] and sum(shown) >= max(enough, len(shown) / 2)
@@ -277,6 +283,16 @@ def _in_order(
     speeds = {Side.BASELINE: iter(baseline), Side.CANDIDATE: iter(candidate)}
     places = ((place, side) for place, side in enumerate(order) if side)
     return [Timing(place, side == Side.CANDIDATE, next(speeds[side])) for place, side in places]
+
+
+def _gains_over_neighbours(run: Sequence[Timing]) -> list[float]:
+    """Hold each launch of the candidate against the slower of the baseline's two around it."""
+    baseline, gains = _of_side(run, Side.BASELINE), []
+    for launch in _of_side(run, Side.CANDIDATE):
+        after = sum(each.place < launch.place for each in baseline)
+        around = baseline[max(0, after - 1) : after + 1]
+        gains.append(launch.speed - min(each.speed for each in around))
+    return gains
 
 
 def _of_side(run: Sequence[Timing], side: Side) -> list[Timing]:

@@ -32,6 +32,7 @@ from gate.verdict.memory import warn_of_memory
 from gate.verdict.metrics import each_point, plural, point_sample, score_side, sentence, step_sample
 from gate.verdict.mishaps import warn_of_mishaps, weigh_mishaps
 from gate.verdict.samples import Sample
+from gate.verdict.shared_baseline import select_launches
 from gate.verdict.shortfalls import hold_against_baseline
 from gate.verdict.small_messages import pool_small_messages
 from gate.verdict.statistics import judge, model_of
@@ -56,8 +57,15 @@ class RunState:
 
     def launches_of(self, candidate: int, recipe: Recipe) -> list[Launch]:
         """Return those of the last attempt that has any: launches pair only on the same nodes."""
-        own = [x for x in self.launches if (x.candidate, x.recipe) == (candidate, recipe.name)]
-        return hold_against_baseline([x for x in own if x.attempt == own[-1].attempt])
+        alike = [x for x in self.launches if x.recipe == recipe.name]
+        own = [x for x in alike if x.candidate == candidate] or alike
+        return self.select([x for x in alike if x.attempt == own[-1].attempt], candidate)
+
+    def select(self, launches: Sequence[Launch], candidate: int) -> list[Launch]:
+        """Return those that bear on a candidate, of one recipe's launches in one attempt."""
+        if self.plan.sweep:
+            return select_launches(launches, candidate)
+        return hold_against_baseline([x for x in launches if x.candidate == candidate])
 
     def results_of(self, candidate: int, recipe: Recipe) -> list[VariantResult]:
         """Judge each variant of one recipe from the launches so far."""
@@ -103,8 +111,9 @@ class RunState:
             today,
             paired=True,
             out_of_time=ending is not None and ending.kind == CauseKind.TIME_LIMIT,
+            sharing=len(plan.builds) - 1 if plan.sweep else 0,
         )
-        results = judge_recipe(criteria, recipe, launches, self._count_before(launches))
+        results = judge_recipe(criteria, recipe, launches, self._find_places(launches))
         settled = self._abandonment(candidate)
         if self.is_same_build(candidate):
             results = [_blame_the_cluster(result) for result in results]
@@ -115,13 +124,11 @@ class RunState:
             for r in results
         ]
 
-    def _count_before(self, own: Sequence[Launch]) -> int:
-        """Count the recipe's launches for other candidates that came before these, in a bisect."""
-        return sum(
-            (x.attempt, x.recipe) == (first.attempt, first.recipe) and x.number < first.number
-            for first in own[:1]
-            for x in self.launches
-        )
+    def _find_places(self, own: Sequence[Launch]) -> list[int]:
+        """Count, for each launch, those of its recipe before it: other candidates' too."""
+        where = {(launch.attempt, launch.recipe) for launch in own}
+        numbers = [x.number for x in self.launches if (x.attempt, x.recipe) in where]
+        return [numbers.index(launch.number) for launch in own]
 
     def _abandonment(self, candidate: int) -> tuple[Verdict, Cause] | None:
         """Return an error if the loop gave this candidate up."""
@@ -190,14 +197,16 @@ class Criteria:
     # Leave out a candidate's launch until its baseline has followed: a node may be failing.
     paired: bool = False
     out_of_time: bool = False  # the job's time limit allowed no further launch
+    sharing: int = 0  # in a sweep: the candidates that share the baseline's launches
 
 
 def judge_recipe(
-    criteria: Criteria, recipe: Recipe, launches: Sequence[Launch], before: int = 0
+    criteria: Criteria, recipe: Recipe, launches: Sequence[Launch], places: Sequence[int] = ()
 ) -> list[VariantResult]:
     """Return the result of each variant that the recipe scores.
 
-    The launches are in the order in which they ran, after `before` others on the same nodes.
+    The launches are in the order in which they ran. Where others ran between them on the same
+    nodes, `places` says how many came before each.
     """
     checks = (warn_of_mishaps, warn_of_missing_fields, warn_of_other_work)
     oddities = dict.fromkeys(warning for check in checks for warning in check(launches))
@@ -205,8 +214,9 @@ def judge_recipe(
     baseline, candidate = (valid_launches(launches, side) for side in Side)
     sides = _Sides(baseline, candidate[: len(baseline)] if criteria.paired else candidate, ())
     scored = set(map(id, (*sides.baseline, *sides.candidate)))
-    order = (launch.side if id(launch) in scored else None for launch in launches)
-    sides = sides._replace(order=(None,) * before + tuple(order))
+    placed = zip(places or range(len(launches)), launches)
+    by_place = {place: launch.side for place, launch in placed if id(launch) in scored}
+    sides = sides._replace(order=tuple(map(by_place.get, range(max(by_place, default=-1) + 1))))
     variants = _scored_variants(criteria, recipe, [*sides.baseline, *sides.candidate])
     results = [
         replace(_judge_variant(criteria, recipe, variant, sides, len(variants)), first=sides.first)
@@ -286,7 +296,8 @@ def _judge_variant(
     noise = rules.noise.get(variant.name, rules.default_noise)
     model = model_of(rules.history.get(variant.name, ()))
     old, new = _samples(variant, baseline), _samples(variant, candidate)
-    comparison = judge(old, new, variant.tolerance, noise, order, model, questions)
+    questions, shared = questions * max(1, criteria.sharing), bool(criteria.sharing)
+    comparison = judge(old, new, variant.tolerance, noise, order, model, questions, shared)
     result = replace(
         result,
         verdict=Verdict(comparison.verdict),

@@ -1,0 +1,55 @@
+"""`gate sweep`: judges and ranks many candidates in one allocation."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from gate.cli.display import conclude_with
+from gate.cli.follow import run_or_detach
+from gate.cli.options import (
+    BaselineOption,
+    ConfigOption,
+    DetachOption,
+    JsonOption,
+    JunitOption,
+    SummaryOption,
+    WorkloadArgument,
+    load_site_option,
+    send_notifications,
+)
+from gate.cli.run_options import RunOptions, with_run_options
+from gate.report.summary import summarise_run
+from gate.run.sweep import sweep_request
+from gate.store.home import gate_home
+
+commands = Typer()
+
+
+@commands.command()
+@with_run_options
+def sweep(
+    workload: WorkloadArgument,
+    builds: Annotated[
+        list[str] | None,
+        Argument(metavar="[BUILD...]", help="The candidates. A pattern or a range gives many."),
+    ] = None,
+    *,
+    vary: Annotated[
+        list[str] | None,
+        Option("--vary", metavar="NAME=A,B,C", help="Try each value; several make a grid."),
+    ] = None,
+    baseline: BaselineOption = None,
+    chosen: RunOptions,
+    detach: DetachOption = False,
+    summary: SummaryOption = None,
+    junit: JunitOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Judge and rank many candidates. The same command takes up a sweep that was cut short."""
+    request = sweep_request(chosen.to_request(workload, baseline), builds or (), vary or ())
+    result = run_or_detach(load_site_option(config, valid=False), request, detach, as_json)
+    send_notifications(summarise_run(result), [gate_home().folder(result.run)], summary, junit, ())
+    raise conclude_with(result, as_json)

@@ -1,0 +1,63 @@
+"""Turns the builds and the `--vary` options of `gate sweep` into its list of candidates."""
+
+import math
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+
+from gate.builds.spec import STOCK, BuildSpec, parse_spec, split_specs
+from gate.core.errors import InputError, input_error
+from gate.plan.request import Request
+
+MOST_CANDIDATES = 200
+_FORM = "write --vary NAME=A,B,C, and put a value with a comma in quotes: 'NAME=\"A,B\",C'"
+
+
+def sweep_request(request: Request, builds: Sequence[str], vary: Sequence[str]) -> Request:
+    """Return the request for each build with each combination of the values.
+
+    With no build, the values are tried on the baseline.
+    """
+    axes = _parse_axes(vary)
+    if not (builds or axes):
+        raise input_error("sweep", "there is nothing to sweep", f"list builds, or {_FORM}")
+    kept = (s for s in request.baseline if axes.keys().isdisjoint(parse_spec(s).variables))
+    bases = [*map(split_specs, builds)] or [tuple(spec for spec in kept if spec != STOCK)]
+    if (count := len(bases) * math.prod(map(len, axes.values()))) > MOST_CANDIDATES:
+        cause = f"that makes {count} candidates, and a sweep takes {MOST_CANDIDATES} at most"
+        raise input_error("sweep", cause, "vary fewer values at a time")
+    settings = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    candidates = (
+        (*base, *(BuildSpec(setting).texts() if setting else ()))
+        for base, setting in product(bases, settings)
+    )
+    return replace(request, sweep=tuple(dict.fromkeys(candidates)))
+
+
+def _parse_axes(options: Sequence[str]) -> dict[str, list[str]]:
+    """Return each variable's values. What is wrong with a name shows when it becomes a build."""
+    axes: dict[str, list[str]] = {}
+    for option in options:
+        name, _, text = option.strip().removeprefix("env:").partition("=")
+        name = name.strip()
+        if name in axes:
+            raise _wrong(name, "is given twice", "list all its values in one option")
+        axes[name] = _split_values(name, text)
+    return axes
+
+
+def _split_values(name: str, text: str) -> list[str]:
+    words = shlex.shlex(text, posix=True)
+    words.whitespace, words.whitespace_split, words.commenters, words.escape = ",", True, "", ""
+    try:
+        values = [value.strip() for value in words]
+    except ValueError:
+        raise _wrong(name, "has a quote that is not closed", _FORM) from None
+    if not values:
+        raise _wrong(name, "has no values", _FORM)
+    return values
+
+
+def _wrong(name: str, what: str, fix: str) -> InputError:
+    return input_error("option", f"--vary {name} {what}", fix)  # a value may be a secret

@@ -1,0 +1,82 @@
+"""A sweep's result: each candidate's verdict, the best first, and each variant's ranking."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+from gate.core.enums import Verdict
+from gate.core.records import Ranking, Standing, SweptBuild, VariantResult
+from gate.core.text import list_some
+from gate.verdict.metrics import format_change, plural
+from gate.verdict.ranking import rank
+from gate.verdict.sweep import find_contenders
+from gate.verdict.variants import RunState
+
+_OUTCOMES = {
+    Verdict.REGRESSION: "Worse than the baseline",
+    Verdict.INCONCLUSIVE: "Not settled",
+    Verdict.ERROR: "Not judged",
+}
+
+
+def order_candidates(state: RunState) -> list[int]:
+    """Return the candidates best first: by their mean gain, and those with a red variant last."""
+
+    def badness(build: int) -> tuple[bool, bool, int, float]:
+        results = state.results(build)
+        gains = [math.log(each.ratio) for each in results if each.ratio and not each.cause]
+        # A variant that no candidate can run, as its baseline fails, tells none of them apart.
+        is_red = any(each.verdict == Verdict.REGRESSION for each in results)
+        is_green = all(each.verdict.is_green for each in results)
+        failures = sum(each.cause is not None for each in results)
+        return not gains and not is_green, is_red, failures, -fmean(gains or [0])
+
+    return sorted(range(1, len(state.plan.builds)), key=badness)
+
+
+def rank_variants(state: RunState) -> tuple[Ranking, ...]:
+    """Return each variant's ranking of the candidates that have a speed in it."""
+    builds = state.plan.builds
+    return tuple(
+        Ranking(name, tuple(Standing(builds[each.build].label, tied) for each, tied in rank(found)))
+        for recipe in state.plan.recipes
+        for name, found in find_contenders(state, recipe).items()
+    )
+
+
+def summarise_sweep(candidates: Sequence[SweptBuild], rankings: Sequence[Ranking]) -> str:
+    """Say which candidate is best, which cannot be told from it, and which are not green."""
+    best = candidates[0]
+    sentences = [_describe_best(best, len(candidates))]
+    tied = [{each.build for each in r.standings if each.tied_with_best} for r in rankings]
+    alike = [each.build for each in candidates[1:] if tied and all(each.build in t for t in tied)]
+    if alike:
+        sentences.append(f"It cannot be told from {list_some(alike)}.")
+    for verdict, words in _OUTCOMES.items():
+        if names := [each.build for each in candidates if each.verdict == verdict]:
+            sentences.append(f"{words}: {list_some(names)}.")
+    return " ".join(sentences)
+
+
+def _describe_best(best: SweptBuild, count: int) -> str:
+    measured = [variant for variant in best.variants if variant.ratio and not variant.cause]
+    if not measured:
+        passed = "passes" if best.verdict.is_green else ""
+        return f"{best.build} {passed}." if passed else f"No candidate has a speed. {best.summary}"
+    start = f"The best of {plural(count, 'candidate')} is {best.build}"
+    if all(_is_no_gain(variant) for variant in measured):
+        return f"No candidate is surely faster than the baseline. {start}{_changes(measured)}."
+    return f"{start}{_changes(measured)}."
+
+
+def _is_no_gain(variant: VariantResult) -> bool:
+    return variant.verdict != Verdict.IMPROVED and min(variant.interval or (0,)) <= 1
+
+
+def _changes(variants: Sequence[VariantResult]) -> str:
+    if len(variants) == 1:
+        return f", at {format_change(variants[0])}"
+    mean = math.expm1(fmean(math.log(variant.ratio or 1) for variant in variants))
+    return f", at {mean:+.1%} over {len(variants)} variants"
