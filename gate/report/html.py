@@ -17,6 +17,7 @@ from gate.core.naming import describe, describe_sides
 from gate.core.plan import UNNAMED
 from gate.core.records import BuildSummary, ComparedTest, Launch, Proof
 from gate.core.rundir import RunFolder
+from gate.core.team import share
 from gate.core.text import printable_lines
 from gate.report import links, time_spent, triage
 from gate.report.charts import MOST_RUNS, change_axis, eras, launch_charts
@@ -108,6 +109,7 @@ def _write_pages(out: Path, pages: Iterable[tuple[str, str]], warnings: list[str
     for name, html in pages:
         (out / name).write_text(printable_lines(html), encoding="utf-8")
         count += 1
+    share(out)
     return Written(str(out.absolute() / links.INDEX), count, warnings)
 
 
@@ -158,14 +160,15 @@ def _grid_rows(runs: list[PastRun], nights: list[str]) -> list[GridRow]:
     for (workload, cluster), own in group_by(runs, lambda run: (run.workload, run.cluster)).items():
         by_night = group_by(own, lambda run: night(run.created))
         cells = {day: _lead(by_night[day]) for day in nights if day in by_night}
-        latest = _lead(by_night[night(own[-1].created)])
+        newest = next((run for run in reversed(own) if run.counts), own[-1])
+        latest = _lead(by_night[night(newest.created)])
         rows.append(GridRow(workload, cluster, own, by_night, cells, latest))
     return sorted(rows, key=lambda row: (row.latest.scaled_down, row.cluster, row.workload))
 
 
 def _lead(runs: list[PastRun]) -> PastRun:
-    """Return a night's worst scheduled run, which no trial hides, or else its newest run."""
-    kept = [run for run in runs if not run.set_aside] or runs
+    """Return a night's worst scheduled run, or else its newest. A trial hides no other run."""
+    kept = [run for run in runs if run.counts] or [run for run in runs if not run.set_aside] or runs
     scheduled = {run.verdict: run for run in kept if run.schedule and run.verdict in EXIT_CODES}
     return scheduled[overall(scheduled)] if scheduled else kept[-1]
 

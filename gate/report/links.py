@@ -53,9 +53,13 @@ def image_of(build: BuildSummary | None) -> str:
 
 
 def build_of(run: PastRun) -> str:
+    if run.candidates:
+        return f"best: {run.candidates[0].build}"
     return describe_build(run.candidate) if run.candidate else "unresolved"
 
 
 def trail(run: PastRun) -> str:
     """Trace a run from its build through its image, for a tooltip."""
-    return f"build {build_of(run)}\n→ {image_of(run.candidate)}\n→ run {run.run}"
+    remarks = "; ".join(filter(None, (run.label, *run.marks)))
+    start = f"{remarks}\n" if remarks else ""
+    return f"{start}build {build_of(run)}\n→ {image_of(run.candidate)}\n→ run {run.run}"

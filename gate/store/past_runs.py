@@ -1,5 +1,6 @@
 """The results of the runs that have ended, as the history reads them."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from gate.core.enums import Verdict
@@ -7,7 +8,10 @@ from gate.core.errors import GateError
 from gate.core.records import Result, VariantResult
 from gate.core.rundir import RunFolder
 from gate.core.text import list_some
+from gate.store.accounts import owner_of
 from gate.store.home import Home, set_aside_reason
+
+_Scales = dict[str, dict[str, int]]  # fields of a result, by its fingerprint
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,11 @@ class PastRun(Result):
         return not self.is_comparable or bool((self.label or self.url) and not self.schedule)
 
     @property
+    def counts(self) -> bool:
+        """Whether it speaks for its workload: in alerts, headlines and the digest."""
+        return not (self.is_trial or self.set_aside)
+
+    @property
     def outcome(self) -> str:
         """The word that lists give it. A sweep's losers are no regressions."""
         return "sweep" if self.candidates and self.verdict != Verdict.ERROR else self.verdict
@@ -53,9 +62,10 @@ class PastRun(Result):
 def load_past_runs(home: Home, workload: str | None, warnings: list[str]) -> list[PastRun]:
     """Read the runs that have ended. One that cannot be read is named in `warnings`."""
     runs = []
+    scales: _Scales = {}
     for name in home.run_ids(workload):
         try:
-            if run := load_past_run(home.folder(name)):
+            if run := load_past_run(home.folder(name), scales):
                 runs.append(run if run.run == name else replace(run, run=name))
         except NotADirectoryError:
             continue
@@ -64,7 +74,7 @@ def load_past_runs(home: Home, workload: str | None, warnings: list[str]) -> lis
     return runs
 
 
-def load_past_run(folder: RunFolder) -> PastRun | None:
+def load_past_run(folder: RunFolder, scales: _Scales | None = None) -> PastRun | None:
     """Read one run, or return None if it has not ended. Raise GateError if it is damaged."""
     result = folder.result()
     if result is None:
@@ -72,7 +82,20 @@ def load_past_run(folder: RunFolder) -> PastRun | None:
     fields = dict(vars(result))
     fields["node_hours"] = max(result.node_hours or 0, 0)  # an earlier release's may be negative
     fields["variants"] = tuple(map(_drop_open_interval, result.variants))
+    fields["owner"] = result.owner or owner_of(folder)
+    if result.required_nodes is None and result.fingerprint:
+        fields |= _read_scale(folder, result.fingerprint, {} if scales is None else scales)
     return PastRun(**fields, node_count=len(result.nodes), set_aside=set_aside_reason(folder))
+
+
+def _read_scale(folder: RunFolder, fingerprint: str, scales: _Scales) -> dict[str, int]:
+    """Return the scale that an earlier release's result lacks. One plan serves its fingerprint."""
+    if fingerprint not in scales:
+        with suppress(OSError, GateError):
+            plan = folder.plan()
+            each = plan.launcher.gpus_per_node
+            scales[fingerprint] = {"required_nodes": plan.job.nodes, "gpus_per_node": each}
+    return scales.get(fingerprint, {})
 
 
 def _drop_open_interval(variant: VariantResult) -> VariantResult:

@@ -129,7 +129,7 @@ def _track(run: PastRun) -> str:
 def _nightly_series(runs: Iterable[PastRun]) -> list[list[PastRun]]:
     """Split a workload's runs on a cluster into series of one fingerprint, baseline and track."""
     measured = (run for run in runs if any(variant.ratio for variant in run.variants))
-    usable = (r for r in measured if r.baseline_identity and not (r.is_trial or r.set_aside))
+    usable = (r for r in measured if r.baseline_identity and r.counts)
     return [
         series
         for group in group_by(usable, lambda run: run.fingerprint).values()

@@ -74,7 +74,7 @@ def measure_coverage(
     `runs` are oldest first. `clusters`, if any, choose the columns and their order.
     """
     suites = []
-    usable = (run for run in runs if not (run.is_trial or run.set_aside))
+    usable = (run for run in runs if run.counts)
     for suite, own in sorted(group_by(usable, lambda run: run.workload).items()):
         by_cluster = group_by(own, lambda run: run.cluster)
         chosen = dict.fromkeys(clusters or sorted(by_cluster))

@@ -18,6 +18,7 @@ from gate.trends.history import History
 from gate.verdict.metrics import METRICS
 
 _TEXT, _NUMBER = "string", "float64"
+_DIRECTION = "higher_is_better"
 _BUILD_KEYS = ("label", "identity", "image", "digest")
 _RELEASED_KEYS = {*RELEASED_FIGURES, "unit", "launches"}
 _NAME_KEYS = ("name", "version", "commit")
@@ -26,6 +27,12 @@ _LAST_COLUMNS = {
     "node_hours": _NUMBER,
     **dict.fromkeys(("cause", "summary", "set_aside"), _TEXT),
     **dict.fromkeys(("imported", "scaled_down", "bisect"), "bool"),
+}
+_NEWEST_COLUMNS = {
+    "node_count": "int64",
+    **dict.fromkeys(("required_nodes", "gpus_per_node"), "Int64"),
+    **dict.fromkeys(("owner", "label", "url", "quick", "left_out"), _TEXT),
+    "sweep": "bool",
 }
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -59,6 +66,14 @@ def _run_keys(run: PastRun) -> dict[str, Any]:
         "imported": run.imported,
         "scaled_down": run.scaled_down,
         "bisect": run.bisection is not None,
+        "required_nodes": run.scale,
+        "gpus_per_node": run.gpus_per_node,
+        "owner": run.owner,
+        "label": run.label,
+        "url": run.url,
+        "quick": run.quick,
+        "left_out": run.left_out,
+        "sweep": bool(run.candidates),
     }
 
 
@@ -85,7 +100,8 @@ def _name_keys(build: BuildSummary | None) -> dict[str, Any]:
 
 def _score_keys(score: Score) -> dict[str, Any]:
     figures = {metric.key: score.get(metric.key) for metric in METRICS if metric.in_history}
-    return figures | {"unit": score.unit, "launches": score.launches}
+    others = {"unit": score.unit, "launches": score.launches, _DIRECTION: score.higher_is_better}
+    return figures | others
 
 
 def _split_scores(score: Score) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -100,6 +116,7 @@ def table_columns() -> dict[str, str]:
     released, added = _split_scores(Score())
     side_columns = dict.fromkeys(_BUILD_KEYS, _TEXT) | dict.fromkeys(released, _NUMBER)
     side_columns |= {"unit": _TEXT, "launches": "int64"}
+    added_columns = dict.fromkeys(added, _NUMBER) | {_DIRECTION: "bool"}
     return {
         **dict.fromkeys(("run", "workload", "cluster"), _TEXT),
         "created": "datetime64[ns, UTC]",
@@ -108,7 +125,8 @@ def table_columns() -> dict[str, str]:
         **{f"{side}_{name}": kind for side in Side for name, kind in side_columns.items()},
         **_LAST_COLUMNS,
         **{f"{side}_{name}": _TEXT for side in Side for name in _NAME_KEYS},
-        **{f"{side}_{name}": _NUMBER for name in added for side in Side},
+        **{f"{side}_{name}": kind for name, kind in added_columns.items() for side in Side},
+        **_NEWEST_COLUMNS,
     }
 
 
@@ -117,6 +135,8 @@ def table_rows(runs: Iterable[PastRun]) -> Iterator[list[object]]:
     for run in runs:
         head = run.run, run.workload, run.cluster, iso_time(run.created), str(run.verdict)
         keys = _run_keys(run) | {"nodes": ",".join(run.nodes) or None}
+        keys |= {"quick": " ".join(run.quick) or None, "left_out": ",".join(run.left_out) or None}
+        newest = [keys[column] for column in _NEWEST_COLUMNS]
         tail = [keys[column] for column in _LAST_COLUMNS]
         tail += [*_name_keys(run.baseline).values(), *_name_keys(run.candidate).values()]
         old_build, new_build = _build_keys(run.baseline), _build_keys(run.candidate)
@@ -125,7 +145,7 @@ def table_rows(runs: Iterable[PastRun]) -> Iterator[list[object]]:
             (old, old_added), (new, new_added) = map(_split_scores, (each.baseline, each.candidate))
             sides = *old_build.values(), *old.values(), *new_build.values(), *new.values()
             added = (side[key] for key in old_added for side in (old_added, new_added))
-            yield [*head, each.name or None, *judged, *sides, *tail, *added]
+            yield [*head, each.name or None, *judged, *sides, *tail, *added, *newest]
 
 
 def write_csv(runs: Iterable[PastRun], file: TextIO) -> None:

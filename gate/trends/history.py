@@ -1,8 +1,7 @@
 """Past runs, and what they show together."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import pairwise
 
 from gate.config.loader import suggest
 from gate.config.site import Site
@@ -11,19 +10,10 @@ from gate.core.errors import InputError, input_error
 from gate.store.home import Home, acceptance_times, workload_of
 from gate.store.imported import load_imported_runs, load_measurements
 from gate.store.past_runs import PastRun, load_past_runs
-from gate.trends.alerts import Alert, collect_alerts, group_by, iso_time
+from gate.trends.alerts import Alert, collect_alerts
+from gate.trends.fingerprints import FingerprintChange, Setups, find_changes
+from gate.trends.scaling import Scaling, measure_scaling
 from gate.trends.slow_nodes import SlowNode, find_slow_nodes
-
-
-@dataclass(frozen=True)
-class FingerprintChange:
-    workload: str
-    cluster: str
-    run: str  # the first with the new fingerprint
-    since: str
-    before: str
-    after: str
-    summary: str
 
 
 @dataclass(frozen=True)
@@ -36,6 +26,7 @@ class History:
     fingerprint_changes: list[FingerprintChange]
     slow_nodes: list[SlowNode]
     warnings: list[str]  # what could not be read
+    scaling: list[Scaling]
 
 
 def load_runs(
@@ -47,30 +38,13 @@ def load_runs(
 
 
 def load_history(home: Home, workload: str | None = None, cluster: str | None = None) -> History:
-    """Read the runs, and find their alerts, changes of fingerprint and slow nodes."""
+    """Read the runs, and find their alerts, changes of fingerprint, slow nodes and scaling."""
     warnings: list[str] = []
     runs = load_runs(home, workload, cluster, warnings)
     alerts, past_alerts = collect_alerts(runs, acceptance_times(home))
-    changes = sorted(_fingerprint_changes(runs), key=lambda change: change.since)
-    return History(runs, alerts, past_alerts, changes, find_slow_nodes(runs), warnings)
-
-
-def _fingerprint_changes(runs: list[PastRun]) -> Iterator[FingerprintChange]:
-    """Yield each fingerprint's first run only: two scales may take turns for years."""
-    known = (run for run in runs if run.fingerprint)
-    for group in group_by(known, lambda run: (run.workload, run.cluster)).values():
-        seen = {group[0].fingerprint}
-        for before, run in pairwise(group):
-            old, new = before.fingerprint, run.fingerprint
-            if new in seen:
-                continue
-            seen.add(new)
-            since = iso_time(run.created)
-            summary = (
-                f"The fingerprint of {run.workload} on {run.cluster} changed on {since[:10]} "
-                f"from {old} to {new}; figures are not compared across it."
-            )
-            yield FingerprintChange(run.workload, run.cluster, run.run, since, old, new, summary)
+    setups = Setups(home, runs)
+    changes, scaling = find_changes(runs, setups), measure_scaling(runs, setups)
+    return History(runs, alerts, past_alerts, changes, find_slow_nodes(runs), warnings, scaling)
 
 
 # The names that a user types

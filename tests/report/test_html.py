@@ -8,8 +8,18 @@ from pathlib import Path
 import pytest
 
 from gate.core.enums import CauseKind
-from gate.core.plan import Build, Rules
-from gate.core.records import Allocation, CaseOutcome, Cause, Expectation, Launch, Point, Proof
+from gate.core.plan import Build, JobRequest, Rules
+from gate.core.records import (
+    Allocation,
+    CaseOutcome,
+    Cause,
+    Expectation,
+    Launch,
+    Point,
+    Proof,
+    Step,
+    SweptBuild,
+)
 from gate.core.rundir import save
 from gate.diagnosis.outside_files import explain_files
 from gate.report.charts import value_axis
@@ -97,6 +107,26 @@ def with_traces(home):
     return folder
 
 
+def with_scales_and_trials(home):
+    """Two scales, and then a sweep and a pull request that both lose."""
+    for night, (nodes, slowdown) in enumerate(((2, 1), (4, 1.25)), 26):
+        plan = plan_of("scaled", night, job=JobRequest(nodes, "1:00"), fingerprint=f"f{nodes}")
+        timed = [
+            replace(x, steps=tuple(Step(n, 40 * slowdown, 1500 / slowdown) for n in range(1, 13)))
+            for x in launches_of(plan)
+        ]
+        store(home, plan, timed, [Allocation(1, "1", tuple("abcd"[:nodes]), 0, 900)])
+    by_hand = {"schedule": None, "fingerprint": "f2", "owner": "ann"}
+    plan = plan_of("scaled", 28, **by_hand)
+    folder = store(home, plan, launches_of(plan, 1.2))
+    result = folder.result()
+    swept = SweptBuild("env:A=1", result.verdict, result.variants)
+    save(folder.result_file, replace(result, candidates=(swept,)))
+    quick = {"quick": ("--max-pairs 2",), "left_out": ("FP8",)}
+    plan = plan_of("scaled", 29, label=MARKUP, url="javascript:alert(1)", **by_hand | quick)
+    return store(home, plan, launches_of(plan, 1.2))
+
+
 def fill(home):
     """A month of nights with a shift in it, and one run of every other kind."""
     for night in range(30):
@@ -113,6 +143,7 @@ def fill(home):
         "points": with_points(home),
         "attempts": with_two_attempts(home),
         "traced": with_traces(home),
+        "trial": with_scales_and_trials(home),
         "small": store(home, small, launches_of(small)),
         "bisect": store(home, bisect, launches_of(bisect, 1.2)),
         "refused": store(home, plan_of("retried", 29), [], refused),
@@ -132,6 +163,7 @@ def report(tmp_path_factory):
     assert write_report(home, out).warnings == []
     files |= {"imported": next(out.glob("run-imported-*")).name, "workload": TRAINING}
     files |= {"overview": "index.html", "coverage": "coverage.html"}
+    files |= {"scaled": workload_file("scaled", "simulated")}
     return {kind: out / name for kind, name in files.items()}
 
 
@@ -182,6 +214,8 @@ def dead_links(out):
         ("pruned", ["logs were pruned", "Step time"]),
         ("imported", ["was imported", "1,518.9"]),
         ("workload", ["tok/s/GPU", "TFLOPS/GPU", "tolerance", "step -", "from older to"]),
+        ("scaled", ["nodes went from 2 to 4", "sweep of 1", "quick: --max-pairs 2"]),
+        ("trial", ["started by ann", "A quick run", "Left out:</b> FP8"]),
         ("overview", ["slower since 2026-01-19", "example/trainer:v1 @5e5e"]),
         ("coverage", ["1 of 2 enabled tests pass, 50%", "The gap between a and b"]),
     ],
@@ -204,7 +238,7 @@ def test_every_page_fits_a_phone_and_markup_stays_text(report, page):
         page.goto(file.as_uri())
         assert page.evaluate("document.documentElement.scrollWidth") <= 375, kind
         assert page.locator("#injected, [href^=javascript]").count() == 0, kind
-        if kind in ("markup", "suite", "overview", "coverage"):
+        if kind in ("markup", "suite", "overview", "coverage", "trial", "scaled"):
             assert MARKUP in page.inner_text("main")
 
 
@@ -223,6 +257,31 @@ def test_a_cell_leads_to_its_run_and_a_trial_does_not_take_it(report, page):
     assert re.search(r"BUILD=29\n→ example/trainer.*\n→ run 2026", page.inner_text("#tip"))
     cell.click()
     assert "env:BUILD=29 →" in page.inner_text(".trail")
+
+
+@pytest.mark.slow
+def test_losing_trials_are_grey_and_the_scales_have_their_efficiency(report, page):
+    page.goto(report["overview"].as_uri())
+    row = page.locator(".nights tr", has=page.get_by_role("link", name="scaled", exact=True))
+    kinds = [cell.get_attribute("class") for cell in row.locator("a.cell").all()]
+    assert kinds == ["cell pass", "cell pass", "cell aside", "cell aside"]
+    row.locator("th a").click()
+    assert page.inner_text(".lead .status").endswith("pass")
+    assert page.locator("#scaling td.number").all_inner_texts()[4:] == [
+        "4",
+        "32",
+        "1,200.0",
+        "80.0%",
+    ]
+
+
+def test_a_label_is_a_link_to_its_pull_request(space):
+    plan = plan_of(label="PR 7", url="https://example.com/pull/7?a&b")
+    store(space.home, plan, launches_of(plan))
+    write_report(space.home, space.root)
+    link = '<a href="https://example.com/pull/7?a&amp;b" rel="noreferrer">PR 7</a>'
+    for name in ("index.html", TRAINING, run_file(plan.run)):
+        assert link in (space.root / name).read_text()
 
 
 @pytest.mark.slow
