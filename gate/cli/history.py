@@ -1,37 +1,35 @@
 """Commands on past runs: history, import, report and coverage.
 
-`report` imports Jinja itself, so that `history` starts quickly.
+`report` imports Jinja or the digest itself, so that `history` starts quickly.
 """
 
 import gc
 import sys
+import time
 from pathlib import Path
 from typing import Annotated, Literal
 
-from rich.text import Text
-from typer import Argument, Option, Typer
+from typer import Argument, Context, Option, Typer
 
+from gate.cli.history_tables import print_history
 from gate.cli.options import ClusterOption, ConfigOption, JsonOption, load_site_option
-from gate.cli.output import print_findings, print_json, print_table, print_warnings, verdict_text
+from gate.cli.output import print_findings, print_json, print_table, print_warnings
 from gate.cli.streams import verbatim
 from gate.config.workload import list_entries
 from gate.core.errors import input_error
-from gate.core.naming import describe_build
-from gate.core.records import VariantResult
-from gate.store.home import gate_home, mark_set_aside
+from gate.core.team import share
+from gate.store.home import Home, gate_home, mark_set_aside
 from gate.store.imported import find_marks_folder
-from gate.store.past_runs import PastRun
 from gate.trends.coverage import markdown, measure_coverage, tables
 from gate.trends.export import history_json, write_csv
 from gate.trends.history import History, check_cluster, load_history, load_runs, resolve_workload
 from gate.trends.importer import Choices, Imported, import_files
 from gate.trends.rows import parse_time
-from gate.verdict.metrics import Detail, plural, shown_figures
+from gate.verdict.metrics import plural
 
 commands = Typer()
 
 _Format = Literal["table", "markdown", "json"]
-_VARIANTS_SHOWN = 3
 
 
 @commands.command()
@@ -52,7 +50,7 @@ def history(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Show past runs, lasting shifts and drift, and slow nodes."""
+    """Show past runs, throughput by scale, lasting shifts and drift, and slow nodes."""
     if (aside and restore) or (reason is not None and not aside):
         raise input_error("option", "--reason goes with --set-aside, and --restore with neither")
     if aside or restore:
@@ -71,7 +69,7 @@ def history(
     if as_json:
         print(history_json(found), file=verbatim(sys.stdout))
     elif not as_csv:
-        _print_history(found, last)
+        print_history(found, last)
 
 
 def _pop_csv_file(words: list[str]) -> str | None:
@@ -116,52 +114,6 @@ def _export_csv(found: History, file: str | None) -> None:
     with Path(file).open("w", encoding="utf-8", newline="") as stream:
         write_csv(found.runs, stream)
     print(f"Wrote {plural(len(found.runs), 'run')} to {file}.", file=sys.stderr)
-
-
-def _print_history(found: History, most: int) -> None:
-    if not found.runs:
-        print("There are no such runs yet.")
-        return
-    headings = ("run", "cluster", "verdict", "against the baseline", "candidate", "")
-    print_table(headings, map(_run_row, found.runs[-most:]))
-    if len(found.runs) > most:
-        print(f"These are the newest {most} of {len(found.runs)} runs; --last shows more.")
-    sections = {
-        "Fingerprints": [change.summary for change in found.fingerprint_changes[-most:]],
-        "Alerts that have ended": [alert.summary for alert in found.past_alerts[-most:]],
-        "Alerts": [f"{alert.kind}: {alert.summary}" for alert in found.alerts] or ["None."],
-        "Slow nodes": [node.summary for node in found.slow_nodes],
-    }
-    for heading, lines in sections.items():
-        if lines:
-            print(f"\n{heading}", *lines, sep="\n  ")
-
-
-def _run_row(run: PastRun) -> tuple[str | Text, ...]:
-    shown = [_variant_cell(variant) for variant in run.variants]
-    if len(shown) > _VARIANTS_SHOWN:
-        worst_first = sorted(run.variants, key=lambda variant: variant.ratio or float("inf"))
-        shown = [*map(_variant_cell, worst_first[:_VARIANTS_SHOWN]), "..."]
-    figures = ", ".join(filter(None, shown))
-    marks = (
-        run.schedule,
-        run.cause.kind if run.cause else None,
-        "bisect" if run.bisection else None,
-        "scaled down" if run.scaled_down else None,
-        f"set aside: {run.set_aside}" if run.set_aside else None,
-    )
-    label = describe_build(run.candidate) if run.candidate else ""
-    notes = "; ".join(filter(None, marks))
-    return run.run, run.cluster, verdict_text(run.verdict), figures, label, notes
-
-
-def _variant_cell(variant: VariantResult) -> str:
-    """Give the candidate's figures, with the change in place of its speed where there is one."""
-    figures = shown_figures(variant.candidate, Detail.LINE)
-    parts = [str(each) for each in figures if not (variant.ratio and each.metric.speed_rank)]
-    if variant.ratio:
-        parts.insert(0, f"{variant.ratio - 1:+.1%}")
-    return f"{variant.name} {' / '.join(parts)}" if parts else ""
 
 
 @commands.command("import")
@@ -211,25 +163,68 @@ def _describe_import(outcome: Imported) -> str:
 
 @commands.command()
 def report(
+    context: Context,
     run: Annotated[
         str | None, Argument(metavar="[RUN]", help="Only this run's page; it may be `last`.")
     ] = None,
-    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")] = Path("gate-report"),
+    out: Annotated[
+        Path, Option(metavar="DIR", help="The folder to write, or the digest's file.")
+    ] = Path("gate-report"),
     nights: Annotated[int, Option(metavar="N", min=1, help="How many nights the grid shows.")] = 30,
     pages: Annotated[int, Option(metavar="N", min=0, help="How many runs get a page.")] = 200,
+    digest: Annotated[
+        bool, Option("--digest", help="Print the last week as one page of Markdown instead.")
+    ] = False,
+    days: Annotated[
+        int, Option(metavar="N", min=1, max=3660, help="How many days the digest covers.")
+    ] = 7,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Write static pages that open from a file, with no network."""
+    """Write static pages that open from a file with no network, or a week's digest."""
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    given = {name for name, source in sources.items() if source and source.name != "DEFAULT"}
+    if digest and given & {"run", "nights", "pages"}:
+        cause = "a digest takes no RUN, --nights or --pages"
+        raise input_error("option", cause, "choose its period with --days N")
+    if "days" in given and not digest:
+        raise input_error("option", "--days goes with --digest", "the pages take --nights N")
+    home, out = gate_home(), out.expanduser()
+    if digest:
+        _write_digest(home, config, days, out if "out" in given else None, as_json)
+        return
     from gate.report.html import write_report, write_run_report
 
-    home, out = gate_home(), out.expanduser()
     written = write_run_report(home, run, out) if run else write_report(home, out, nights, pages)
     print_warnings(written.warnings)
     if as_json:
         print_json(written)
     else:
         print(written.index)
+
+
+def _write_digest(
+    home: Home, config: Path | None, days: int, out: Path | None, as_json: bool
+) -> None:
+    """Print the digest, or write it to a file: to digest.md, where `out` is a folder."""
+    from gate.report.digest import make_digest
+    from gate.report.digest_page import digest_markdown
+
+    digest = make_digest(load_site_option(config), home, days, time.time())
+    print_warnings(digest.warnings)
+    if out:
+        file = out / "digest.md" if out.is_dir() else out
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(digest_markdown(digest), encoding="utf-8")
+        except OSError as error:
+            raise input_error("option", f"--out {out} cannot be written: {error}") from error
+        share(file)
+        print(f"Wrote the digest to {file}.", file=sys.stderr)
+    if as_json:
+        print_json(digest)
+    elif not out:
+        print(digest_markdown(digest), end="")
 
 
 @commands.command()
