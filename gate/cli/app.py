@@ -22,7 +22,9 @@ _WRONG_INPUT, _NO_VERDICT, _INTERRUPTED = 2, 3, 130
 _MODULES = {
     **dict.fromkeys(("init", "doctor"), "setup"),
     **dict.fromkeys(("list", "validate", "knobs", "schema", "plan"), "workloads"),
-    **dict.fromkeys(("run", "bisect", "attach", "cancel"), "run"),
+    **dict.fromkeys(("run", "bisect"), "run"),
+    "sweep": "sweep",
+    **dict.fromkeys(("attach", "cancel"), "run"),
     "explain": "explain",
     **dict.fromkeys(("reproduce", "shell"), "handover"),
     **dict.fromkeys(("status", "logs", "prune", "rescore"), "records"),
