@@ -1,65 +1,88 @@
-"""Finds the library that `lib:PATH` names, and keeps it by its hash, with its kernels."""
+"""Finds the library that `lib:` names, and keeps it by its hash, with its kernels."""
 
 import hashlib
 import os
 import re
 import shutil
-import tarfile
 import tempfile
-from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
-from typing import Self
 
+from gate.builds.archives import is_archive, unpack
 from gate.builds.patterns import find_newest
 from gate.builds.spec import BuildSpec, by_hash, missing_build, spec_error
+from gate.builds.urls import Downloads, hide_signature, is_url
 from gate.containers import elf
 from gate.containers.library_swap import KPACK, NCCL, RCCL, library_name
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-from gate.core.files import hash_file, make_once, write_bytes
+from gate.core.files import cache_key, hash_file, make_once, write_bytes
 from gate.core.plan import Library, NodeSite
+from gate.core.team import share
 
 KEPT_FILE = f"lib/{RCCL}"  # NCCL too is kept under this name: its soname says what it is
 _NAMES = (RCCL, NCCL)
-# What an archive may unpack to. There is room for a whole ROCm tree.
-_MOST_ENTRIES, _MOST_BYTES, _MOST_KEPT_BYTES = 200_000, 64 << 30, 16 << 30
-_LONGEST_HEADER = 1 << 20
-_EXTENDED_HEADERS = (b"L", b"K", b"x", b"X", b"g")  # GNU's long names, and pax's
 
 
 def find_library(
-    spec: BuildSpec, home: Path, base: Path, store: bool, site: NodeSite | None = None
+    spec: BuildSpec,
+    home: Path,
+    base: Path,
+    store: bool,
+    site: NodeSite | None = None,
+    downloads: Downloads | None = None,
 ) -> tuple[Library, float]:
     """Return the spec's library and when it was built. With `store`, copy it into `home`."""
-    usual = library_name(site) if site else RCCL
-    library, made = _find(spec, usual, home, base, store)
+    usual = library_name(site) if site else RCCL  # which is taken where a build has both
+    text, libraries = spec.library or "", home.absolute() / "libraries"
+    shown = spec.public.library
+    try:
+        if spec.library_hash is not None:
+            library, made = _find_by_hash(spec.library_hash, usual, libraries)
+        elif is_url(text):
+            library, made = _fetch(text, downloads or Downloads(), usual, libraries, store)
+        else:
+            path = find_newest(text, base)
+            library, made = _read(path, str(path), usual, libraries, store)
+    except OSError as error:
+        raise GateError(CauseKind.STORAGE, f"cannot keep the library {shown}: {error}") from error
     if site and site.gpu_vendor and library.name != usual:
-        cause = f"{spec.library} is a {library.name}, and the cluster's GPUs use {usual}"
+        cause = f"{shown} is a {library.name}, and the cluster's GPUs use {usual}"
         raise spec_error(cause, f"name a {usual}, or another cluster")
     return library, made
 
 
-def _find(
-    spec: BuildSpec, usual: str, home: Path, base: Path, store: bool
+def stand_in_for(spec: BuildSpec, home: Path, site: NodeSite) -> Library:
+    """Return what a preview shows for a library that is not downloaded."""
+    name = f"<{cache_key(spec.library)[:10]}>"
+    return Library(library_name(site), str(home / "libraries" / name), KEPT_FILE, name)
+
+
+def _fetch(
+    url: str, downloads: Downloads, usual: str, libraries: Path, store: bool
 ) -> tuple[Library, float]:
-    """Find a library of either name. The `usual` one is taken where a build has both."""
-    text, libraries = spec.library or "", home.absolute() / "libraries"
-    try:
-        if spec.library_hash is not None:
-            return _find_by_hash(spec.library_hash, usual, libraries)
-        path = find_newest(text, base)
-        if not path.name.endswith(".tar.zst"):
-            file = _library_in(path, path, usual) if path.is_dir() else path
-            return _keep(file, path, usual, libraries, store)
-        with tempfile.TemporaryDirectory(prefix="gate-build-") as unpacked:
-            _unpack(path, Path(unpacked))
-            file = _library_in(Path(unpacked), path, usual)
-            library, made = _keep(file, path, usual, libraries, store)
-            # A reproducible archive dates its files to 1970 or 1980.
-            return library, made if made > 1e9 else path.stat().st_mtime
-    except OSError as error:
-        raise GateError(CauseKind.STORAGE, f"cannot keep the library {text}: {error}") from error
+    from gate.builds.downloads import download  # late, as HTTP's modules are slow to import
+
+    if url not in downloads.found:
+        with tempfile.TemporaryDirectory(prefix="gate-build-") as folder:
+            download(url, downloads.tokens, file := Path(folder, "download"))
+            downloads.found[url] = _read(file, hide_signature(url), usual, libraries, store)
+    return downloads.found[url]
+
+
+def _read(
+    path: Path, origin: str, usual: str, libraries: Path, store: bool
+) -> tuple[Library, float]:
+    """Take the library from a file, a folder or an archive. `origin` is what the user named."""
+    if path.is_dir():
+        return _keep(_library_in(path, origin, usual), origin, usual, libraries, store, inside=True)
+    if not is_archive(path):
+        return _keep(path, origin, usual, libraries, store)
+    with tempfile.TemporaryDirectory(prefix="gate-build-") as unpacked:
+        unpack(path, Path(unpacked), origin)
+        library, made = _read(Path(unpacked), origin, usual, libraries, store)
+    # A reproducible archive dates its files to 1970 or 1980.
+    return library, made if made > 1e9 else path.stat().st_mtime
 
 
 def _find_by_hash(digits: str, usual: str, libraries: Path) -> tuple[Library, float]:
@@ -69,75 +92,14 @@ def _find_by_hash(digits: str, usual: str, libraries: Path) -> tuple[Library, fl
     if not file.is_file():
         cause = f"no library {digits} is kept in {libraries}"
         raise missing_build(cause, "give it by its path again")
-    library, made = _keep(file, file, usual, libraries, store=False)
+    library, made = _keep(file, str(file), usual, libraries, store=False)
     if Path(library.folder).name != digits:
         cause = f"{libraries / digits} is damaged"
         raise missing_build(cause, "remove it, and give the library by its path")
     return library, made
 
 
-def _unpack(archive: Path, folder: Path) -> None:
-    """Extract the libraries and kernels: only plain files, and never outside `folder`."""
-    import zstandard
-
-    try:
-        with (
-            archive.open("rb") as file,
-            zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True) as stream,
-            tarfile.open(fileobj=stream, mode="r|", tarinfo=_Header) as tar,
-        ):
-            for member in _wanted_members(tar):
-                _extract(tar, member, folder)
-    except _TooLarge as error:
-        fix = f"pack only the library and its {KPACK} folder, or unpack it and name the folder"
-        raise spec_error(f"{archive} is not unpacked: it has {error}", fix) from error
-    except (tarfile.TarError, zstandard.ZstdError, RecursionError) as error:
-        raise spec_error(f"cannot unpack {archive}: {error}", "fetch or pack it again") from error
-
-
-class _TooLarge(Exception):
-    """An archive is beyond a limit."""
-
-
-class _Header(tarfile.TarInfo):
-    """Refuses an overlong name or attribute, which tarfile would read into memory whole."""
-
-    @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
-        header = super().frombuf(buf, encoding, errors)
-        if header.type in _EXTENDED_HEADERS and header.size > _LONGEST_HEADER:
-            raise _TooLarge(f"a header of more than {_LONGEST_HEADER >> 20} MiB")
-        return header
-
-
-def _wanted_members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    """Yield the libraries and kernels. The limits go by the headers, before any data is read."""
-    total = kept = 0
-    for count, member in enumerate(tar, 1):
-        name = Path(member.name)
-        wanted = member.isfile() and (name.name.startswith(_NAMES) or name.parent.name == KPACK)
-        total, kept = total + member.size, kept + wanted * member.size
-        if count > _MOST_ENTRIES:
-            raise _TooLarge(f"more than {_MOST_ENTRIES:,} entries")
-        if kept > _MOST_KEPT_BYTES:
-            raise _TooLarge(f"more than {_MOST_KEPT_BYTES >> 30} GiB of libraries and kernels")
-        if total > _MOST_BYTES:
-            raise _TooLarge(f"more than {_MOST_BYTES >> 30} GiB in all")
-        if wanted:
-            yield member
-
-
-def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
-    # Python 3.11 has tarfile's filters only from 3.11.4.
-    if ".." in Path(member.name).parts:
-        raise tarfile.TarError(f"{member.name} leads out of the archive")
-    member.name = member.name.lstrip("/")
-    tar.extraction_filter = lambda checked, _: checked
-    tar.extract(member, folder, set_attrs=False)
-    os.utime(folder / member.name, (member.mtime, member.mtime))
-
-
-def _library_in(folder: Path, origin: Path, usual: str) -> Path:
+def _library_in(folder: Path, origin: str, usual: str) -> Path:
     """Return the one library in a folder. `origin` is what the user named."""
     found = {name: _files_named(folder, name) for name in _NAMES}
     named = found[usual] or set().union(*found.values())
@@ -166,18 +128,22 @@ def _kernels(library: Path) -> list[Path]:
 
 
 def _keep(
-    file: Path, origin: Path, usual: str, libraries: Path, store: bool
+    file: Path, origin: str, usual: str, libraries: Path, store: bool, inside: bool = False
 ) -> tuple[Library, float]:
     """Check and hash a library with its kernels, and with `store` copy them to `libraries`."""
     facts = elf.read(file)
     if not facts:
-        where = "" if file == origin else f"{file.name} in "
+        where = f"{file.name} in " if inside else ""
         cause = f"{where}{origin} is not a whole 64-bit ELF shared library"
-        raise spec_error(cause, f"name a {usual}, or a folder or .tar.zst that holds one")
+        raise spec_error(cause, f"name a {usual}, or a folder, zip or tarball that holds one")
     kernels = _kernels(file) if facts.uses_kpack else []
     if facts.uses_kpack and not kernels:
         cause = f"{origin} loads its kernels from ../{KPACK} and has none, so the image's would run"
-        raise spec_error(cause, f"keep the build's {KPACK} folder beside its lib folder")
+        fix = (
+            f"keep the build's {KPACK} folder beside its lib folder; "
+            "GitHub's upload-artifact leaves it out without `include-hidden-files: true`"
+        )
+        raise spec_error(cause, fix)
     # The file may have been renamed; programs ask for it by its soname.
     own = next(filter(facts.soname.startswith, _NAMES), usual)
     files = {KEPT_FILE: file} | {f"{KPACK}/{path.name}": path for path in kernels}
@@ -211,4 +177,6 @@ def install_tools(folder: Path) -> None:
     target = folder / "patchelf"
     if not target.is_file() or target.read_bytes() != content:
         write_bytes(target, content)
-    target.chmod(0o755)
+    if not os.access(target, os.X_OK):  # only its owner may change a teammate's copy
+        target.chmod(0o755)
+        share(target)

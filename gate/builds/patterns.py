@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gate.builds.spec import missing_build
+from gate.builds.urls import is_url
 from gate.core.naming import DAY
 
 _WILDCARD = re.compile(rf"{DAY}|[*?]|\[[^]]+\]")
@@ -49,7 +50,7 @@ def expand_user(text: str) -> str:
 
 
 def is_pattern(text: str) -> bool:
-    return DAY in text or "*" in text
+    return not is_url(text) and (DAY in text or "*" in text)
 
 
 def day_in(name: str, pattern: str) -> float | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gate.builds.patterns import expand_user
 from gate.builds.spec import BuildSpec, parse_spec, spec_error
+from gate.builds.urls import is_url
 from gate.core.errors import InputError
 from gate.core.naming import find_day
 
@@ -32,6 +33,11 @@ def split_range(text: str, base: Path) -> tuple[str, str] | None:
     spec = parse_spec(text)
     location = spec.library or spec.image
     if spec.variables or ".." not in text or (location and (base / expand_user(location)).exists()):
+        return None
+    if is_url(location):
+        if re.search(r"\.\.(?:lib:|https?:)", text) or _DAYS.search(text):
+            cause = "URLs make no range, since a server does not list what lies between"
+            raise spec_error(cause, "list each build's URL, from good to bad")
         return None
     days = _DAYS.search(text) if location else None
     ends = [text.replace(days[0], day) for day in days.groups()] if days else _DOTS.split(text)

@@ -13,8 +13,10 @@ from gate.builds.spec import (
     combine_specs,
     parse_label,
     parse_spec,
+    public_specs,
     spec_error,
 )
+from gate.builds.urls import Downloads, is_url
 from gate.core.plan import Build, Image, ImageRecipe, NodeSite, Origin
 
 
@@ -28,6 +30,7 @@ def resolve_build(
     base: Path,
     offline: bool = False,
     store: bool = True,
+    downloads: Downloads | None = None,
 ) -> tuple[Build, list[str]]:
     """Find the build's library and image; return the build, and what could not be pinned here.
 
@@ -37,23 +40,28 @@ def resolve_build(
     image = given.image or default_image
     if given.library and not image:
         raise spec_error(
-            f"{BuildSpec(library=given.library)} replaces a library in an image, "
+            f"{BuildSpec(library=given.library).public} replaces a library in an image, "
             "and this workload has none",
             "add image:REF to the build, or `image` to the workload",
         )
     pinned = BuildSpec(given.variables)
-    build = Build(tuple(specs) or (STOCK,), pinned.texts(), given.variables)
+    build = Build(public_specs(specs) or (STOCK,), pinned.texts(), given.variables)
     if not image:
         return build, []
 
     # A run with no image starts faster without the containers' code.
     from gate.builds.images import find_image
-    from gate.builds.libraries import find_library
+    from gate.builds.libraries import find_library, stand_in_for
 
     library = made = None
+    unresolved = []
     matched = match_library(given, base)
-    if given.library:
-        library, made = find_library(matched, home, base, store, site)
+    if offline and is_url(given.library):
+        library = stand_in_for(given, home, site)
+        unresolved.append(f"the library: {given.public.library} is not downloaded")
+    elif given.library:
+        library, made = find_library(matched, home, base, store, site, downloads)
+    if library:
         pinned = replace(pinned, library=by_hash(Path(library.folder).name))
     found = find_image(image, site, base, offline)
     matched = replace(matched, image=found.match or image)
@@ -67,12 +75,12 @@ def resolve_build(
         library=library,
         made=made or found.made,
     )
-    return build, [found.unresolved] if found.unresolved else []
+    return build, [*unresolved, found.unresolved] if found.unresolved else unresolved
 
 
 def match_library(spec: BuildSpec, base: Path) -> BuildSpec:
     """Return the spec with the newest match in place of its library's pattern."""
-    if not spec.library or spec.library_hash is not None:
+    if not spec.library or spec.library_hash is not None or is_url(spec.library):
         return spec
     return replace(spec, library=newest_match(spec.library, base))
 
@@ -85,8 +93,8 @@ def name_build(
     That is its library's, or else its image's. The workload's image names only a build without
     a library, and is no series to search.
     """
-    resolved, origins = list(specs), {}
-    for at, spec in enumerate(map(parse_spec, specs)):
+    resolved, origins, matched = list(public_specs(specs)), {}, matched.public
+    for at, spec in enumerate(map(parse_spec, public_specs(specs))):
         if spec.library_hash is None and (typed := spec.library or spec.image):
             match = BuildSpec(library=matched.library) if spec.library else _image_of(matched)
             origins[bool(spec.library)] = find_origin(spec, match, base)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gate.builds.patterns import expand_user, list_matches, name_match, numbers_in
 from gate.builds.spec import BuildSpec, parse_spec, split_digest
+from gate.builds.urls import is_url
 from gate.core.naming import DAY, find_day
 from gate.core.plan import NodeSite, Origin
 
@@ -19,6 +20,9 @@ def find_origin(typed: BuildSpec, match: BuildSpec, base: Path) -> Origin | None
     A name that is no pattern has one where it holds a date, or is a link to one that does.
     """
     text, found = _location(typed), _location(match)
+    if is_url(text):  # a server cannot be searched for its siblings
+        day = find_day(text.partition("?")[0])
+        return Origin(day, str(typed.public)) if day else None
     if is_path(typed):
         pattern = str(Path(glob.escape(str(base)), expand_user(text)))
         source = str(base / found)

@@ -1,4 +1,4 @@
-"""Build specs: `stock`, `env:NAME=VALUE`, `lib:PATH`, `lib:sha256:HASH` and `image:REF`.
+"""Build specs: `stock`, `env:NAME=VALUE`, `lib:PATH`, `lib:URL`, `lib:sha256:HASH`, `image:REF`.
 
 Only this module takes their text apart or puts it together.
 """
@@ -6,8 +6,9 @@ Only this module takes their text apart or puts it together.
 import re
 import shlex
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from gate.builds.urls import hide_signature, is_url, server_of
 from gate.config.site import is_secret
 from gate.core.errors import Finding, InputError, input_error
 from gate.core.secrets import carries_secret
@@ -18,7 +19,7 @@ SET_BY_GATE = frozenset(
     | {"GATE_STEPS", "GATE_OUTPUT", "NCCL_DEBUG_FILE"}
 )
 _ENV, _LIB, _IMAGE, _HASH = "env:", "lib:", "image:", "sha256:"
-_FORMS = "write stock, env:NAME=VALUE, lib:PATH or image:REF"
+_FORMS = "write stock, env:NAME=VALUE, lib:PATH, lib:URL or image:REF"
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class BuildSpec:
     """What one spec says, or all the specs of a build."""
 
     variables: dict[str, str] = field(default_factory=dict)
-    library: str | None = None  # a path, a pattern, or what `by_hash` returns
+    library: str | None = None  # a path, a pattern, a URL, or what `by_hash` returns
     image: str | None = None  # a name, a pattern or a file, perhaps with a digest
     stock: bool = False  # whether `stock` was said
 
@@ -36,6 +37,13 @@ class BuildSpec:
         if self.library and self.library.startswith(_HASH):
             return self.library.removeprefix(_HASH)
         return None
+
+    @property
+    def public(self) -> "BuildSpec":
+        """The spec as it may be shown and recorded: without a URL's signature."""
+        if self.library and is_url(self.library):
+            return replace(self, library=hide_signature(self.library))
+        return self
 
     def texts(self) -> tuple[str, ...]:
         """Return the specs as they are typed and stored."""
@@ -76,8 +84,9 @@ def combine_specs(texts: Iterable[str], secrets: tuple[str, ...] = ()) -> BuildS
         for name, value in spec.variables.items():
             if variables.setdefault(name, value) != value:
                 raise spec_error(f"one side gives {name} two values", "keep one of them")
+    _at_most_one(_LIB, {shown for spec in specs if (shown := spec.public.library)})
     image = _at_most_one(_IMAGE, {spec.image for spec in specs if spec.image})
-    library = _at_most_one(_LIB, {spec.library for spec in specs if spec.library})
+    library = next((spec.library for spec in specs if spec.library), None)
     return BuildSpec(variables, library, image, any(spec.stock for spec in specs))
 
 
@@ -86,9 +95,11 @@ def _check_spec(text: str, secrets: tuple[str, ...]) -> BuildSpec:
         raise spec_error(f"{text!r} names nothing", _FORMS)
     spec = parse_spec(text)
     if spec == BuildSpec():
-        # What follows a `=` may be a secret.
-        raise spec_error(f"{text.partition('=')[0]!r} is not a kind of build", _FORMS)
-    if carries_secret(spec.library or spec.image or "", secrets):
+        # What follows a `=` or a `?` may be a secret.
+        raise spec_error(f"{re.split('[=?]', text)[0]!r} is not a kind of build", _FORMS)
+    if is_url(spec.library):
+        _check_url(spec.public.library or "", secrets)
+    elif carries_secret(spec.library or spec.image or "", secrets):
         cause = "a library's or an image's name has a secret in it, and goes into every record"
         raise spec_error(cause, "leave it out, and log in to the registry instead")
     for name, value in spec.variables.items():
@@ -102,6 +113,24 @@ def _check_spec(text: str, secrets: tuple[str, ...]) -> BuildSpec:
         if name in SET_BY_GATE:
             raise spec_error(f"the gate sets {name} itself", f"leave env:{name} out")
     return spec
+
+
+def _check_url(url: str, secrets: tuple[str, ...]) -> None:
+    if re.match(r"[^/]*//[^/?]*@", url) or carries_secret(url, secrets):
+        cause = "a library's URL has a login or a secret in it, and goes into every record"
+        raise spec_error(cause, "leave it out, and name the token's variable in `builds.tokens`")
+    try:
+        _, host, _ = server_of(url)
+    except ValueError:
+        host = None
+    if not host:
+        raise spec_error(f"{url} is not a URL", "write it like https://host/builds/rccl.zip")
+
+
+def public_specs(texts: Iterable[str]) -> tuple[str, ...]:
+    """Return specs as they may be shown and recorded."""
+    parsed = ((text, parse_spec(text)) for text in texts)
+    return tuple(str(spec.public) if is_url(spec.library) else text for text, spec in parsed)
 
 
 def _at_most_one(kind: str, values: set[str]) -> str | None:

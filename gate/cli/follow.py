@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
+from gate.cli.announcer import Announcement, start_announcer
 from gate.cli.display import live_display
-from gate.cli.output import Done, print_json
+from gate.cli.output import Done, print_json, print_warnings
 from gate.config.site import Site
+from gate.core.errors import as_gate_error
 from gate.core.plan import Plan
 from gate.core.records import Result
 from gate.core.rundir import RunFolder
@@ -15,9 +19,18 @@ from gate.store.home import gate_home
 
 
 def run_or_detach(
-    site: Site, request: Request | api.Repeat, detach: bool, as_json: bool, mute: bool = False
+    site: Site,
+    request: Request | api.Repeat,
+    detach: bool,
+    as_json: bool,
+    mute: bool = False,
+    summary: Path | None = None,
+    junit: Path | None = None,
 ) -> Result:
-    """Run with live progress and return the result. A detached run ends the command instead."""
+    """Run with live progress and return the result.
+
+    A detached run ends the command instead, and later sends its message and writes the two files.
+    """
     home = gate_home()
     with live_display() as display:
 
@@ -29,6 +42,11 @@ def run_or_detach(
         callbacks = api.Callbacks(planned, display.progress)
         ended = (api.start if detach else api.run)(site, home, request, callbacks)
     if not isinstance(ended, Result):
+        files = (str(file.absolute()) if file else None for file in (summary, junit))
+        try:
+            start_announcer(ended, home, Announcement(site.notifications, *files))
+        except OSError as error:
+            print_warnings([f"only `gate attach` will announce this run: {as_gate_error(error)}"])
         _print_detached(ended, as_json)
         raise Done(0)
     if mute:

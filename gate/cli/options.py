@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from gate.core.rundir import RunFolder
     from gate.report.summary import Summary
 
-_BUILD = "stock, env:NAME=VALUE, lib:PATH or image:REF; repeat it to combine them."
+_BUILD = "stock, env:NAME=VALUE, lib:PATH, lib:URL or image:REF; repeat it to combine them."
 
 WorkloadArgument = Annotated[str, Argument(metavar="WORKLOAD", help="A name or a file's path.")]
 RunArgument = Annotated[str, Argument(metavar="RUN", help="An id, a part of one, or `last`.")]
@@ -76,7 +76,9 @@ TimeOption = Annotated[
     str | None, Option("--time", metavar="LIMIT", help="A quick run, with this time limit.")
 ]
 OfflineOption = Annotated[bool, Option("--offline", help="Fetch nothing.")]
-DetachOption = Annotated[bool, Option("--detach", help="Submit, print the run's id and leave.")]
+DetachOption = Annotated[
+    bool, Option("--detach", help="Submit, print the run's id, and follow it in the background.")
+]
 ReportOnlyOption = Annotated[bool, Option("--report-only", help="Report a regression, and exit 0.")]
 SummaryOption = Annotated[
     Path | None, Option("--summary", metavar="FILE", help="Write a Markdown summary.")

@@ -81,9 +81,6 @@ def run(
     if env and repeat is None:
         fix = "write --baseline env:NAME=VALUE and --candidate env:NAME=VALUE"
         raise input_error("option", "--env goes only with --from", fix)
-    if detach and (summary or junit):
-        fix = "give --summary and --junit to `gate attach`"
-        raise input_error("option", "--detach leaves before there is anything to write", fix)
     if repeat is None and not workload:
         raise input_error("option", "no workload is named", "`gate list` shows them")
     asked = replace(chosen.to_request(workload or "", baseline, candidate), trace=trace)
@@ -92,7 +89,7 @@ def run(
         variables = tuple(env or ())
         changes = Changes(asked.variants, variables, trace, asked.quick, asked.label, asked.url)
         request = api.Repeat(home.find(repeat, own=True), asked.slurm, changes)
-    result = run_or_detach(site, request, detach, as_json, mute=no_notify)
+    result = run_or_detach(site, request, detach, as_json, no_notify, summary, junit)
     notifications = () if no_notify else site.notifications
     send_notifications(
         summarise_run(result), [home.folder(result.run)], summary, junit, notifications
@@ -135,12 +132,12 @@ def attach(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Follow a run to its end, or show how it ended. Ctrl-C cancels it."""
+    """Follow a run to its end, or show how it ended. Ctrl-C cancels it, if it is yours."""
     home = gate_home()
     folder = home.find(run, own=True)
     with live_display() as callbacks:
         result = attach_run(folder, home, callbacks.progress)
-    notifications = () if no_notify or result.bisection else _notifications(config)
+    notifications = () if no_notify or result.is_search else _notifications(config)
     send_notifications(summarise_run(result), [folder], summary, junit, notifications)
     raise conclude_with(result, as_json, report_only)
 

@@ -1,6 +1,7 @@
 """Reads `gate.yaml`: a site's clusters, build sources, schedules and notifications."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -118,6 +119,7 @@ class BuildSources:
     max_age: float | None = None
     require_new: bool = False
     commits_url: str | None = None  # with {good} and {bad}
+    tokens: dict[str, str] = field(default_factory=dict)  # by host or URL prefix, a variable
 
 
 @dataclass(frozen=True)
@@ -216,6 +218,7 @@ def load_site(given: Path | None = None) -> Site:
         cause = f"no cluster is called `{default}`"
         document.report(("default_cluster",), "cluster", cause, suggest(default, clusters))
     origin = {"document": document, "root": file.parent, "file": file if present else None}
+    _drop_pasted_tokens(document, data.get("builds", {}).get("tokens", {}))
     site = decode(Site, data | origin | {"clusters": clusters})
     for cluster in site.clusters.values():
         _report_secrets(document, cluster)
@@ -228,6 +231,16 @@ def load_valid_site(given: Path | None = None) -> Site:
     if site.document.findings:
         raise InputError(*site.document.findings)
     return site
+
+
+def _drop_pasted_tokens(document: Document, tokens: dict[str, str]) -> None:
+    """Report what is no variable's name. The schema's own finding would quote it."""
+    for place, name in list(tokens.items()):
+        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", name):
+            del tokens[place]
+            cause = f"the token of {place} must be given as a variable's name"
+            fix = "export the token, and write that name here, as in GITHUB_TOKEN"
+            document.report(("builds", "tokens", place), "variables", cause, fix)
 
 
 def _report_secrets(document: Document, cluster: Cluster) -> None:

@@ -35,7 +35,7 @@ from gate.plan.earlier_nights import look_back
 from gate.plan.earlier_runs import learn_from_earlier_runs
 from gate.plan.fingerprint import take_fingerprint
 from gate.plan.profiling import plan_profiling
-from gate.plan.quick import adapt_scenario, count_failing_pairs
+from gate.plan.quick import adapt_scenario, borrow_noise, count_failing_pairs
 from gate.plan.request import (
     Request,
     apply_choices,
@@ -89,7 +89,7 @@ def make_plan(
     It raises InputError with all the findings at once, or else GateError if a build or a script
     cannot be fetched. A preview keeps no build, and goes on where a source cannot be fetched.
     """
-    scenario = adapt_scenario(scenario, request.quick)
+    usual, scenario = scenario, adapt_scenario(scenario, request.quick)
     workload, cluster = scenario.workload, scenario.cluster
     on_nodes = node_site(cluster, home, workload.secrets)
     on_nodes = replace(on_nodes, before_launch=locate_program(cluster.before_launch, site.root))
@@ -127,7 +127,7 @@ def make_plan(
             cluster,
             scenario.nodes,
             scenario.gpus_per_node,
-            workload.time_limit,
+            workload.time_limit * max(1, (len(request.sweep) + 1) / 2),  # a sweep has one job
             None if request.bisect or request.sweep else scenario.seconds_for(PAIRS_TO_FIT),
         ),
         slurm=slurm_access(cluster, site.root),
@@ -151,6 +151,8 @@ def make_plan(
         profiling=plan_profiling(scenario, always=request.trace),
     )
     plan = learn_from_earlier_runs(apply_choices(plan, request.slurm, request.quick), home)
+    if scenario.steps != usual.steps:
+        plan = borrow_noise(plan, take_fingerprint(usual, folder, home)[0], home)
     plan = look_back(plan, site, home, scenario, resolver.accepted)
     return PlannedRun(plan, snapshot, tuple(dict.fromkeys(resolver.unresolved)))
 

@@ -5,10 +5,15 @@ from dataclasses import dataclass, replace
 from gate.core.durations import format_duration, slurm_time
 from gate.core.errors import input_error
 from gate.core.plan import Plan, Recipe
+from gate.plan.earlier_runs import learn_from_earlier_runs
 from gate.plan.scenario import Scenario
 from gate.slurm.options import apply_options
+from gate.store.home import Home
 from gate.verdict.launch_check import has_steps
 from gate.verdict.mishaps import FAILING_PAIRS
+from gate.verdict.samples import WARMUP_STEPS
+
+_LEAST_STEPS = WARMUP_STEPS + 3  # to show how they scatter
 
 
 @dataclass(frozen=True)
@@ -34,8 +39,9 @@ class Quick:
 def adapt_scenario(scenario: Scenario, quick: Quick) -> Scenario:
     """Return the scenario with the steps of a quick run, and with time for them."""
     workload = scenario.workload
-    if quick.steps and workload.log_format and not has_steps(workload.log_format):
-        cause = f"--steps does not apply: a {workload.log_format} log has no steps"
+    takes_steps = workload.steps or has_steps(workload.log_format) or not workload.log_format
+    if quick.steps and not takes_steps:
+        cause = f"--steps does not apply: {workload.name} has no `steps`, nor has its log any"
         raise input_error("option", cause, "shorten the run with --variant or --max-pairs")
     # A shorter limit is left to `apply_quick`: the deadlines for a hang follow from this one.
     limit = max(workload.time_limit, quick.time or 0)
@@ -59,6 +65,19 @@ def apply_quick(plan: Plan, quick: Quick) -> Plan:
     # A repeat keeps those of its original that are not given anew.
     by_option = {each.split()[0]: each for each in (*plan.quick, *quick.spell_out())}
     return replace(plan, quick=tuple(by_option.values()))
+
+
+def borrow_noise(plan: Plan, usual_fingerprint: str, home: Home) -> Plan:
+    """Return a plan of other steps with the noise that runs of the usual length have shown.
+
+    Fewer steps add noise, which the verdict reads off the steps themselves. The earlier launches
+    are not borrowed: a launch of another length has another usual speed.
+    """
+    if (plan.launcher.steps or 0) < _LEAST_STEPS:
+        warning = f"under {_LEAST_STEPS} steps, little of a launch is beyond its warm-up"
+        return replace(plan, warnings=(*plan.warnings, warning))
+    learnt = learn_from_earlier_runs(replace(plan, fingerprint=usual_fingerprint), home)
+    return replace(plan, rules=replace(plan.rules, noise=learnt.rules.noise))
 
 
 def count_failing_pairs(max_pairs: int) -> int:

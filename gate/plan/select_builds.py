@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from gate.builds.ranges import Listed
@@ -16,7 +17,9 @@ from gate.builds.spec import (
     combine_specs,
     parse_label,
     parse_spec,
+    public_specs,
 )
+from gate.builds.urls import Downloads
 from gate.config.site import Cluster, Site
 from gate.config.workload import Workload
 from gate.core.durations import format_duration
@@ -50,6 +53,10 @@ class BuildResolver:
     warnings: list[str] = field(default_factory=list)
     unresolved: list[str] = field(default_factory=list)
     accepted: Accepted | None = None  # where that is the baseline
+
+    @cached_property
+    def _downloads(self) -> Downloads:
+        return Downloads(self.site.builds.tokens)
 
     def builds(self, request: Request) -> tuple[Build, ...]:
         """Return the baseline, and then the candidate, or those of a bisect or a sweep."""
@@ -135,7 +142,8 @@ class BuildResolver:
             if held.image and build.image and build.image != baseline.image:
                 build = replace(build, image=replace(held.image, recipe=self.recipe))
             stock_origin = None if combine_specs(specs).image else build.origin
-            build = replace(build, specs=held.specs, made=held.made, judged_on=held.judged_on)
+            typed = public_specs(held.specs)
+            build = replace(build, specs=typed, made=held.made, judged_on=held.judged_on)
             build = replace(build, resolved=held.resolved, origin=held.origin or stock_origin)
         elif not all(parse_spec(spec).variables for spec in specs):  # variables have no age
             _refuse_stale(self.site, build.label, build.made)
@@ -158,6 +166,7 @@ class BuildResolver:
             base=base,
             offline=self.offline,
             store=self.store,
+            downloads=self._downloads,
         )
         self.unresolved += unresolved
         build = replace(build, workload_image=stock_image(self.scenario.workload))
@@ -197,13 +206,15 @@ def pin_candidate(
 
     pinned, image, matched = list(specs), None, BuildSpec()
     library_date = image_date = None
+    combine_specs(specs, cluster.secrets)  # before a server is asked
     with _missing_as_error():
         for at, text in enumerate(specs):
             spec = parse_spec(text)
             if spec.library:
                 spec = match_library(spec, base)
                 matched = replace(matched, library=spec.library)
-                library, built = find_library(spec, home.path, base, store=True)
+                downloads = Downloads(site.builds.tokens)
+                library, built = find_library(spec, home.path, base, True, downloads=downloads)
                 pinned[at] = str(BuildSpec(library=by_hash(Path(library.folder).name)))
                 library_date = at, built
             elif spec.image:

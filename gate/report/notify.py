@@ -16,6 +16,7 @@ from gate.config.site import Notification
 from gate.core.enums import Verdict
 from gate.core.errors import InputError
 from gate.core.rundir import RunFolder
+from gate.core.team import share
 from gate.core.text import printable
 from gate.plan.validate import notification_url
 from gate.report.summary import Summary, chat_markdown, chat_text, junit, mail, markdown, shorten
@@ -71,13 +72,7 @@ def mute_run(folder: RunFolder) -> None:
     """Keep any message from being sent for this run, whoever attaches to it."""
     with suppress(OSError):
         (folder.path / _QUIET).touch()
-
-
-def forget_messages(folder: RunFolder) -> None:
-    """Let a search that is taken up again send its new verdict."""
-    with suppress(OSError):
-        for marker in folder.path.glob("told-*"):
-            marker.unlink()
+        share(folder.path / _QUIET)
 
 
 def _notify(
@@ -101,6 +96,7 @@ def _claim(marker: Path) -> bool:
     """Create a message's marker. Of two processes that follow one run, only one succeeds."""
     try:
         marker.touch(exist_ok=False)
+        share(marker)
     except OSError as error:
         return not isinstance(error, FileExistsError)  # a full disk is worth a message
     return True

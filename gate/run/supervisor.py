@@ -26,6 +26,7 @@ from gate.job.command import remove_job_folder
 from gate.job.protocol import Order
 from gate.run.aftermath import clear_secrets, recover_result
 from gate.run.new_run import reserve_room
+from gate.run.teammates import check_may_cancel, watch_run
 from gate.run.waiting import LOCAL, REMOTE, OnProgress, Waiter, explain_ending
 from gate.slurm.client import Slurm, connect
 from gate.slurm.commands import job_environment
@@ -33,6 +34,7 @@ from gate.slurm.held import slurm_for
 from gate.slurm.options import find_dropped_variables
 from gate.slurm.script import job_script
 from gate.slurm.types import CouldNotAsk
+from gate.store.accounts import is_own
 from gate.store.home import Home
 from gate.verdict.variants import RunState, load_run_state
 
@@ -64,6 +66,10 @@ def attach_run(
 ) -> Result:
     """Supervise or cancel a run that was submitted earlier, and return its result."""
     try:
+        if not folder.finished_file.exists() and not is_own(folder):
+            if not cancel:
+                return watch_run(folder, home, on_progress)
+            check_may_cancel(folder, home)
         if not folder.finished_file.exists():
             with _connect(folder, home) as slurm:
                 return _cancel(folder, slurm) if cancel else supervise(folder, slurm, on_progress)

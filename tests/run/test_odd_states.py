@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 import zstandard
 
-from gate.builds import libraries
+from gate.builds import archives, libraries
 from gate.builds.spec import parse_spec
 from gate.core.durations import FOREVER
 from gate.core.errors import InputError
@@ -163,7 +163,7 @@ def test_an_archive_beyond_the_limits_is_refused_by_its_header(space, name, kind
 
 
 def test_an_archive_of_too_many_entries_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(libraries, "_MOST_ENTRIES", 2)
+    monkeypatch.setattr(archives, "_MOST_ENTRIES", 2)
     archive = tmp_path / "build.tar.zst"
     archive.write_bytes(zstandard.compress(b"".join(tarfile.TarInfo(n).tobuf() for n in "abc")))
     with pytest.raises(InputError, match="more than 2 entries"):
