@@ -33,7 +33,7 @@ def baseline(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Show the current baselines, accept a run's candidate as one, or go back one."""
+    """Show the baselines, accept a run's candidate, or undo that."""
     first, *rest = words or [""]
     if first == "accept" and len(rest) == 1:
         _accept(load_site_option(config), rest[0], reason or "", cluster, as_json)
@@ -65,7 +65,7 @@ def _accept(site: Site, run: str, reason: str, cluster: str | None, as_json: boo
     label = f" ({result.label})" if result.label else ""
     print(f"Accepted {result.run}{label}, run by {owner}, whose verdict is {result.verdict}.")
     if result.quick:
-        print("It was a quick run, judged by other rules than the workload's own.")
+        print(f"It was a quick run: {' '.join(result.quick)}")
     if set_aside:
         print(f"It is set aside: {set_aside}")
     build = describe(now.label, now.name, now.library_version)

@@ -70,7 +70,6 @@ def _run_attempt(folder: RunFolder, state: RunState, number: int, started: float
             launcher.stop_by += plan.deadlines.closing
             launcher.clean_up()
         remove_job_folder(launcher.order)
-        share(folder.attempt(number))
 
 
 def close_attempt(attempt: Attempt, error: GateError | None) -> GateError | None:
@@ -94,6 +93,7 @@ def close_attempt(attempt: Attempt, error: GateError | None) -> GateError | None
 
 def _save_result(attempt: Attempt, **changes: Any) -> None:
     attempt.record(replace(attempt.allocation, ended=time.time(), **changes))
+    share(attempt.folder.attempt(attempt.allocation.attempt))
     save(attempt.folder.result_file, explain_or_fail(attempt.folder, attempt.state))
 
 

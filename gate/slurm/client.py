@@ -1,7 +1,6 @@
 """Connects to a cluster's Slurm, and submits, finds and cancels jobs through any back end."""
 
 import os
-import pwd
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +14,7 @@ from gate.core.enums import CauseKind
 from gate.core.errors import GateError, input_error
 from gate.core.plan import JobRequest, SlurmAccess
 from gate.core.processes import wait_until
+from gate.core.team import account_name
 from gate.slurm import types
 from gate.slurm.commands import Backend, Hidden, Refused, client_environment, unless_gone
 from gate.slurm.local.client import lease
@@ -108,7 +108,7 @@ class Slurm:
 
     def accounts(self) -> list[Account]:
         """Return the user's accounts; none where the cluster keeps none."""
-        user = pwd.getpwuid(os.getuid()).pw_name
+        user = account_name(os.getuid())
         command = ["sacctmgr", "show", "associations", f"user={user}", "format=Account,QOS"]
         qos: dict[str, set[str]] = {}
         for account, allowed in _query_accounting(self.backend, command, 2):

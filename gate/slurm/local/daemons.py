@@ -184,11 +184,19 @@ def _write_configuration(folder: Path, address: str, ports: list[int], first_job
         folder=folder,
         address=address,
         port=ports[0],
-        user=pwd.getpwuid(os.getuid()).pw_name,
+        user=_login_name(),
         first_job_id=first_job_id,
         nodes="\n".join(_NODE.format(node, address, port, _GPUS_PER_NODE) for node, port in nodes),
     )
     (folder / CONF).write_text(text)
+
+
+def _login_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        reason = f"Slurm needs a login name, and the user id {os.getuid()} has none on this host"
+        raise GateError(CauseKind.CLUSTER, reason) from None
 
 
 # The address and the ports.
