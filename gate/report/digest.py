@@ -15,7 +15,7 @@ from gate.store.home import Home, acceptance_times, load_all_accepted
 from gate.store.past_runs import PastRun
 from gate.trends.alerts import Alert, collect_alerts, group_by, iso_time
 from gate.trends.history import load_runs
-from gate.trends.scheduled import Incident, Track, TrackState, find_states
+from gate.trends.scheduled import Incident, TrackState, find_states
 
 _DAY = 86400
 
@@ -26,6 +26,7 @@ class _Leg:
     cluster: str
     nodes: int | None
     schedule: str
+    planned: bool  # gate.yaml has this leg
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def make_digest(site: Site, home: Home, days: int, now: float) -> Digest:
     runs = load_runs(home, None, None, warnings)
     states = find_states(site, runs, start, now)
     incidents = [
-        _report_incident(state.track, incident)
+        _report_incident(state, incident)
         for state in states
         for incident in state.incidents
         if incident.ended_by is None or incident.ended_by.created >= start
@@ -131,6 +132,7 @@ def _report_state(state: TrackState, start: float) -> WorkloadState:
     last = state.runs[-1] if state.runs else None
     return WorkloadState(
         *state.track,
+        planned=state.planned,
         state=state.state,
         run=last.run if last else None,
         date=night(last.created) if last else None,
@@ -141,19 +143,20 @@ def _report_state(state: TrackState, start: float) -> WorkloadState:
     )
 
 
-def _report_incident(track: Track, incident: Incident) -> IncidentReport:
+def _report_incident(state: TrackState, incident: Incident) -> IncidentReport:
     leading, end = incident.leading, incident.ended_by
     symptom = state_symptom(leading)
     blamed = leading.candidate if incident.verdict == Verdict.REGRESSION else None
     runs = (*incident.runs, *filter(None, [end]))
     baselines = [run.baseline_identity for run in runs if run.baseline]
     return IncidentReport(
-        *track,
+        *state.track,
+        planned=state.planned,
         verdict=incident.verdict,
         since=night(incident.runs[0].created),
         until=night(incident.runs[-1].created),
         runs=[run.run for run in incident.runs],
-        summary=symptom.removeprefix(f"{track.workload} ") if symptom else leading.summary,
+        summary=symptom.removeprefix(f"{leading.workload} ") if symptom else leading.summary,
         first_bad=describe_build(blamed) if blamed else None,
         ended=night(end.created) if end else None,
         ended_by=end.run if end else None,

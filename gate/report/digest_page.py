@@ -74,9 +74,9 @@ def _state_row(state: WorkloadState) -> tuple[str, ...]:
     if state.state == NOT_RUN:
         due = f"It was due on {state.missed[-1]}. " if state.missed else ""
         last = due + (
-            f"Last: {state.verdict} on {state.date}." if state.run else "No run counts yet."
+            f"Last: {state.verdict} on {state.date}." if state.run else "No verdict so far."
         )
-    place = state.workload, state.cluster, str(state.nodes or "-"), state.schedule
+    place = state.workload, state.cluster, str(state.nodes or "-"), _name_schedule(state)
     return *place, state.state, counts or "none", last
 
 
@@ -85,8 +85,12 @@ def _list_counts(counts: dict[str, int]) -> str:
 
 
 def _name_place(leg: WorkloadState | IncidentReport) -> str:
-    facts = plural(leg.nodes, "node") if leg.nodes else None, leg.schedule
+    facts = plural(leg.nodes, "node") if leg.nodes else None, _name_schedule(leg)
     return f"on {leg.cluster} ({', '.join(filter(None, facts))})"
+
+
+def _name_schedule(leg: WorkloadState | IncidentReport) -> str:
+    return leg.schedule if leg.planned else f"{leg.schedule}, not in gate.yaml"
 
 
 def _describe_incident(incident: IncidentReport) -> str:

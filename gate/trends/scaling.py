@@ -89,9 +89,8 @@ def measure_scaling(runs: list[PastRun], setups: Setups) -> list[Scaling]:
 
 
 def _scale_of(run: PastRun) -> tuple[int, int]:
-    """Return the GPUs, or the nodes where those are unknown, and the nodes."""
-    nodes = run.scale or 0
-    return nodes * (run.gpus_per_node or 1), nodes
+    """Return the nodes and the GPUs of each, with 0 for what is unknown."""
+    return run.scale or 0, run.gpus_per_node or 0
 
 
 def _readings(run: PastRun) -> Iterator[tuple[_Kind, _Reading]]:
@@ -176,10 +175,10 @@ def _median(series: list[_Reading]) -> float:
 
 def _point(series: list[_Reading], smallest: float | None, note: str) -> ScalePoint:
     last, value = series[0].run, _median(series)
-    gpus, nodes = _scale_of(last)
+    nodes, gpus_per_node = _scale_of(last)
     return ScalePoint(
         nodes=nodes,
-        gpus=gpus if last.gpus_per_node else None,
+        gpus=nodes * gpus_per_node or None,
         value=value,
         efficiency=round(value / smallest, 4) if smallest else None,
         runs=len(_newest_runs(series)),

@@ -21,7 +21,7 @@ NOT_RUN = "not run"
 _WORST_FIRST = (Verdict.REGRESSION, Verdict.ERROR, NOT_RUN, Verdict.INCONCLUSIVE)
 _BAD = (Verdict.REGRESSION, Verdict.ERROR)
 _DAY = 86400
-_IN_USE = 30 * _DAY  # a cluster that a schedule has not used for so long is no longer its own
+_IN_USE = 30 * _DAY  # after so long, a run no longer shows that its schedule is in use there
 _EARLY = _DAY / 2  # the scheduler's time zone may be another than this machine's
 
 
@@ -54,6 +54,7 @@ class Incident:
 @dataclass(frozen=True)
 class TrackState:
     track: Track
+    planned: bool  # gate.yaml has this leg, so that its times are known
     runs: list[PastRun]  # those that count, oldest first
     incidents: list[Incident]  # oldest first
     missed: list[float]  # the times in the period at which it was due, and did not run
@@ -90,9 +91,11 @@ def find_states(site: Site, runs: Sequence[PastRun], start: float, now: float) -
     return sorted(states, key=_rank)
 
 
-def _rank(state: TrackState) -> tuple[int, str, str, int]:
+def _rank(state: TrackState) -> tuple[int, float, str, str, int]:
+    """Order by state, and then by how recent the last trouble was."""
     urgency = _WORST_FIRST.index(state.state) if state.state in _WORST_FIRST else len(_WORST_FIRST)
-    return urgency, state.track.workload, state.track.cluster, state.track.nodes or 0
+    trouble = state.incidents[-1].runs[-1].created // _DAY if state.incidents else 0
+    return urgency, -trouble, state.track.workload, state.track.cluster, state.track.nodes or 0
 
 
 def _judge_track(
@@ -104,7 +107,7 @@ def _judge_track(
         missed = [time for time in _find_missed(duty.starts, times) if time <= due[-1]]
         overdue = not times or due[-1] in missed
         missed = [time for time in missed if time >= start or time == due[-1]]
-    return TrackState(track, counted, find_incidents(counted), missed, overdue)
+    return TrackState(track, duty is not None, counted, find_incidents(counted), missed, overdue)
 
 
 def _find_missed(starts: list[float], times: list[float]) -> Iterator[float]:
@@ -137,7 +140,7 @@ def _find_duties(
 ) -> Iterator[tuple[Track, _Duty]]:
     by_schedule = group_by(runs, lambda run: run.schedule)
     for name, schedule in site.schedules.items():
-        for cluster in _find_clusters(site, name, by_schedule.get(name, [])):
+        for cluster in _find_clusters(site, name, by_schedule.get(name, []), now):
             starts, budget = _list_starts(schedule.cron, start, now), 0.0
             for leg in plan_legs(site, name, cluster):
                 budget += leg.budget
@@ -145,10 +148,11 @@ def _find_duties(
                 yield Track(leg.name, cluster.name, nodes, name), _Duty(starts, budget)
 
 
-def _find_clusters(site: Site, name: str, runs: list[PastRun]) -> list[Cluster]:
+def _find_clusters(site: Site, name: str, runs: list[PastRun], now: float) -> list[Cluster]:
     """Return where a schedule is in use. One that came with the gate is, once it has run."""
     schedule = site.schedules[name]
-    if not runs and (is_shipped(site, name) or not schedule.cron):
+    is_recent = bool(runs) and runs[-1].created > now - _IN_USE
+    if (is_shipped(site, name) and not runs) or not (schedule.cron or is_recent):
         return []
     # With no `cluster`, the scheduler's own command may name one.
     used = sorted({run.cluster for run in runs if run.created > runs[-1].created - _IN_USE})
@@ -157,7 +161,8 @@ def _find_clusters(site: Site, name: str, runs: list[PastRun]) -> list[Cluster]:
     for each in names:
         with suppress(InputError):  # its runs are still listed
             clusters.append(site.cluster(each))
-    return clusters
+    # Trying a shipped schedule on the CPU once is no promise to run it every night.
+    return [each for each in clusters if is_recent or not (each.on_cpu and is_shipped(site, name))]
 
 
 def _list_starts(cron: str | None, start: float, now: float) -> list[float]:

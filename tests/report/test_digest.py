@@ -136,6 +136,14 @@ def test_the_page_names_the_build_the_alert_and_the_baseline_but_no_path(space):
     assert [text for text in ("/home/ann", "on old") if text in page] == []
 
 
+def test_a_leg_that_was_taken_out_says_so_and_then_goes(space):
+    schedule(space, {"workload": "scripted"})
+    tell(space.home, "rr--", workload="former")
+    assert "(2 nodes, mine, not in gate.yaml), regression" in digest_markdown(digest(space))
+    later = digest(space, NOW + 7 * DAY)
+    assert ([leg.workload for leg in later.workloads], later.incidents) == (["scripted"], [])
+
+
 def test_thirty_troubled_workloads_stay_one_page(space):
     space.site()
     for number in range(30):
