@@ -50,7 +50,7 @@ def history(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Show past runs, throughput by scale, lasting shifts and drift, and slow nodes."""
+    """Show past runs, scaling, shifts and drift, and slow nodes."""
     if (aside and restore) or (reason is not None and not aside):
         raise input_error("option", "--reason goes with --set-aside, and --restore with neither")
     if aside or restore:
@@ -181,7 +181,7 @@ def report(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Write static pages that open from a file with no network, or a week's digest."""
+    """Write static pages that need no network, or a week's digest."""
     sources = {name: context.get_parameter_source(name) for name in context.params}
     given = {name for name, source in sources.items() if source and source.name != "DEFAULT"}
     if digest and given & {"run", "nights", "pages"}:
