@@ -81,6 +81,15 @@ def remove_folder(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
+def list_tree(folder: Path) -> list[Path]:
+    """List all that lies below a folder, in order, and follow no link.
+
+    In older Pythons, `rglob` skips folders that lie beside a link into a closed folder.
+    """
+    walk = os.walk(folder)
+    return sorted(Path(top, name) for top, folders, files in walk for name in folders + files)
+
+
 def link_tree(source: Path, target: Path) -> None:
     """Copy a folder as hard links, which take no room, or plainly where there are none."""
     try:

@@ -55,7 +55,9 @@ def share(path: Path, root: Path | None = None, *, below: bool = True, files: bo
     root = root or shared_home()
     if root is None or (team := _team_of(root)) is None:
         return
-    root, path = Path(os.path.realpath(root)), Path(os.path.realpath(path.parent), path.name)
+    # Taken as written, a path counts also where `runs` or `cache` is a link to another disk.
+    if root not in path.parents or ".." in path.parts:
+        root, path = Path(os.path.realpath(root)), Path(os.path.realpath(path))
     if root not in path.parents or private_name() in path.relative_to(root).parts:
         return
     for parent in path.parents:

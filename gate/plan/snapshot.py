@@ -1,6 +1,7 @@
 """Copies the launch script's folder, so that an edit cannot change a queued job."""
 
 import hashlib
+import os
 import shutil
 import stat
 from collections.abc import Collection, Iterator, Sequence
@@ -9,6 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gate.config.site import FILE_NAME
+from gate.core.files import list_tree
 from gate.core.secrets import assigned_secrets, find_secrets
 
 _MAX_BYTES = 32 << 20
@@ -59,7 +61,7 @@ class Snapshot:
         # Below the top, a link is copied as a link.
         files = [file for file in files if file in self.copied or not file.is_symlink()]
         private = [file for file in files if _is_private(file, declared, values)]
-        private += [path for path in self.linked if _matches(path, _ENV_FILES) and path.is_file()]
+        private += [path for path in self.linked if _matches(path, _ENV_FILES) and _is_file(path)]
         return replace(self, private=tuple(sorted(private)))
 
     @property
@@ -77,7 +79,7 @@ class Snapshot:
                 shutil.copytree(path, target / path.name, True, ignore, self._copy_file)
             else:
                 self._copy_file(path, target / path.name)
-        for path in target.rglob("*"):
+        for path in list_tree(target):
             if not path.is_symlink():
                 path.chmod(path.stat().st_mode | stat.S_IWUSR)
         for path in self.linked:
@@ -154,5 +156,10 @@ def _size(path: Path, home: Path) -> tuple[int, int]:
     return size, files
 
 
+def _is_file(path: Path) -> bool:
+    """Unlike `Path.is_file`, this does not raise for a link into a teammate's closed folder."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
 def _files(path: Path) -> Iterator[Path]:
-    return (entry for entry in (path, *path.rglob("*")) if entry.is_file())
+    return (entry for entry in (path, *list_tree(path)) if _is_file(entry))

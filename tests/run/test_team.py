@@ -114,6 +114,30 @@ def test_secrets_stay_closed_and_an_outsider_opens_nothing_to_its_own_group(team
     assert (mode(secret), mode(team.space.last.path)) == (0o600, 0o700)
 
 
+def test_a_run_from_a_closed_folder_with_secret_files_is_repeated(team):
+    ann, bob = team.account(ANN, 0o077), team.account(BOB, 0o077)
+    team.workload()
+    for name in (".env", "conf/secrets.env", ".hidden/file"):
+        team.space.write(f"workloads/{name}", "HF_TOKEN=hf_0123456789abcdef\n")
+    hers = shutil.move(team.space.root / "workloads", ann.own)
+    ann.own.chmod(0o700)
+    run = ann.ok("run", f"{hers}/scripted.yaml", "--cluster", "local", "--json").json["run"]
+    bob.ok("run", "--from", run)
+    assert ".env" in bob.ok("reproduce", run, "--out", bob.own / "again").stderr
+    assert bob.do("grep", "-Rls", "hf_0123", team.home.path, bob.own).stdout == ""
+
+
+def test_a_cache_on_another_disk_is_shared_too(team):
+    ann, elsewhere = team.account(ANN, 0o077), team.space.state
+    team.home.cache.symlink_to(elsewhere)
+    make = (
+        "from gate.core.files import make_once; from gate.store.home import gate_home; "
+        "make_once(gate_home().cache / 'images/one', id)"
+    )
+    assert ann.do(team.python, "-c", make).status == 0
+    assert {(mode(p), p.stat().st_gid) for p in elsewhere.rglob("*")} == {(0o2770, TEAM)}
+
+
 def test_a_teammate_uses_and_prunes_what_another_fetched_and_kept(team):
     require("git", "cc")
     ann, bob = team.account(ANN, 0o077), team.account(BOB, 0o077)
