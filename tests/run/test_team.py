@@ -10,6 +10,7 @@ import subprocess
 import pytest
 
 from tests.support.images import make_library, require
+from tests.support.site_cluster import running_site
 from tests.support.team import TEAM, working_team
 
 ANN, BOB = 54321, 54322  # with no login names
@@ -25,6 +26,14 @@ ODD_OUTPUTS = (
 def team(request):
     with working_team(in_process=not request.node.get_closest_marker("slurm")) as found:
         yield found
+
+
+@pytest.fixture
+def named():
+    found = [entry for entry in pwd.getpwall() if entry.pw_name in ("daemon", "nobody")]
+    if len(found) < 2:
+        pytest.skip("Slurm needs login names, and this host lacks `daemon` or `nobody`")
+    return found
 
 
 def mode(path):
@@ -109,7 +118,7 @@ def test_secrets_stay_closed_and_an_outsider_opens_nothing_to_its_own_group(team
     secret.chmod(0o600)
     for folder in (team.home.path, team.space.root):
         os.chown(folder, ANN, TEAM)
-    team.account(ANN, 0o077, groups=()).ok(*RUN)
+    team.account(ANN, 0o077, extra_groups=[]).ok(*RUN)
     assert (team.space.last.files / "secrets.env").is_symlink()
     assert (mode(secret), mode(team.space.last.path)) == (0o600, 0o700)
 
@@ -190,10 +199,7 @@ def test_a_killed_schedule_of_one_account_does_not_lock_out_another(team):
 
 
 @pytest.mark.slurm
-def test_a_teammates_job_is_watched_and_never_cancelled(team):
-    named = [entry for entry in pwd.getpwall() if entry.pw_name in ("daemon", "nobody")]
-    if len(named) < 2:
-        pytest.skip("Slurm needs login names, and this host lacks `daemon` or `nobody`")
+def test_a_teammates_job_is_watched_and_never_cancelled(team, named):
     go = team.space.state / "go"
     waits = f"{ODD_OUTPUTS}; echo waiting; until [[ -e {go} ]]; do sleep 0.1; done"
     team.workload(env={"AT_START": waits}, secrets=["HF_TOKEN"])
@@ -225,3 +231,27 @@ def test_a_teammates_job_is_watched_and_never_cancelled(team):
     assert subprocess.run(grep, capture_output=True, text=True).stdout == ""
     pruned = bob.ok(*PRUNE).json
     assert (len(pruned["runs"]), pruned["warnings"]) == (2, [])
+
+
+@pytest.mark.slurm
+def test_a_job_that_the_site_hides_is_not_taken_for_lost(team, named):
+    team.workload(env={"AT_START": "echo waiting; sleep 600"})
+    # A slurmd that is root takes a job's further groups from /etc/group, which lacks the team.
+    ann, bob = (team.account(entry.pw_uid, 0o077, group=TEAM) for entry in named)
+    with running_site("PrivateData=jobs") as cluster:
+        cluster.conf.parent.chmod(0o755)
+        site = {"slurm_conf": str(cluster.conf), "gpu": "CPU", "python": str(team.python)}
+        site |= {"scratch": str(team.space.state), "min_free_disk": "1M"}
+        team.space.site(clusters={"site": site}, default_cluster="site")
+        started = ann.ok("run", "scripted", "--detach", "--json").json
+        run = started["run"]
+        team.space.wait_for_launch()
+        assert bob.ok("status", run, "--json").json["state"] == "running"
+        refused = bob.gate("cancel", run)
+        assert (refused.status, f"scancel {started['job_id']}" in refused.stderr) == (2, True)
+        cluster.ask("scancel", started["job_id"])
+        team.space.wait_until(lambda: team.space.last.allocations()[0].ended)
+        closed = bob.ok("cancel", run, "--json").json
+        assert (closed["verdict"], closed["owner"]) == ("error", named[0].pw_name)
+        ann.gate("attach", run)
+    assert (len(team.space.last.submissions()), team.closed()) == (1, [])

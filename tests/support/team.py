@@ -25,9 +25,10 @@ _PROJECT = Path(gate.__file__).parents[1]
 
 
 class Account:
-    def __init__(self, team, uid, umask, groups=(TEAM,)):
+    def __init__(self, team, uid, umask, **identity):
         self.team, self.uid = team, uid
-        self.identity = {"user": uid, "group": uid, "extra_groups": groups, "umask": umask}
+        self.identity = {"user": uid, "group": uid, "extra_groups": [TEAM], "umask": umask}
+        self.identity |= identity
         self.own = team.folder / f"own-{uid}"
         self.own.mkdir()
         os.chown(self.own, uid, uid)
