@@ -18,7 +18,7 @@ from gate.core.plan import Build, PastLaunches, Rules
 from gate.core.records import Allocation, Launch, Step
 from gate.verdict.result import conclude
 from gate.verdict.samples import from_steps
-from gate.verdict.sweep import choose_next
+from gate.verdict.sweep import order_launches
 from gate.verdict.variants import RunState
 
 # What the gate knows of the noise: the stated one, and how many earlier nights.
@@ -43,7 +43,7 @@ def sweep(rng, world, candidates, earlier=()):
     state, [recipe] = RunState(plan, [Allocation(1)], []), plan.recipes
     nodes = rng.lognormvariate(0, world.node_cv)
     usual, tonight = world.always(rng, _PLACES), world.tonight(rng, _PLACES)
-    while (build := choose_next(state, recipe)) is not None:
+    for build in order_launches(state, recipe):
         place = len(state.launches)
         factor = nodes * usual[place] * tonight[place]
         times = launch(rng, world, [HEALTHY, *candidates][build], place, world.steps, factor)

@@ -59,12 +59,8 @@ def print_result(result: Result) -> None:
         for line in result.derived:
             screen.print(f"differs: {line}")
         print_variants(result.variants)
-    if result.label or result.url:
-        screen.print(" ".join(filter(None, (result.label, result.url))), soft_wrap=True)
-    if result.quick:
-        screen.print(f"A quick run ({', '.join(result.quick)}): the nightly history ignores it.")
-    if result.left_out:
-        screen.print(f"Left out: {', '.join(result.left_out)}.")
+    for line in _describe_request(result):
+        screen.print(line, soft_wrap=True)
     if result.scaled_down:
         screen.print("Scaled down, on the CPU: not a GPU's figures.", style="dim")
     if result.nodes:
@@ -76,6 +72,15 @@ def print_result(result: Result) -> None:
         screen.print(line, soft_wrap=True)  # a command or a link must stay in one piece
     waived = [f"`{name}` is waived: {reason}" for name, reason in result.waivers.items()]
     print_verdict(result.verdict, result.summary, result.cause, (*waived, *result.warnings))
+
+
+def _describe_request(result: Result) -> Iterator[str]:
+    if result.label or result.url:
+        yield " ".join(filter(None, (result.label, result.url)))
+    if result.quick:
+        yield f"A quick run ({', '.join(result.quick)}): later runs learn nothing from it."
+    if result.left_out:
+        yield f"Left out: {', '.join(result.left_out)}."
 
 
 def print_verdict(

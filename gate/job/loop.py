@@ -16,6 +16,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Protocol
 
 from gate.containers.library_swap import StagedBuild
@@ -32,9 +33,9 @@ from gate.verdict.bisect import recipes_for, search
 from gate.verdict.blame import blame, count_pairs, met_hardware_fault, next_side, valid_launches
 from gate.verdict.launch_check import judge_launch, last_step
 from gate.verdict.metrics import launch_line, launch_title
-from gate.verdict.shared_baseline import SHARED, last_baselines
+from gate.verdict.shared_baseline import SHARED
 from gate.verdict.shortfalls import hold_against_baseline
-from gate.verdict.sweep import choose_next, open_candidates
+from gate.verdict.sweep import open_candidates, order_launches
 from gate.verdict.variants import UNSTARTED, RunState
 
 _MOST_LOST_LAUNCHES = 3
@@ -76,7 +77,7 @@ def _measure_sweep(attempt: Attempt) -> None:
     """Launch the builds that `verdict/sweep.py` chooses, one recipe after the other."""
     state = attempt.state
     for recipe in state.plan.recipes:
-        while (build := choose_next(state, recipe, _count_room(attempt, recipe))) is not None:
+        for build in order_launches(state, recipe, partial(_count_room, attempt, recipe)):
             if build == SHARED:
                 attempt.launch(recipe, Side.BASELINE, SHARED)
             elif _prepare(attempt, build):
@@ -85,8 +86,7 @@ def _measure_sweep(attempt: Attempt) -> None:
                     _give_up_if_hopeless(attempt, build, recipe, *blamed)
     for recipe in state.plan.recipes:
         if open_candidates(state, recipe):
-            launches = [each for each in attempt.launches if each.recipe == recipe.name]
-            blamed = blame(last_baselines(launches), state.plan.rules)
+            blamed = blame(attempt.launches_of(SHARED, recipe), state.plan.rules)
             cause = blamed[1] if blamed else _NO_ROOM
             raise GateError(cause.kind, cause.message, cause.node)
 

@@ -15,6 +15,8 @@ from statistics import NormalDist, median
 from gate.core.records import VariantResult
 
 ALPHA = 0.05  # that the truly best candidate is said to be slower than another
+# In tolerances: a rival of the best is this far above the others, and may be this far above it.
+_STANDS_OUT, _MAY_LEAD = 1 / 3, 1 / 2
 
 
 @dataclass(frozen=True)
@@ -61,18 +63,15 @@ def choose_for_playoff(contenders: Sequence[Contender], tolerance: float) -> set
     if len(contenders) < 2:
         return set()
     matters = math.log1p(tolerance)
-
-    def may_stand_out(one: Contender) -> bool:
-        return one.high > median(each.gain for each in contenders if each is not one) + matters
-
     best, *others = sorted(contenders, key=lambda each: -each.gain)
-    rivals = {
-        each.build
-        for each in others
-        if may_stand_out(each) and each.gain - best.gain + _margin(best, each) > matters / 2
-    }
-    may_be_luck = best.launches < 2 and may_stand_out(best)
-    return {best.build, *rivals} if rivals or may_be_luck else set()
+
+    def is_rival(one: Contender) -> bool:
+        usual = median([each.gain for each in others if each is not one] or [0])
+        stands_out = one.gain - usual > _STANDS_OUT * matters
+        return stands_out and one.gain - best.gain + _margin(best, one) > _MAY_LEAD * matters
+
+    rivals = {each.build for each in others if is_rival(each)}
+    return {best.build, *rivals} if rivals else set()
 
 
 def _margin(best: Contender, other: Contender) -> float:

@@ -286,12 +286,16 @@ def _in_order(
 
 
 def _gains_over_neighbours(run: Sequence[Timing]) -> list[float]:
-    """Hold each launch of the candidate against the slower of the baseline's two around it."""
+    """Hold each launch of the candidate against the slower of the baseline's two around it.
+
+    One that the baseline has yet to follow shows nothing: the cluster may have slowed.
+    """
     baseline, gains = _of_side(run, Side.BASELINE), []
     for launch in _of_side(run, Side.CANDIDATE):
         after = sum(each.place < launch.place for each in baseline)
         around = baseline[max(0, after - 1) : after + 1]
-        gains.append(launch.speed - min(each.speed for each in around))
+        is_followed = after < len(baseline)
+        gains.append(launch.speed - min(each.speed for each in around) if is_followed else 0)
     return gains
 
 

@@ -9,51 +9,49 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Callable, Iterator, Sequence
 
 from gate.core.enums import Side
 from gate.core.plan import Recipe
 from gate.core.records import Launch
 from gate.verdict.blame import awaits_baseline, blame, count_pairs, next_side, valid_launches
 from gate.verdict.ranking import Contender, choose_for_playoff, enter
-from gate.verdict.shared_baseline import SHARED, last_baselines, select_launches
+from gate.verdict.shared_baseline import SHARED, select_launches
 from gate.verdict.variants import RunState
 
 MOST_IN_A_ROW = 6  # candidates between two launches of the baseline
 _USUAL_ROUNDS = 3  # in which most candidates are settled
 
 
-def choose_next(state: RunState, recipe: Recipe, room: float = math.inf) -> int | None:
-    """Return the build to launch next, or None where the recipe is done or the time is up.
+def order_launches(
+    state: RunState, recipe: Recipe, count_room: Callable[[], float] = lambda: math.inf
+) -> Iterator[int]:
+    """Yield the builds to launch, until the recipe is done, the time is up or the baseline fails.
 
-    `room` is the number of launches that the job has time for.
+    The caller adds each launch to `state`. `count_room` says for how many more the job has time.
     """
+    while wanted := _find_wanted(state, recipe):
+        launches = _launches_here(state, recipe)
+        if blame(select_launches(launches, SHARED), state.plan.rules):
+            return
+        if _needs_baseline(launches, wanted):
+            if count_room() < (1 if launches else 3):
+                return
+            yield SHARED
+            continue
+        if count_room() < 2:
+            return
+        for build in _choose_round(wanted, _count_launches(launches), count_room()):
+            if count_room() >= 2:  # for the baseline too
+                yield build
+            while count_room() >= 2 and _goes_again(state, recipe, build):
+                yield build
+
+
+def _launches_here(state: RunState, recipe: Recipe) -> list[Launch]:
+    """Return the recipe's launches in the latest attempt."""
     attempt = state.allocations[-1].attempt
-    launches = [x for x in state.launches if (x.attempt, x.recipe) == (attempt, recipe.name)]
-    baselines = last_baselines(launches)
-    if room < (1 if launches else 3) or blame(baselines, state.plan.rules):
-        return None
-    this_round = list(takewhile(lambda x: x.side == Side.CANDIDATE, reversed(launches)))
-    tried = Counter(x.candidate for x in launches if x.side == Side.CANDIDATE)
-    wanted = open_candidates(state, recipe)
-    if all(build in tried for build in wanted):
-        # Launches on other nodes cannot add to those of an earlier attempt.
-        wanted |= _playoff(state, recipe) & tried.keys()
-    if not (wanted or valid_launches(this_round, Side.CANDIDATE)):
-        return None
-    if not (baselines and baselines[-1].counts):
-        return SHARED
-    if this_round and room >= 2 and _goes_again(launches, wanted):
-        return this_round[0].candidate
-    if not this_round and any(awaits_baseline(select_launches(launches, b)) for b in wanted):
-        return SHARED
-    launched = {launch.candidate for launch in this_round}
-    ready = _admit(wanted, tried, room) - launched
-    if ready and room >= 2 and len(launched) < MOST_IN_A_ROW:
-        # Every other round runs backwards, so that drift favours nobody.
-        return min(ready, key=lambda build: (tried[build], -build if tried[build] % 2 else build))
-    return SHARED if this_round else None
+    return [x for x in state.launches if (x.attempt, x.recipe) == (attempt, recipe.name)]
 
 
 def open_candidates(state: RunState, recipe: Recipe) -> set[int]:
@@ -73,6 +71,18 @@ def find_contenders(state: RunState, recipe: Recipe) -> dict[str, list[Contender
     return found
 
 
+def _find_wanted(state: RunState, recipe: Recipe) -> set[int]:
+    wanted, tried = open_candidates(state, recipe), _count_launches(_launches_here(state, recipe))
+    if wanted <= tried.keys():
+        # Launches on other nodes cannot add to those of an earlier attempt.
+        wanted |= _playoff(state, recipe) & tried.keys()
+    return wanted
+
+
+def _count_launches(launches: Sequence[Launch]) -> Counter[int]:
+    return Counter(launch.candidate for launch in launches if launch.side == Side.CANDIDATE)
+
+
 def _playoff(state: RunState, recipe: Recipe) -> set[int]:
     """Return the builds that may yet come first in some variant, and may have another launch."""
     tolerances = {variant.name: variant.tolerance for variant in recipe.variants}
@@ -83,18 +93,33 @@ def _playoff(state: RunState, recipe: Recipe) -> set[int]:
     return {build for build in builds if count_pairs(state.launches_of(build, recipe)) < most}
 
 
-def _goes_again(launches: Sequence[Launch], wanted: set[int]) -> bool:
-    """Tell whether the last launch failed, and its build is to be tried again at once."""
-    build = launches[-1].candidate
+def _needs_baseline(launches: Sequence[Launch], wanted: set[int]) -> bool:
+    """Tell whether a round has just ended, the baseline failed, or a candidate's failures ask."""
+    if not launches or launches[-1].side == Side.CANDIDATE:
+        return True
+    if not select_launches(launches, SHARED)[-1].counts:
+        return True
+    views = (select_launches(launches, build) for build in wanted)
+    return any(
+        seen[-1].number == launches[-1].number and (awaits_baseline(seen) or not seen[-1].counts)
+        for seen in views
+    )
+
+
+def _goes_again(state: RunState, recipe: Recipe, build: int) -> bool:
+    """Tell whether the build has just failed, and is to be tried again at once."""
+    launches = _launches_here(state, recipe)
     seen = select_launches(launches, build)
-    failed = any(x.number == launches[-1].number and not x.counts for x in seen)
-    return build in wanted and failed and next_side(seen, Side.BASELINE) == Side.CANDIDATE
+    has_failed = launches[-1].candidate == build and seen[-1].number == launches[-1].number
+    if not has_failed or seen[-1].counts or not state.wants_more(build, recipe):
+        return False
+    return next_side(seen, Side.BASELINE) == Side.CANDIDATE
 
 
-def _admit(wanted: set[int], tried: Counter[int], room: float) -> set[int]:
-    """Return the builds under way, and as many new ones as the job has time to settle.
+def _choose_round(wanted: set[int], tried: Counter[int], room: float) -> list[int]:
+    """Return the next round's builds: those with the fewest launches, an even share of all.
 
-    What a job leaves open starts over in the next, so a short one must not spread itself thin.
+    What a job leaves open starts over in the next, so it begins no more than it has time to settle.
     """
     admitted = wanted & tried.keys()
     for build in sorted(wanted - admitted):
@@ -102,4 +127,6 @@ def _admit(wanted: set[int], tried: Counter[int], room: float) -> set[int]:
         if admitted and needed + _USUAL_ROUNDS > room:
             break
         admitted.add(build)
-    return admitted
+    # Every other round runs backwards, so that drift favours nobody.
+    ordered = sorted(admitted, key=lambda each: (tried[each], -each if tried[each] % 2 else each))
+    return ordered[: math.ceil(len(ordered) / math.ceil(len(ordered) / MOST_IN_A_ROW))]
