@@ -133,10 +133,10 @@ def apply_umask(folder: Path) -> None:
             path.chmod(status.st_mode & 0o777 & ~umask)
 
 
-def explain_denial(path: Path) -> str | None:
-    """Say which other account's folder or file in a shared GATE_HOME bars the way to a path."""
-    home = shared_home()
-    inside = [each for each in (path, *path.parents) if home in each.parents]
+def explain_denial(path: Path, root: Path | None = None) -> str | None:
+    """Say which other account's folder or file below `root` bars the way to a path."""
+    root = root or shared_home()
+    inside = [each for each in (path, *path.parents) if root in each.parents]
     for each in reversed(inside):
         with suppress(OSError):
             uid = each.lstat().st_uid

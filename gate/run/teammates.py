@@ -15,13 +15,15 @@ from gate.run.waiting import LOCAL, REMOTE, OnProgress
 from gate.store.accounts import read_owner
 from gate.store.home import Home
 
+_WAITING = "waiting for its job"
+
 
 def watch_run(folder: RunFolder, home: Home, on_progress: OnProgress) -> Result:
     """Wait for the run's result, and change nothing: Ctrl-C only stops the watching."""
     run, owner = folder.path.name, read_owner(folder)
     intervals = LOCAL if folder.plan().slurm.local else REMOTE
     notice = f"This is {owner}'s run, so it is only watched: Ctrl-C leaves it running."
-    on_progress(Progress("watching", finished=(notice,)))
+    on_progress(Progress(_WAITING, finished=(notice,)))
     last_seen = time.monotonic()
     while not folder.finished_file.exists():
         if ask_status(home, folder).state != "lost":
@@ -29,7 +31,7 @@ def watch_run(folder: RunFolder, home: Home, on_progress: OnProgress) -> Result:
         elif time.monotonic() - last_seen > intervals.late_files:
             break  # no process of its owner's has finished it, or submitted it again
         progress = load_if_present(folder.progress_file(len(folder.submissions())), Progress)
-        on_progress(progress or Progress("waiting for its job"))
+        on_progress(progress or Progress(_WAITING))
         time.sleep(intervals.ask)
     if result := folder.result():
         return result

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from gate.builds.spec import parse_spec
 from gate.config.site import Site
-from gate.core.errors import InputError, input_error, storage_errors
+from gate.core.enums import CauseKind
+from gate.core.errors import GateError, InputError, input_error, storage_errors
 from gate.core.rundir import DamagedRecord
+from gate.core.team import explain_denial
 from gate.store.accounts import current_account
 from gate.store.baseline_log import ACCEPT, UNDO, BaselineChange, read_changes, record_change
 from gate.store.home import (
@@ -26,6 +28,7 @@ from gate.store.home import (
 def replace_baseline(site: Site, home: Home, new: Accepted) -> Path:
     """Store a baseline, record what it replaces, and return the file to commit."""
     now, workload, cluster = time.time(), new.workload, new.cluster
+    _require_open_folders(home, site.root, accepted_file(site.root, workload, cluster))
     marked = acceptance_times(home).get(new.run)
     try:
         old, is_known = load_accepted(site.root, workload, cluster), True
@@ -41,6 +44,12 @@ def replace_baseline(site: Site, home: Home, new: Accepted) -> Path:
     record_change(home, change)
     mark_accepted(home, new.run, now)
     return file
+
+
+def _require_open_folders(home: Home, root: Path, file: Path) -> None:
+    """Raise GateError before anything changes, if another account's folder would stop it midway."""
+    if why := explain_denial(file.parent, root) or explain_denial(home.accepted_runs):
+        raise GateError(CauseKind.STORAGE, why)
 
 
 def choose_accepted(site: Site, workload: str | None, cluster: str | None) -> Accepted:
@@ -68,6 +77,7 @@ def undo_acceptance(site: Site, home: Home, current: Accepted, reason: str) -> B
     file = accepted_file(site.root, workload, cluster)
     if acceptance is None or not acceptance.knows_old:
         raise _unknown_predecessor(current, file, damage)
+    _require_open_folders(home, site.root, file)
     earlier, by = acceptance.old, current_account()
     undo = BaselineChange(
         time.time(), UNDO, workload, cluster, current.run, by, reason, current, earlier

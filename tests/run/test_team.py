@@ -96,13 +96,17 @@ def test_a_private_home_stays_private_and_a_closed_run_is_only_a_warning(team):
     os.chown(team.home.path, ANN, TEAM)
     team.home.path.chmod(0o750)
     old = ann.ok(*RUN).json["run"]
+    ann.ok("baseline", "accept", old, "--reason", "x")
     made = [path.stat() for path in team.home.path.rglob("*")]
     assert {(status.st_gid, status.st_mode & 0o7022) for status in made} == {(ANN, 0)}
     team.home.path.chmod(0o770)
     refused = bob.gate(*RUN)
     assert refused.status == 3
     assert f"{team.home.runs} belongs to {ANN}" in refused.json["cause"]["message"]
+    assert f"accepted-runs belongs to {ANN}" in bob.gate("baseline", "undo").stderr
+    assert bob.ok("baseline", "scripted", "--json").json[0]["run"] == old
     ann.ok("status")
+    bob.ok("baseline", "undo")
     new = bob.ok("run", "--from", old, "--json").json["run"]
     for words in (("--dry-run",), ()):
         pruned = bob.ok(*PRUNE, *words).json

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-from gate.core.team import make_folder, share
+from gate.core.team import explain_denial, make_folder, share
 from gate.core.tracing import log_call
 from gate.slurm.local.places import SOCKET, Anchor
 
@@ -133,7 +133,8 @@ def _spawn_keeper(anchor: Anchor, start: bool, path: str) -> socket.socket | Non
     except BlockingIOError:
         return None
     except OSError as error:
-        raise GateError(CauseKind.STORAGE, f"cannot start the local cluster: {error}") from error
+        why = explain_denial(anchor.path) or error
+        raise GateError(CauseKind.STORAGE, f"cannot start the local cluster: {why}") from error
 
 
 def _read_greeting(connection: socket.socket) -> Lease | None:
