@@ -7,10 +7,12 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Optional
 
 from gate.core.enums import CauseKind
 from gate.core.records import Cause
+from gate.core.team import explain_denial
 from gate.core.tracing import hide_secrets, print_trace
 
 
@@ -64,6 +66,9 @@ def as_gate_error(error: GateError | OSError) -> GateError:
     where = f" at {error.filename}" if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return GateError(CauseKind.DISK_FULL, f"the disk is full{where} ({error.strerror})")
+    is_denied = isinstance(error, PermissionError) and isinstance(error.filename, (str, Path))
+    if is_denied and (why := explain_denial(Path(error.filename))):
+        return GateError(CauseKind.STORAGE, why)
     message = f"a file operation failed{where}: {error.strerror or error}"
     return GateError(CauseKind.STORAGE, message)
 
