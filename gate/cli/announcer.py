@@ -18,6 +18,7 @@ from gate.core.records import Progress
 from gate.core.rundir import RunFolder, decode, encode
 from gate.core.team import share
 from gate.core.tracing import hide_secrets
+from gate.plan.validate import notification_url
 from gate.report.notify import publish
 from gate.report.summary import summarise_run
 from gate.run.supervisor import attach_run
@@ -72,6 +73,10 @@ def main(path: str) -> None:
             if not folder.path.exists():
                 sys.exit()
 
+    # This loads Apprise now, so that the message follows the verdict at once.
+    for notification in announcement.notifications:
+        with suppress(InputError):  # sending reports it
+            notification_url(notification)
     try:
         result = attach_run(folder, gate_home(), leave_if_removed)
     except (GateError, InputError, OSError) as error:

@@ -89,7 +89,7 @@ class RunOptions:
 def _check_url(url: str) -> str:
     from gate.core.tracing import hide_secrets
 
-    if hide_secrets(url) != url:
+    if hide_secrets(url) != url or re.search(r"(?i)[?&][\w-]*sig(?:nature)?=", url):
         cause = "--url holds a password or a token, and goes into every message"
         raise input_error("option", cause, "give the address without it")
     if not (url.isprintable() and re.fullmatch(r"(?i)https?://[\w\[][^\s<>\"\\]*", url)):
