@@ -22,6 +22,7 @@ from gate.core.text import printable_lines
 from gate.report import links, time_spent, triage
 from gate.report.charts import MOST_RUNS, change_axis, eras, launch_charts
 from gate.report.links import night
+from gate.report.ranking import tabulate_rankings
 from gate.store.home import Home
 from gate.store.imported import load_imported_runs
 from gate.store.past_runs import PastRun, load_past_run
@@ -136,6 +137,7 @@ def _load_templates(alone: bool) -> Environment:
         group_proofs=_group_proofs,
         sort_by_urgency=_sort_by_urgency,
         row_groups=row_groups,
+        tabulate_rankings=tabulate_rankings,
         UNNAMED=UNNAMED,
     )
     return templates

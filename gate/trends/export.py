@@ -4,10 +4,11 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 from typing import Any, TextIO
 
-from gate.core.enums import Side
+from gate.core.enums import Side, Verdict
 from gate.core.naming import split_version
 from gate.core.records import RELEASED_FIGURES, BuildSummary, Score, VariantResult
 from gate.core.rundir import FORMAT
@@ -40,10 +41,23 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 def history_json(history: History) -> str:
     """Return what `gate history --json` prints. Indenting it would take most of the time."""
     runs = [
-        _run_keys(run) | {"variants": [*map(_variant_keys, run.variants)]} for run in history.runs
+        _run_keys(run) | {"variants": [*map(_variant_keys, run.variants)]}
+        for run in map(_without_losers, history.runs)
     ]
     document = {"format": FORMAT, **vars(history), "runs": runs}
     return json.dumps(document, default=vars, check_circular=False)
+
+
+def _without_losers(run: PastRun) -> PastRun:
+    """Call a sweep's regressions unjudged: scripts count regressions, and a loser is none."""
+
+    def soften(verdict: Verdict) -> Verdict:
+        return Verdict.UNJUDGED if verdict == Verdict.REGRESSION else verdict
+
+    if not run.candidates:
+        return run
+    variants = tuple(replace(each, verdict=soften(each.verdict)) for each in run.variants)
+    return replace(run, verdict=soften(run.verdict), variants=variants)
 
 
 def _run_keys(run: PastRun) -> dict[str, Any]:
@@ -132,7 +146,7 @@ def table_columns() -> dict[str, str]:
 
 def table_rows(runs: Iterable[PastRun]) -> Iterator[list[object]]:
     """Yield each row, in the order of the columns. A run that scored no variant still has one."""
-    for run in runs:
+    for run in map(_without_losers, runs):
         head = run.run, run.workload, run.cluster, iso_time(run.created), str(run.verdict)
         keys = _run_keys(run) | {"nodes": ",".join(run.nodes) or None}
         keys |= {"quick": " ".join(run.quick) or None, "left_out": ",".join(run.left_out) or None}

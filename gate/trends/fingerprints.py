@@ -97,18 +97,19 @@ def _find_in_group(runs: list[PastRun], setups: Setups) -> Iterator[FingerprintC
         if run.fingerprint not in seen:
             seen.add(run.fingerprint)
             nearest = last_at_scale.get((run.scale, run.imported), previous)
-            yield _describe_change(run, previous, nearest, setups)
+            is_one_of_several = len(last_at_scale) > 1 and nearest.scale == run.scale
+            yield _describe_change(run, previous, nearest, setups, is_one_of_several)
         previous = last_at_scale[run.scale, run.imported] = run
 
 
 def _describe_change(
-    run: PastRun, previous: PastRun, nearest: PastRun, setups: Setups
+    run: PastRun, previous: PastRun, nearest: PastRun, setups: Setups, names_scale: bool
 ) -> FingerprintChange:
     changes = setups.compare_scales(nearest, run) + (setups.compare(nearest, run) or [])
     if nearest.imported != run.imported:
         changes.append("imported runs begin" if run.imported else "the runs before were imported")
     old, new, since = previous.fingerprint, run.fingerprint, iso_time(run.created)
-    scale = f" at {plural(run.scale, 'node')}" if run.scale and nearest is not previous else ""
+    scale = f" at {plural(run.scale, 'node')}" if run.scale and names_scale else ""
     words = list_some(changes, _CHANGES_IN_A_SUMMARY) or "the stored runs do not show why"
     summary = (
         f"On {since[:10]}, {run.workload} on {run.cluster} began a new series{scale}: {words}. "

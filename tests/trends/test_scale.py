@@ -219,7 +219,9 @@ def test_every_export_says_what_a_run_was_for(space):
     )
     first, second = space.gate("history", "--json").json["runs"]
     assert (first["quick"], first["sweep"], second["sweep"]) == (["--steps 6"], False, True)
+    assert (second["verdict"], second["variants"][0]["verdict"]) == ("unjudged", "unjudged")
     row, _ = csv.DictReader(io.StringIO(space.gate("history", "--csv").stdout))
     assert {key: row[key] for key in said} == said | {"left_out": "FP8"}
     frame = gate.history(home=space.home)
+    assert list(frame.verdict) == list(frame.run_verdict) == ["pass", "unjudged"]
     assert (list(frame.sweep), list(frame.required_nodes)) == ([False, True], [2, 2])
