@@ -15,7 +15,6 @@ from gate.report.local_paths import make_path_hider
 # An underscore within a word means nothing, and names are full of them.
 # Nor does the sign in `PR #12`.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|#(?!\d)|(?<![^\W_])_|_(?![^\W_])|^[-+=#]")
-_MENTION = re.compile(r"(?<![\w/])@(?=\w)(?![0-9a-f]{12}\b)")  # and no build's hash
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= )")
 
 
@@ -79,8 +78,6 @@ def _markdown_block(block: Block) -> str:
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", lines))])
         return f"{fence}\n{lines}\n{fence}"
     rows = [[_escape(cell) for cell in row] for row in block.rows]
-    if block.kind != "title":  # whose label may mean to call someone
-        rows = [[_MENTION.sub("@\u200b", cell) for cell in row] for row in rows]
     if block.kind == "table":
         rows.insert(1, ["---"] * len(rows[0]))
         return "\n".join(f"| {' | '.join(row)} |" for row in rows)

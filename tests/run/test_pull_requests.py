@@ -131,7 +131,7 @@ def test_local_paths_are_cut_to_their_ends(monkeypatch, text, shown):
 
 
 def test_a_quoted_log_has_no_local_path(space):
-    crash = f"echo 'RuntimeError: cannot open {space.state}/data.bin, ask @ops'; exit 1"
+    crash = f"echo 'RuntimeError: cannot open {space.state}/data.bin'; exit 1"
     space.workload()
     space.run("--candidate", f"env:AT_START={crash}", "--summary", "s.md")
     comment = (space.root / "s.md").read_text()
