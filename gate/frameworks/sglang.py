@@ -7,7 +7,7 @@ from gate.core.plan import LaunchSettings, NodeSite
 from gate.frameworks.base import LaunchConfig, LaunchContext
 
 PROOFS = ("library", "transport", "layout", "work")
-_AIDS = {
+AIDS = {
     # Otherwise SGLang refuses nodes whose GPUs differ a little in memory. Both sides share them.
     "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK": "0",
     # A lost peer ends the launch, instead of holding the nodes.
@@ -32,7 +32,7 @@ def configure(context: LaunchContext) -> LaunchConfig:
         layout=f"{prefill}P+{decode}D, TP{'/'.join(map(str, sorted(sizes)))}",
         arguments={"tp_size": str(*sizes)} if len(sizes) == 1 else {},
         lacking=tuple(_find_lacking(context)),
-        aid_env=_AIDS,
+        aid_env=AIDS,
     )
 
 

@@ -25,7 +25,7 @@ from gate.containers.launch import command_line, prepare_container, remove_conta
 from gate.containers.library_swap import stage_build
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError, as_gate_error
-from gate.core.files import remove_folder, write_by_rename
+from gate.core.files import list_tree, remove_folder, write_by_rename
 from gate.core.processes import Child, find_descendants, list_processes, send_signal
 from gate.core.records import Cause
 from gate.core.secrets import redact, redact_files
@@ -224,7 +224,7 @@ def _beat_during(heartbeat: Path, work: Callable[[], None]) -> None:
 def _copy_back(link: Link, order: LaunchOrder, work: Path, output: TaskOutput) -> None:
     """Copy the files that the command wrote into the run's folder, as the job's user."""
     name = f"{link.node}-{link.rank}" if order.launcher.task_per_gpu else link.node
-    written = [file for file in sorted(work.rglob("*")) if _is_new(file, work, Path(order.files))]
+    written = [file for file in list_tree(work) if _is_new(file, work, Path(order.files))]
     outputs = [file for file in written if file.is_relative_to(work / "output")]
     others = [file for file in written if not file.is_relative_to(work / "output")]
     room = order.launcher.log_cap

@@ -15,11 +15,12 @@ from gate.containers.library_swap import StagedBuild
 from gate.containers.runtime import CONTROL, ROOT, ContainerRun, User
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
-from gate.core.files import cache_key, remove_folder
+from gate.core.files import cache_key, list_tree, remove_folder
 from gate.core.plan import DEFAULT_STEPS, Mount, NodeSite, Plan
 from gate.core.processes import select_variables
 from gate.core.records import Launch
 from gate.core.rundir import RunFolder
+from gate.core.team import make_common_folder, private_name
 from gate.diagnosis import COLLECTORS
 from gate.job.protocol import LaunchOrder, Order
 from gate.job.verbs import add_host_verbs
@@ -181,7 +182,7 @@ def _own_user() -> User:
 
 
 def scratch_root(site: NodeSite) -> Path:
-    return Path(site.scratch) / f"gate-{os.getuid()}"
+    return Path(site.scratch) / private_name()
 
 
 def job_folder(order: Order) -> Path:
@@ -199,7 +200,7 @@ def copy_workload(site: NodeSite, launch: LaunchOrder, target: Path) -> list[byt
     """
     shutil.copytree(launch.files, target, symlinks=True)
     notes = []
-    for link in list(target.rglob("*")) if site.secret_files else ():
+    for link in list_tree(target) if site.secret_files else ():
         if link.is_symlink() and (original := str(link.readlink())) in site.secret_files:
             link.unlink()
             try:
@@ -248,6 +249,8 @@ def prepare_kernel_cache(site: NodeSite, image_id: str) -> None:
 
 def claim_scratch(site: NodeSite) -> None:
     """Create this user's folder on the node, and check that nobody else has."""
+    for folder in filter(None, (site.scratch, site.shared_scratch, site.shared_cache)):
+        make_common_folder(Path(folder))
     scratch_root(site).mkdir(mode=0o700, parents=True, exist_ok=True)
     if scratch_root(site).lstat().st_uid != os.getuid():
         raise GateError(CauseKind.NODE_FAILURE, f"{scratch_root(site)} belongs to another user")

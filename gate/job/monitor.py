@@ -28,6 +28,7 @@ from gate.core.processes import wait_until
 from gate.core.records import Cause, Launch, Reading
 from gate.core.rundir import RunFolder, decode
 from gate.core.secrets import find_secrets, redact_files
+from gate.core.team import share
 from gate.core.tracing import print_trace
 from gate.diagnosis import COLLECTORS
 from gate.job.archive import Archive
@@ -99,6 +100,7 @@ class SrunLauncher(Nodes):
                 # With no container, GATE_OUTPUT is this folder itself: no agent copied it.
                 site = self.plan.site
                 redact_files(Path(order.output), find_secrets(site.secrets, site.secret_files))
+            share(folder.launch(launch))  # outputs come with their own modes
 
 
 class _Monitor:

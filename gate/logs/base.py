@@ -97,7 +97,7 @@ def last_lines(path: Path, count: int) -> list[str]:
 
 def grep_lines(path: Path, needles: Sequence[bytes]) -> Iterator[str]:
     """Yield the lines that hold any of the needles, without control codes or line ends."""
-    for block in _read_blocks(path):
+    for block in read_blocks(path):
         plain = _COLOUR.sub(b"", block) if b"\x1b" in block else block
         present = [needle for needle in needles if needle in plain]
         if present:
@@ -106,7 +106,8 @@ def grep_lines(path: Path, needles: Sequence[bytes]) -> Iterator[str]:
                     yield without_controls(plain_text(line))
 
 
-def _read_blocks(path: Path) -> Iterator[bytes]:
+def read_blocks(path: Path) -> Iterator[bytes]:
+    """Yield a log in blocks of whole lines."""
     buffer = LineBuffer()
     yield from map(buffer.take_whole_lines, read_chunks(path))
     yield buffer.take_last_line()

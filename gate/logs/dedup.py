@@ -78,12 +78,16 @@ def role_of(text: str) -> Role:
 class Sieve:
     """Finds the lines that matter, with a bounded cache of each shape's role."""
 
-    def __init__(self, classify: Callable[[str], Role]) -> None:
-        self._classify = classify
+    def __init__(
+        self, classify: Callable[[str], Role], wants: Callable[[str], bool] | None = None
+    ) -> None:
+        self._classify, self._wants = classify, wants
         self._roles: dict[bytes, Role] = {}
         self._cached_bytes = 0
 
     def role(self, line: bytes, shape: bytes) -> Role:
+        if self._wants and self._wants(without_note(plain_text(line))):
+            return Role.RECORD
         role = self._roles.get(shape)
         if role is None:
             if self._cached_bytes > _CACHE_BYTES:
@@ -96,6 +100,11 @@ class Sieve:
     def sift(self, block: bytes) -> Iterator[str]:
         """Yield a block's records and, between them, each distinct sign of failure."""
         shapes = _shape_of(block)
+        if self._wants:  # lines of one shape may differ in their role
+            for line, shape in zip(io.BytesIO(block), io.BytesIO(shapes)):
+                if self.role(line, shape) is not Role.NOISE:
+                    yield plain_text(line)
+            return
         distinct = set(io.BytesIO(_one_period(shapes)))
         roles = {shape: self._roles.get(shape) for shape in distinct}
         wanted = {shape for shape, role in roles.items() if role is not Role.NOISE}
@@ -124,13 +133,17 @@ def _one_period(block: bytes) -> bytes:
     return block[:period] if period and block.startswith(memoryview(block)[period:]) else block
 
 
-def skim(block: bytes, cue: re.Pattern[str] | None) -> bytes:
-    """Return a block's lines that hold the cue and, if it mostly repeats, one of each shape."""
+def skim(
+    block: bytes, cue: re.Pattern[str] | None, wants: Callable[[str], bool] | None = None
+) -> bytes:
+    """Return a block's cued or wanted lines and, if it mostly repeats, one of each shape."""
     lines, shapes = list(io.BytesIO(block)), list(io.BytesIO(_shape_of(block)))
     firsts = dict(zip(reversed(shapes), reversed(range(len(shapes)))))
     kept = set(firsts.values()) if len(firsts) <= _FLOOD_SHARE * len(shapes) else set()
     if cued := {shape for shape, at in firsts.items() if cue and cue.search(plain_text(lines[at]))}:
         kept.update(at for at, shape in enumerate(shapes) if shape in cued)
+    if wants:
+        kept.update(at for at, line in enumerate(lines) if wants(plain_text(line)))
     return b"".join(lines[at] for at in sorted(kept))
 
 

@@ -8,23 +8,26 @@ from itertools import islice
 from pathlib import Path
 
 from gate.core.errors import input_error
+from gate.core.own_metrics import OwnMetric
 from gate.core.records import Failure, Reading, Step
 from gate.logs.base import LineBuffer, plain_text, read_chunks, without_note
 from gate.logs.causes import is_hardware_fault, outlasts_progress, root_cause
 from gate.logs.dedup import Role, Sieve, role_of
 from gate.logs.failures import RESTART_CUE, read_sign
-from gate.logs.formats import FORMATS
+from gate.logs.formats import FORMATS, format_for
 from gate.logs.formats.base import Format, Tally, peak_memory
 from gate.logs.formats.megatron import fill_in_tflops
 
 GLANCED = 4  # steps or points
 
 
-def read_logs(paths: Sequence[Path], log_format: str | None = None) -> Reading:
+def read_logs(
+    paths: Sequence[Path], log_format: str | None = None, metrics: Sequence[OwnMetric] = ()
+) -> Reading:
     """Read the parts of one launch: its .out and .err, or a log for each node."""
     readings = []
     for path in paths:
-        reader = LogReader(log_format)
+        reader = LogReader(log_format, metrics)
         for chunk in read_chunks(path):
             reader.feed(chunk)
         reader.close()
@@ -35,18 +38,20 @@ def read_logs(paths: Sequence[Path], log_format: str | None = None) -> Reading:
 class LogReader:
     """Follows one log. How it is cut into chunks makes no difference to the reading."""
 
-    def __init__(self, log_format: str | None = None) -> None:
+    def __init__(self, log_format: str | None = None, metrics: Sequence[OwnMetric] = ()) -> None:
         if log_format is not None and log_format not in FORMATS:
             cause = f"no log format is named {log_format!r}"
             raise input_error("log-format", cause, f"use {', '.join(FORMATS)}")
         self._tallies = {name: Tally() for name in ([log_format] if log_format else FORMATS)}
+        formats = [format_for(name, metrics) for name in self._tallies]
         self._parsers = [
-            (FORMATS[name].cue, FORMATS[name].parser(tally))
-            for name, tally in self._tallies.items()
+            (each.wants or each.cue.search, each.parser(self._tallies[each.name]))
+            for each in formats
         ]
+        self._wants = formats[0].wants
         self._mentions: Counter[str] = Counter()
         self._buffer = LineBuffer()
-        self.sieve = Sieve(self._classify)
+        self.sieve = Sieve(self._classify, self._wants)
         self._reading: Reading | None = None
 
     def feed(self, chunk: bytes) -> None:
@@ -55,7 +60,7 @@ class LogReader:
 
     def close(self) -> None:
         line = plain_text(self._buffer.take_last_line())
-        if self._classify(line) is not Role.NOISE:
+        if self._wants or self._classify(line) is not Role.NOISE:
             self._parse(line)
 
     def reading(self) -> Reading:
@@ -84,8 +89,8 @@ class LogReader:
     def _parse(self, line: str) -> None:
         self._reading = None
         line = without_note(line)
-        for cue, parse in self._parsers:
-            if cue.search(line):
+        for is_cued, parse in self._parsers:
+            if is_cued(line):
                 parse(line)
         if sign := read_sign(line):
             for tally in self._tallies.values():
@@ -125,7 +130,9 @@ class LogReader:
         tally = self._tallies[name]
         # A trainer that crashed at start-up outranks the bandwidth check that ran before it.
         trains = tally.recognised and FORMATS[name].has_steps
-        return len(tally.steps), trains, bool(tally.points), tally.recognised, self._mentions[name]
+        is_specific = tally.recognised and not FORMATS[name].is_last_resort
+        found = is_specific, bool(tally.points), tally.recognised
+        return len(tally.steps), trains, *found, self._mentions[name]
 
 
 def merge_readings(readings: Iterable[Reading]) -> Reading:
@@ -169,7 +176,8 @@ def _ending(
 
 def _rank_part(part: Reading) -> tuple[int, ...]:
     last_step = part.steps[-1].step if part.steps else -1
-    return last_step, len(part.points), part.complete, part.log_format is not None
+    is_specific = part.log_format is not None and not FORMATS[part.log_format].is_last_resort
+    return last_step, is_specific, len(part.points), part.complete, part.log_format is not None
 
 
 def _merge_steps(parts: Sequence[Reading]) -> tuple[Step, ...]:

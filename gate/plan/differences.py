@@ -14,8 +14,8 @@ from gate.core.plan import Plan, Recipe
 from gate.core.rundir import RunFolder
 from gate.core.text import list_some, shorten_text
 from gate.diagnosis import COLLECTORS
-from gate.frameworks.sglang import _AIDS as AIDS
-from gate.plan.fingerprint import _HASHED_BY_FORMAT_1 as HASHED_BY_FORMAT_1
+from gate.frameworks.sglang import AIDS
+from gate.plan.fingerprint import HASHED_BY_FORMAT_1
 from gate.plan.launch_files import read_launch_files
 
 _LONGEST_VALUE = 80

@@ -23,7 +23,7 @@ from gate.store.home import Home
 
 # Variables that only collect evidence do not change what is measured, so today's collectors stay
 # out of the fingerprint. Format 1 hashed these two, and they stand in it unchanged for ever.
-_HASHED_BY_FORMAT_1 = Collector(
+HASHED_BY_FORMAT_1 = Collector(
     name="rccl",
     for_proofs=("library", "transport"),
     env={"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"},
@@ -44,7 +44,7 @@ def take_fingerprint(scenario: Scenario, folder: Path | None, home: Home) -> tup
     or where a stored series has it and ran the same scripts. Otherwise the two are hashed together.
     """
     whole = replace(
-        scenario, chosen=(), build_envs=({},), collectors=(_HASHED_BY_FORMAT_1,), with_aids=False
+        scenario, chosen=(), build_envs=({},), collectors=(HASHED_BY_FORMAT_1,), with_aids=False
     )
     if scenario.workload.source or folder is None:
         return _hash_as_format_1(whole, []), ""

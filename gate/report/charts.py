@@ -16,6 +16,7 @@ from gate.report.links import night, short_date
 from gate.store.past_runs import PastRun
 from gate.trends.alerts import Alert, group_by
 from gate.verdict.metrics import METRICS, Detail, Metric, format_figure, speed_metric, step_kinds
+from gate.verdict.shared_baseline import select_launches
 
 _INSET = 3  # percent kept free at each end of an axis
 _MOST_STEPS = 200  # of one launch; a longer one is thinned, and keeps its stalls
@@ -126,13 +127,15 @@ def launch_charts(plan: Plan, launches: Sequence[Launch]) -> dict[str, list[Char
     """Chart the launches, by heading. Those of one attempt, recipe and candidate share a chart."""
     groups: dict[str, list[Launch]] = {}
     several_attempts = len({launch.attempt for launch in launches}) > 1
-    for launch in launches:
-        parts = (
-            launch.recipe if launch.recipe != UNNAMED else "",
-            plan.builds[launch.candidate].label if plan.bisect else "",
-            f"attempt {launch.attempt}" if several_attempts else "",
-        )
-        groups.setdefault(", ".join(filter(None, parts)), []).append(launch)
+    for (attempt, recipe), alike in group_by(launches, lambda x: (x.attempt, x.recipe)).items():
+        for candidate in dict.fromkeys(launch.candidate for launch in alike if launch.candidate):
+            parts = (
+                recipe if recipe != UNNAMED else "",
+                plan.builds[candidate].label if plan.is_search else "",
+                f"attempt {attempt}" if several_attempts else "",
+            )
+            heading = ", ".join(filter(None, parts))
+            groups.setdefault(heading, []).extend(select_launches(alike, candidate))
     charts = {
         heading: [*_step_time_charts(group), *_loss_charts(group), *_point_charts(group)]
         for heading, group in groups.items()
@@ -248,13 +251,14 @@ def _trends(runs: list[PastRun], alerts: list[Alert], links: dict[str, str]) -> 
         spans = [*found, *_new_baselines(runs)]
         charts = [*_ratio_charts(nights, x, spans), *_metric_charts(nights, x)]
         if charts:
-            yield Trend(name, nights[-1].variant, bool(found), charts)
+            latest = next((each for each in reversed(nights) if not each.run.is_trial), nights[-1])
+            yield Trend(name, latest.variant, bool(found), charts)
 
 
 def _nights(runs: list[PastRun], links: dict[str, str]) -> Iterator[_Night]:
     scheduled = any(run.schedule for run in runs)
     for place, run in enumerate(runs):
-        kind = "trial" if scheduled and not run.schedule else ""
+        kind = "trial" if run.is_trial or (scheduled and not run.schedule) else ""
         caption = night(run.created) + (", a trial" if kind else "")
         caption += f"\n{describe_build(run.candidate)}" if run.candidate else ""
         for variant in run.variants:

@@ -10,12 +10,13 @@ from typing import NamedTuple
 from gate.core.enums import Side
 from gate.core.errors import Finding, InputError, input_error
 from gate.core.plan import UNNAMED
+from gate.logs.sweep_points import Settings, name_points, read_settings
+from gate.logs.tables import Problems, Row, parse_json
 from gate.slurm.types import expand_hostlist
 from gate.store.home import Home
 from gate.store.imported import Measurement, key_of, load_measurements, store_measurements
 from gate.trends.alerts import group_by
-from gate.trends.rows import Problems, Row, parse_json, parse_time, read_rows
-from gate.trends.sweeps import Settings, name_points, read_settings
+from gate.trends.rows import parse_time, read_rows
 
 UNKNOWN_CLUSTER = "unknown"
 # No column records the layout, so a 70B run counts as FSDP2 unless its name says otherwise.

@@ -5,53 +5,27 @@ from __future__ import annotations
 import csv
 import io
 import json
-import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from gate.core.errors import input_error
+from gate.logs.tables import (
+    DELIMITERS,
+    Problems,
+    Row,
+    TooDeepError,
+    column_name,
+    parse_json,
+    read_body,
+    read_records,
+)
 
-_BLANK = {"", "nan", "null", "none", "n/a", "na", "#n/a", "-"}
-_GROUPED = r"[1-9]\d{{0,2}}([{groups}\s']\d{{3}})+([{mark}]\d+)?"
 _HISTORY_COLUMNS = {"timestamp", "workload", "status"}
 _PERF_COLUMNS = {"model", "performance", "metric"}
 _FORMATS = "give madengine_results.jsonl, perf.csv or perf_entry_super.json"
-_DECIMAL = r"[\d.,\s']*\d[{mark}](\d\d?|\d{{4,}})|0[{mark}]\d+"
-# madengine nests three deep, and years of its results fit on one line of a few megabytes.
-_DEEPEST = 64
-_LONGEST_LINE = 32_000_000  # characters
-
-Problems = list[tuple[int, str]]
-
-
-class TooDeepError(ValueError):
-    """JSON is nested beyond the limit."""
-
-    def __init__(self) -> None:
-        super().__init__(f"its JSON is nested deeper than the limit of {_DEEPEST} levels")
-
-
-def parse_json(text: str) -> Any:
-    """Parse JSON that is within the limit on depth."""
-    try:
-        data = json.loads(text)
-    except RecursionError:
-        raise TooDeepError from None
-    level = [data]
-    for _ in range(_DEEPEST + 1):
-        nests = [each for each in level if isinstance(each, dict | list)]
-        if not nests:
-            return data
-        level = [x for each in nests for x in (each.values() if isinstance(each, dict) else each)]
-    raise TooDeepError
-
-
-def _column_name(heading: str) -> str:
-    return heading.strip().lower().replace(" ", "_")
+_LONGEST_LINE = 32_000_000  # characters; years of madengine's results take a few megabytes
 
 
 def parse_time(text: str) -> float:
@@ -63,55 +37,6 @@ def parse_time(text: str) -> float:
     if not 1970 < moment.year < 9999:
         raise ValueError(f"{text!r} is not the time of a run")
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-
-@dataclass(frozen=True)
-class Row:
-    """One row's cells. Reading a wrong one raises ValueError."""
-
-    line: int  # in a JSON list, the record's number
-    cells: dict[str, Any]
-    decimal_mark: str | None = None  # where the table's other figures show it
-
-    @staticmethod
-    def of(line: int, record: dict[str, Any]) -> Row:
-        return Row(line, {_column_name(name): value for name, value in record.items()})
-
-    def text(self, name: str) -> str:
-        value = self.cells.get(name)
-        text = (",".join(map(str, value)) if isinstance(value, list) else str(value)).strip()
-        return "" if text.lower() in _BLANK else text
-
-    def require(self, name: str) -> str:
-        if not self.text(name):
-            raise ValueError(f"`{name}` is missing")
-        return self.text(name)
-
-    def identifier(self, name: str) -> str:
-        """Read an id, which pandas saves as `16.0` if its column has a blank."""
-        whole = re.fullmatch(r"(\d+)([.,]0+)?", self.text(name))
-        return (whole[1].lstrip("0") or "0") if whole else self.text(name)
-
-    def number(self, name: str, unit: str = "") -> float | None:
-        """Read a measurement, in either decimal notation. A blank is None."""
-        given = text = self.text(name).removesuffix(unit)
-        if not text:
-            return None
-        if mark := self.decimal_mark:
-            if re.fullmatch(_GROUPED.format(mark=mark, groups=".,".replace(mark, "")), text):
-                text = re.sub(rf"[^\d{mark}]", "", text)
-            text = text.replace(mark, ".")
-        try:
-            value = float(text)
-        except ValueError:
-            raise ValueError(f"`{name}` is {given!r}; write a number like 1518.9") from None
-        if not 0 <= value < math.inf:
-            raise ValueError(f"`{name}` is {given}, which no measurement can be")
-        return value
-
-    def round_text(self, name: str, unit: str = "") -> str:
-        """Read a number to no more digits than a spreadsheet keeps."""
-        return f"{round(self.number(name, unit) or 0, 2):.6g}"
 
 
 # From a file to its rows
@@ -186,43 +111,10 @@ def _read_json_lines(text: str, problems: Problems) -> list[Row]:
 
 def _read_table(text: str, problems: Problems) -> list[Row]:
     """Read a table by the delimiter that gives a known header; what is above that is a title."""
-    for delimiter in ",;\t|":
-        records = _records(text, delimiter)
+    for delimiter in DELIMITERS:
+        records = read_records(text, delimiter)
         for _, cells in records:
-            header = [_column_name(cell) for cell in cells]
+            header = [column_name(cell) for cell in cells]
             if set(header) >= _HISTORY_COLUMNS or set(header) >= _PERF_COLUMNS:
-                return _read_body(header, list(records), problems)
+                return read_body(header, list(records), problems)
     return []
-
-
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield a table's records with their line numbers. A stray quote spoils only its own line."""
-    lines = text.split("\n")
-    start = 0
-    while start < len(lines):
-        following = (lines[number] + "\n" for number in range(start, len(lines)))
-        reader = csv.reader(following, delimiter=delimiter, skipinitialspace=True, strict=True)
-        try:
-            yield start + 1, next(reader)
-            start += reader.line_num
-        except csv.Error:
-            yield start + 1, lines[start].split(delimiter)
-            start += 1
-
-
-def _read_body(
-    header: list[str], records: list[tuple[int, list[str]]], problems: Problems
-) -> list[Row]:
-    kept = []
-    for number, cells in records:
-        if any(cell.strip() for cell in cells[len(header) :]):
-            problems.append((number, f"it has {len(cells)} cells, and the header {len(header)}"))
-        elif any(map(str.strip, cells)) and [_column_name(cell) for cell in cells] != header:
-            kept.append((number, cells))
-    marks = [
-        mark
-        for mark in ".,"
-        if any(re.fullmatch(_DECIMAL.format(mark=mark), c.strip()) for _, row in kept for c in row)
-    ]
-    mark = marks[0] if len(marks) == 1 else None
-    return [Row(number, dict(zip(header, cells, strict=False)), mark) for number, cells in kept]

@@ -102,8 +102,8 @@ def first_valid(launch: Launch, before: Sequence[Launch]) -> Launch | None:
 
     So the baseline is never held against the candidate, whichever went first.
     """
-    pairs = (launch.attempt, launch.recipe, launch.candidate)
-    valid = [x for x in before if x.counts and (x.attempt, x.recipe, x.candidate) == pairs]
+    alike = (x for x in before if (x.attempt, x.recipe) == (launch.attempt, launch.recipe))
+    valid = [x for x in alike if x.counts and x.candidate in (0, launch.candidate)]  # 0: a sweep's
     return next((x for side in (Side.BASELINE, launch.side) for x in valid if x.side == side), None)
 
 

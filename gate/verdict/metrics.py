@@ -277,7 +277,8 @@ def format_change(variant: VariantResult) -> str:
 def launch_title(plan: Plan, launch: Launch) -> str:
     """Name a launch, as in "launch 2: BF16 candidate"."""
     recipe = f"{launch.recipe} " if len(plan.recipes) > 1 else ""
-    side = plan.builds[launch.build].label if plan.bisect else launch.side
+    is_one_of_many = plan.bisect or (plan.sweep and launch.build)
+    side = plan.builds[launch.build].label if is_one_of_many else launch.side
     return f"launch {launch.number}: {recipe}{side}"
 
 

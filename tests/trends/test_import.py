@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gate.core.errors import InputError
+from gate.logs.tables import Row
 from gate.trends.history import load_history
 from gate.trends.importer import Choices, import_files
-from gate.trends.rows import Row
 from tests.support.past import ratios
 
 WORKLOAD = "llama-3.1-70b-training"

@@ -30,6 +30,9 @@ class Format:
     mentions: tuple[str, ...]  # lower-case words that give away a log that failed before any cue
     has_steps: bool = True
     first_step: int = 1
+    # Stands in for the cue where the numbers in a line do decide. It is asked of every line.
+    wants: Optional[Callable[[str], bool]] = None
+    is_last_resort: bool = False  # wrappers print it after the lines of any other format
 
     def final_failure(self, failures: list[Failure], complete: bool) -> Optional[Failure]:
         """Return the failure that ended the run. One after the work is done is teardown."""

@@ -13,7 +13,7 @@ from gate.containers.cache import image_cache
 from gate.containers.library_swap import Survey, make_replacement, survey_file
 from gate.core.enums import Side
 from gate.core.errors import GateError, input_error
-from gate.core.files import temporary_folder
+from gate.core.files import list_tree, temporary_folder
 from gate.core.plan import Build, Library, Mount, Plan
 from gate.core.records import PreparedBuild
 from gate.core.rundir import RunFolder, load
@@ -109,7 +109,7 @@ def pack_files(
             private[name] = path
         elif path in mounted or not any(build.image for build in plan.builds):
             large[name] = path
-    for file in [path for path in sorted(target.rglob("*")) if not path.is_symlink()]:
+    for file in [path for path in list_tree(target) if not path.is_symlink()]:
         if file.is_file() and secrets.are_in_file(file):
             name = str(file.relative_to(target))
             private[name] = str(source.files / name)
@@ -119,14 +119,14 @@ def pack_files(
 
 
 def _links_out_of(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.rglob("*")):
+    for path in list_tree(folder):
         if path.is_symlink() and not path.resolve().is_relative_to(folder.resolve()):
             yield path
 
 
 def pack_cpu_trainers(plan: Plan, scripts: Path, target: Path) -> None:
     """Copy the scaled-down trainers if a launch starts one: they are modules of the gate's."""
-    texts = [file.read_bytes() for file in scripts.rglob("*") if file.is_file()]
+    texts = [file.read_bytes() for file in list_tree(scripts) if file.is_file()]
     texts += [os.fsencode(word) for recipe in plan.recipes for word in recipe.command]
     if not any(b"gate.cpu" in text for text in texts):
         return

@@ -1,10 +1,11 @@
 """Name the points of a sweep in madengine's rows, from the columns that hold its settings."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping, Sequence
 
-from gate.trends.alerts import group_by
-from gate.trends.rows import Row
+from gate.logs.tables import Row
 
 Settings = Mapping[str, str]  # each value under its short name
 
@@ -54,16 +55,15 @@ def name_points(rows: Sequence[Settings], places: Sequence[str]) -> list[str]:
     names = [_spell(row, list(_LOAD)) for row in rows]
     if len(set(names) - {""}) < 2:
         names = [""] * len(rows)
-    rivals = group_by(range(len(rows)), lambda at: (places[at], names[at])).values()
+    rivals: dict[tuple[str, str], list[Settings]] = {}
+    for row, place, name in zip(rows, places, names):
+        rivals.setdefault((place, name), []).append(row)
     swept = [
         short
         for short in _OTHER
-        if any(len({rows[at].get(short) for at in group}) > 1 for group in rivals)
+        if any(len({row.get(short) for row in group}) > 1 for group in rivals.values())
     ]
-    return [
-        "_".join(filter(None, (name, _spell(row, swept))))
-        for name, row in zip(names, rows, strict=True)
-    ]
+    return ["_".join(filter(None, (name, _spell(row, swept)))) for name, row in zip(names, rows)]
 
 
 def _spell(settings: Settings, shorts: Sequence[str]) -> str:
