@@ -97,7 +97,7 @@ def measure(case: tuple[str, str], seed: int, count: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="the worlds whose names have one of these")
-    parser.add_argument("--sweeps", type=int, default=2000, help="of each kind, in each row")
+    parser.add_argument("--sweeps", type=int, default=1000, help="of each kind, in each row")
     parser.add_argument("--known", nargs="*", choices=KNOWLEDGE, default=list(KNOWLEDGE))
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()

@@ -50,6 +50,7 @@ def sweep(
 ) -> None:
     """Judge and rank many candidates. The same command takes up a sweep that was cut short."""
     request = sweep_request(chosen.to_request(workload, baseline), builds or (), vary or ())
-    result = run_or_detach(load_site_option(config, valid=False), request, detach, as_json)
+    site = load_site_option(config, valid=False)
+    result = run_or_detach(site, request, detach, as_json, summary=summary, junit=junit)
     send_notifications(summarise_run(result), [gate_home().folder(result.run)], summary, junit, ())
     raise conclude_with(result, as_json)

@@ -17,7 +17,7 @@ class Row(NamedTuple):
     remark: str
 
 
-HEADINGS = Row("#", "Candidate", "Verdict", "Change (90% interval)", "Measured", "Launches", "")
+HEADINGS = Row("Rank", "Candidate", "Verdict", "Change (90% interval)", "Measured", "Launches", "")
 
 
 def tabulate_rankings(result: Result) -> dict[str, list[Row]]:

@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from gate.builds.spec import parse_label
 from gate.core.enums import Verdict, overall
 from gate.core.naming import describe_sides
+from gate.core.plan import UNNAMED
 from gate.core.records import Cause, Result, Score, VariantResult
 from gate.core.text import printable, shorten_text
 from gate.report.blocks import (
@@ -20,6 +21,7 @@ from gate.report.blocks import (
     table_blocks,
     text_blocks,
 )
+from gate.report.ranking import HEADINGS, tabulate_rankings
 from gate.report.triage import is_red, state_age, state_symptom, triage_lines
 from gate.verdict.metrics import Detail, format_change, plural, shown_figures
 
@@ -158,9 +160,7 @@ def _all_blocks(summary: Summary) -> Iterator[Block]:
 
 
 def _details(result: Result) -> Iterator[Block]:
-    head = ("Variant", "Verdict", "Change (90% interval)", "Baseline", "Candidate")
-    measured = [v for v in result.variants if v.baseline.launches or v.candidate.launches]
-    yield from table_blocks(head, [_row(v) for v in measured if not v.tests])
+    yield from _rankings(result) if result.candidates else _variants(result)
     yield from text_blocks("lines", _scope_lines(result))
     yield from _changed_tests(result.variants)
     for cause in dict.fromkeys((result.cause, *(variant.cause for variant in result.variants))):
@@ -172,6 +172,18 @@ def _details(result: Result) -> Iterator[Block]:
     yield from text_blocks("list", _remarks(result))
 
 
+def _variants(result: Result) -> Iterator[Block]:
+    head = ("Variant", "Verdict", "Change (90% interval)", "Baseline", "Candidate")
+    measured = [v for v in result.variants if v.baseline.launches or v.candidate.launches]
+    yield from table_blocks(head, [_row(v) for v in measured if not v.tests])
+
+
+def _rankings(result: Result) -> Iterator[Block]:
+    for name, rows in tabulate_rankings(result).items():
+        yield from text_blocks("heading", [] if name == UNNAMED else [name])
+        yield from table_blocks(HEADINGS, rows)
+
+
 def _remarks(result: Result) -> list[str]:
     """List what is said below a run's table. Its notes say if it is an A/A or scaled down."""
     lines = _warning_lines(result.warnings)
@@ -179,7 +191,8 @@ def _remarks(result: Result) -> list[str]:
     lines += result.notes
     if result.baseline and result.candidate:
         baseline, candidate = describe_sides(result.baseline, result.candidate)
-        lines.append(f"Candidate {candidate} against {baseline}")
+        subject = "Each candidate" if result.candidates else f"Candidate {candidate}"
+        lines.append(f"{subject} against {baseline}")
     if result.nodes:
         nodes = ", ".join(result.nodes)
         lines.append(f"Job {result.job_id} on {nodes}: {result.node_hours or 0:.2f} node-hours")
@@ -265,10 +278,12 @@ def _add_run(suite: Element, result: Result) -> None:
         properties = SubElement(suite, "properties")
         for name, value in stated.items():
             SubElement(properties, "property", name=name, value=printable(value))
-    for variant in result.variants:
-        _add_case(suite, variant.name, variant.verdict, variant.summary, variant.cause)
-        for test in variant.tests:
-            _add_case(suite, test.name, test.change, test.message)
+    by_prefix = {f"{each.build}: ": each.variants for each in result.candidates}
+    for prefix, variants in (by_prefix or {"": result.variants}).items():
+        for variant in variants:
+            _add_case(suite, prefix + variant.name, variant.verdict, variant.summary, variant.cause)
+            for test in variant.tests:
+                _add_case(suite, prefix + test.name, test.change, test.message)
     if not result.variants or overall(v.verdict for v in result.variants) != result.verdict:
         _add_case(suite, "run", result.verdict, result.summary, result.cause)
     link = [result.url] if result.url else []

@@ -10,7 +10,7 @@ from gate.core.plan import Plan
 from gate.core.records import Result
 from gate.core.rundir import DamagedRecord, RunFolder, save
 from gate.plan.request import Request
-from gate.store.accounts import owner_of
+from gate.store.accounts import is_own
 from gate.store.home import Home, newest_results
 
 
@@ -24,7 +24,7 @@ def resume_search(home: Home, plan: Plan) -> RunFolder | None:
     for result in newest_results(home, plan.workload):
         folder = home.folder(result.run)
         resumable = _is_unfinished(result) and folder.loop.exists()
-        if resumable and owner_of(folder) == plan.owner and _is_same_search(folder, plan):
+        if resumable and is_own(folder) and _is_same_search(folder, plan):
             with storage_errors():
                 save(folder.plan_file, _carry_over(plan, folder.plan()))
             return folder

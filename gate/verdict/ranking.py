@@ -16,7 +16,7 @@ from gate.core.records import VariantResult
 
 ALPHA = 0.05  # that the truly best candidate is said to be slower than another
 # In tolerances: a rival of the best is this far above the others, and may be this far above it.
-_STANDS_OUT, _MAY_LEAD = 1 / 3, 1 / 2
+_STANDS_OUT, _MAY_LEAD = 0.45, 0.5
 
 
 @dataclass(frozen=True)

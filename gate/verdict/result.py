@@ -20,7 +20,7 @@ from gate.verdict.bisect import search
 from gate.verdict.metrics import sentence
 from gate.verdict.onset import find_onsets
 from gate.verdict.sides import describe_derived, warn_of_networks
-from gate.verdict.sweep_result import order_candidates, rank_variants, summarise_sweep
+from gate.verdict.sweep_result import name_builds, order_candidates, rank_variants, summarise_sweep
 from gate.verdict.variants import RunState, with_cause
 from gate.verdict.warnings import warn_of_attempts, warn_of_long_launches
 
@@ -169,9 +169,9 @@ def _warnings(
     if not state.plan.sweep:
         return tuple(dict.fromkeys(warnings + _warn_of_candidate(state, candidate, variants)))
     builds_by_warning: dict[str, list[str]] = {}
-    for index, build in enumerate(state.plan.builds[1:], 1):
+    for index, name in enumerate(name_builds(state.plan)[1:], 1):
         for warning in dict.fromkeys(_warn_of_candidate(state, index, state.results(index))):
-            builds_by_warning.setdefault(warning, []).append(build.label)
+            builds_by_warning.setdefault(warning, []).append(name)
     warnings += [f"{list_some(builds)}: {each}" for each, builds in builds_by_warning.items()]
     return tuple(dict.fromkeys(warnings))
 
@@ -209,7 +209,8 @@ def _swept_build(state: RunState, build: int, last: Allocation) -> SweptBuild:
     ]
     details, verdict = _summarise_build(state, build), _deciding_variant(variants).verdict
     summary = _summary(variants, last.cause)
-    return SweptBuild(details.label, verdict, tuple(variants), summary, not left, details)
+    name = name_builds(state.plan)[build]
+    return SweptBuild(name, verdict, tuple(variants), summary, not left, details)
 
 
 def _leave_unfinished(result: Result, cause: Cause | None, left: str) -> Result:

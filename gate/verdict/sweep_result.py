@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from gate.core.enums import Verdict
+from gate.core.plan import Plan
 from gate.core.records import Ranking, Standing, SweptBuild, VariantResult
 from gate.core.text import list_some
 from gate.verdict.metrics import format_change, plural
@@ -21,26 +22,39 @@ _OUTCOMES = {
 }
 
 
+def name_builds(plan: Plan) -> list[str]:
+    """Return each build's label. Candidates that would read the same get their number too."""
+    labels = [build.label for build in plan.builds]
+    return [
+        f"{label} ({at})" if at and labels[1:].count(label) > 1 else label
+        for at, label in enumerate(labels)
+    ]
+
+
 def order_candidates(state: RunState) -> list[int]:
-    """Return the candidates best first: by their mean gain, and those with a red variant last."""
+    """Return the candidates best first: by their mean gain, and last those that lose somewhere."""
 
     def badness(build: int) -> tuple[bool, bool, int, float]:
         results = state.results(build)
         gains = [math.log(each.ratio) for each in results if each.ratio and not each.cause]
-        # A variant that no candidate can run, as its baseline fails, tells none of them apart.
-        is_red = any(each.verdict == Verdict.REGRESSION for each in results)
+        loses = any(map(_loses, results))
         is_green = all(each.verdict.is_green for each in results)
         failures = sum(each.cause is not None for each in results)
-        return not gains and not is_green, is_red, failures, -fmean(gains or [0])
+        return not gains and not is_green, loses, failures, -fmean(gains or [0])
 
     return sorted(range(1, len(state.plan.builds)), key=badness)
 
 
+def _loses(result: VariantResult) -> bool:
+    is_beyond_tolerance = (result.ratio or 1) < 1 - (result.tolerance or 0)
+    return is_beyond_tolerance or result.verdict == Verdict.REGRESSION
+
+
 def rank_variants(state: RunState) -> tuple[Ranking, ...]:
     """Return each variant's ranking of the candidates that have a speed in it."""
-    builds = state.plan.builds
+    names = name_builds(state.plan)
     return tuple(
-        Ranking(name, tuple(Standing(builds[each.build].label, tied) for each, tied in rank(found)))
+        Ranking(name, tuple(Standing(names[each.build], tied) for each, tied in rank(found)))
         for recipe in state.plan.recipes
         for name, found in find_contenders(state, recipe).items()
     )
@@ -63,8 +77,7 @@ def summarise_sweep(candidates: Sequence[SweptBuild], rankings: Sequence[Ranking
 def _describe_best(best: SweptBuild, count: int) -> str:
     measured = [variant for variant in best.variants if variant.ratio and not variant.cause]
     if not measured:
-        passed = "passes" if best.verdict.is_green else ""
-        return f"{best.build} {passed}." if passed else f"No candidate has a speed. {best.summary}"
+        return f"{best.build}: {best.summary}"
     start = f"The best of {plural(count, 'candidate')} is {best.build}"
     if all(_is_no_gain(variant) for variant in measured):
         return f"No candidate is surely faster than the baseline. {start}{_changes(measured)}."

@@ -82,7 +82,9 @@ class RunState:
     def wants_more(self, candidate: int, recipe: Recipe) -> bool:
         """Tell whether a question is still open, and the rules allow another pair."""
         launches = self.launches_of(candidate, recipe)
-        if count_pairs(launches) >= self.plan.rules.max_pairs:
+        # In a sweep, the last launch that the rules allow may still need the baseline after it.
+        is_open_ended = self.plan.sweep and launches and launches[-1].side == Side.CANDIDATE
+        if count_pairs(launches[:-1] if is_open_ended else launches) >= self.plan.rules.max_pairs:
             return False
         verdicts = [result.verdict for result in self._measure(candidate, recipe)]
         if self._abandonment(candidate) or not all(verdict.is_green for verdict in verdicts):
