@@ -31,6 +31,7 @@ from gate.verdict.loss import check_loss
 from gate.verdict.memory import warn_of_memory
 from gate.verdict.metrics import each_point, plural, point_sample, score_side, sentence, step_sample
 from gate.verdict.mishaps import warn_of_mishaps, weigh_mishaps
+from gate.verdict.own_figures import warn_of_unscored
 from gate.verdict.samples import Sample
 from gate.verdict.shared_baseline import select_launches
 from gate.verdict.shortfalls import hold_against_baseline
@@ -210,7 +211,7 @@ def judge_recipe(
     The launches are in the order in which they ran. Where others ran between them on the same
     nodes, `places` says how many came before each.
     """
-    checks = (warn_of_mishaps, warn_of_missing_fields, warn_of_other_work)
+    checks = (warn_of_mishaps, warn_of_missing_fields, warn_of_other_work, warn_of_unscored)
     oddities = dict.fromkeys(warning for check in checks for warning in check(launches))
     launches = in_one_unit(launches)
     baseline, candidate = (valid_launches(launches, side) for side in Side)
