@@ -1,45 +1,74 @@
 """Commands on logs that were made elsewhere: parse and compare."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 from gate.cli import options
-from gate.cli.output import print_json, print_table
-from gate.core.records import Reading
+from gate.cli.output import Done, print_findings, print_json, print_table
+from gate.core.own_metrics import OWN_FORMATS
+from gate.core.records import Point, Reading
+
+if TYPE_CHECKING:
+    from gate.config.workload import Workload
 
 commands = Typer()
 
-_EACH = "One launch's log. Give the option again for each further launch."
+_EACH = "One launch's log, metric's file or folder. Give the option again for each further launch."
+_PARTS = "One launch's: .out and .err, or each node's. Also a metric's file, or an output folder."
+_WRONG_INPUT = 2
+_BETTER = {True: "higher", False: "lower"}
+
+WorkloadOption = Annotated[
+    str | None,
+    Option("--workload", metavar="WORKLOAD", help="Use its format, metrics, tolerance and noise."),
+]
+
+
+def _load_workload(reference: str | None, config: Path | None) -> Workload | None:
+    from gate.run.outside_launch import load_reading_rules
+
+    if reference is None:
+        return None
+    return load_reading_rules(options.load_site_option(config), reference)
 
 
 @commands.command()
 def parse(
-    logs: Annotated[
-        list[Path], Argument(metavar="LOG...", help="One launch's: .out and .err, or each node's.")
-    ],
+    logs: Annotated[list[Path], Argument(metavar="LOG...", help=_PARTS)],
     log_format: Annotated[
         str | None,
         Option("--format", metavar="NAME", help="Such as megatron. By default it is worked out."),
     ] = None,
+    workload: WorkloadOption = None,
+    config: options.ConfigOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Read a log's steps or figures, and what ended it."""
-    from gate.run.compare_logs import parse_logs
+    from gate.run.outside_launch import parse_launch, settings_for
 
-    reading = parse_logs(logs, log_format)
-    if not as_json:
-        _print_reading(reading)
-        return
-    document = {
+    parsed = parse_launch(logs, settings_for(_load_workload(workload, config), log_format))
+    if as_json:
+        print_json(_as_document(parsed.reading) | {"findings": parsed.findings})
+    else:
+        _print_reading(parsed.reading)
+    print_findings(parsed.findings)
+    if any(finding.severity == "error" for finding in parsed.findings):
+        raise Done(_WRONG_INPUT)
+
+
+def _as_document(reading: Reading) -> dict[str, object]:
+    return {
         "log_format": reading.log_format,
         "failure": reading.failure.kind if reading.failure else None,
         "failure_lines": reading.failure.lines if reading.failure else [],
         "steps": reading.steps,
         "points": reading.points,
     }
-    print_json(document)
 
 
 def _print_reading(reading: Reading) -> None:
@@ -53,11 +82,34 @@ def _print_reading(reading: Reading) -> None:
             for s in reading.steps
         )
         print_table((">step", ">seconds", ">tok/s/GPU", ">TFLOPS/GPU", ">loss"), rows)
-    if reading.points:
+    if reading.points and reading.log_format in OWN_FORMATS:
+        _print_own_figures(reading.points)
+    elif reading.points:
         points = ((point.name, *cells(point.value), point.unit) for point in reading.points)
         print_table(("point", ">value", "unit"), points)
     if reading.failure:
         print(f"failure: {reading.failure.kind}", *reading.failure.lines, sep="\n  | ")
+
+
+def _print_own_figures(points: Sequence[Point]) -> None:
+    """Print each metric's steps, and then the figure that a run would compare."""
+    from gate.verdict.metrics import measured, point_kinds, point_sample
+
+    metrics = {point.name: point for point in measured(points)}
+    kinds = {name: point_kinds(points, name) for name in metrics}
+    steps = [
+        (p.name, str(p.step), f"{p.value:.8g}", kinds[p.name].get(p.step, "left out"))
+        for p in points
+        if p.step and p.name in metrics
+    ]
+    if steps:
+        print_table(("metric", ">step", ">value", "counts as"), steps)
+    rows = [
+        (name, f"{point_sample(points, name).typical:.8g}", p.unit, _BETTER[p.higher_is_better])
+        for name, p in metrics.items()
+    ]
+    if rows:
+        print_table(("metric", ">value", "unit", "better"), rows)
 
 
 @commands.command()
@@ -65,14 +117,16 @@ def compare(
     baseline: Annotated[list[Path], Option(metavar="LOG", help=_EACH)],
     candidate: Annotated[list[Path], Option(metavar="LOG", help=_EACH)],
     tolerance: Annotated[
-        str, Option(metavar="FRACTION", help="The slowdown that is accepted.")
-    ] = "0.03",
+        str | None, Option(metavar="FRACTION", help="The slowdown that is accepted; else 0.03.")
+    ] = None,
     noise: Annotated[
         str | None, Option(metavar="FRACTION", help="How launches vary, where it is known: 0.008.")
     ] = None,
     loss_tolerance: Annotated[
         str | None, Option(metavar="FRACTION", help="How far the loss may differ; else 0.25.")
     ] = None,
+    workload: WorkloadOption = None,
+    config: options.ConfigOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Judge launches from their logs, as a run does."""
@@ -86,7 +140,8 @@ def compare(
     known_noise = parse_fraction("--noise", noise) if noise else None
     loss_gap = parse_fraction("--loss-tolerance", loss_tolerance) if loss_tolerance else None
     rules = Rules(default_noise=known_noise, loss_tolerance=loss_gap)
-    compared = compare_logs(baseline, candidate, parse_fraction("--tolerance", tolerance), rules)
+    accepted = None if tolerance is None else parse_fraction("--tolerance", tolerance)
+    compared = compare_logs(baseline, candidate, accepted, rules, _load_workload(workload, config))
     if as_json:
         print_json(compared)
     else:

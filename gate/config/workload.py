@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gate.config.loader import Document, Key, conform, convert, overlay, read_yaml, suggest
+from gate.config.metrics import MetricSettings, VariantSettings, scored_variants
 from gate.core.durations import slurm_time
 from gate.core.errors import Finding, InputError, input_error
 from gate.core.records import Expectation
@@ -51,18 +52,6 @@ class Preparation:
 
 
 @dataclass(frozen=True)
-class VariantSettings:
-    args: tuple[str, ...] = ()
-    env: dict[str, str] = field(default_factory=dict)
-    knobs: dict[str, str] = field(default_factory=dict)
-    defaults: dict[str, str] = field(default_factory=dict)
-    precision: str | None = None
-    point: str | None = None
-    tolerance: float | None = None
-    step_time: float | None = None
-
-
-@dataclass(frozen=True)
 class ArchitectureSettings:
     tolerance: float | None = None
     skip: dict[str, str] = field(default_factory=dict)
@@ -88,6 +77,8 @@ class Workload:
     files: str | None = None
     command: tuple[str, ...] = ()
     log_format: str = ""
+    metrics: dict[str, MetricSettings] = field(default_factory=dict)
+    multiple_results: str | None = None
     steps: int | None = None
     tolerance: float = 0.03
     loss_tolerance: float | None = None
@@ -266,6 +257,8 @@ def _inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
     if "command" in child:
         # The child brings its own script, for which the CPU trainer cannot stand in.
         dropped.add("local")
+    if child.get("log_format") not in (None, parent.get("log_format")):
+        dropped |= {"metrics", "multiple_results"}
     data = {key: value for key, value in parent.items() if key not in dropped}
     if "local" in data:
         own = {"tolerance", "max_pairs", "steps"} & child.keys()
@@ -310,7 +303,7 @@ def list_entries(root: Path, tags: Sequence[str] = ()) -> tuple[list[Entry], lis
                 slurm_time(workload.time_limit),
                 workload.image,
                 workload.log_format,
-                list(workload.variants),
+                list(scored_variants(workload)),
                 workload.tags,
                 str(file),
             )

@@ -171,6 +171,7 @@ def encode(value: Any) -> Any:
     """Turn a record into plain data for strict JSON: a number that is not finite becomes null."""
     if isinstance(value, Score):
         own = {"launches": value.launches, "unit": value.unit, "scores": value.scores}
+        own["higher_is_better"] = value.higher_is_better
         return encode(dict.fromkeys(RELEASED_FIGURES) | value.figures | own)
     if dataclasses.is_dataclass(value):
         return {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(value)}

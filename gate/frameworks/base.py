@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from gate.config.metrics import VariantSettings
 from gate.config.site import Cluster
-from gate.config.workload import VariantSettings, Workload
+from gate.config.workload import Workload
+from gate.core.own_metrics import MADENGINE
 from gate.core.plan import DEFAULT_STEPS
 from gate.core.profiling import Profiling
 
@@ -72,6 +74,8 @@ def configure_own(context: LaunchContext) -> LaunchConfig:
 
 
 def profile_own(workload: Workload, gpus: int) -> Profiling | None:
-    """Ask the command for traces. A test suite has no speed to explain."""
+    """Ask the command for traces. A test suite has no speed, and MAD's scripts do not listen."""
+    if workload.log_format == "junit" or (workload.log_format == MADENGINE and workload.source):
+        return None
     steps = workload.steps and min(workload.steps, DEFAULT_STEPS)
-    return None if workload.log_format == "junit" else Profiling(steps, {"GATE_TRACE": "1"})
+    return Profiling(steps, {"GATE_TRACE": "1"})

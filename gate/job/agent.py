@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from gate.containers.inventory import list_packages
@@ -42,11 +43,13 @@ from gate.job.command import (
     task_folder,
 )
 from gate.job.link import Link
+from gate.job.mad_results import collecting_results
 from gate.job.output import TaskOutput, task_output
 from gate.job.preflight import preflight
 from gate.job.protocol import HANG, OUTPUT, LaunchOrder, Reply
 from gate.job.rendezvous import awaits_all_nodes
 from gate.logs.base import NOTE
+from gate.verdict.own_figures import find_result_files
 
 _CANNOT_EXECUTE = 127
 _GRACE_SECONDS = 1.0
@@ -104,7 +107,8 @@ def _launch(link: Link, order: LaunchOrder) -> Reply:
             (folder / "work" / "output").mkdir(parents=True)
             notes = copy_workload(link.order.site, order, folder / "work" / RUN_DIRECTORY)
             output.hand_in(OUTPUT, notes)
-            _run_command(link, order, folder, output)
+            with collecting_results(order.launcher, folder / "work"):
+                _run_command(link, order, folder, output)
             if order.shared and order.launcher.results and link.rank == 0:
                 # This workload prints its figures to a file.
                 output.hand_in(OUTPUT, read_lines(Path(order.shared).glob(order.launcher.results)))
@@ -113,7 +117,10 @@ def _launch(link: Link, order: LaunchOrder) -> Reply:
         remove_folder(folder)
     if link.signalled:
         raise GateError(CauseKind.CLUSTER, "the step was ended from outside")
-    return Reply("done", outputs=tuple(map(str, Path(order.output).rglob("*.xml"))))
+    results = find_result_files(order.launcher, Path(order.output)).values()
+    return Reply(
+        "done", outputs=tuple(map(str, chain(Path(order.output).rglob("*.xml"), *results)))
+    )
 
 
 def _run_command(link: Link, order: LaunchOrder, folder: Path, output: TaskOutput) -> None:

@@ -16,6 +16,7 @@ from gate.containers.runtime import CONTROL, ROOT, ContainerRun, User
 from gate.core.enums import CauseKind
 from gate.core.errors import GateError
 from gate.core.files import cache_key, list_tree, remove_folder
+from gate.core.own_metrics import MADENGINE
 from gate.core.plan import DEFAULT_STEPS, Mount, NodeSite, Plan
 from gate.core.processes import select_variables
 from gate.core.records import Launch
@@ -33,6 +34,10 @@ HOST_PATHS = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "PYTHONHOME
 _UNREADABLE = (
     "[gate: this node cannot read {} ({}), which may hold a secret and so is not copied into the "
     "run: keep it where the nodes see it, or export its variables and list them under `secrets`]\n"
+)
+_MAD_RUNNER = (
+    "torchrun --nnodes={NNODES} --nproc_per_node={GPUS_PER_NODE} --rdzv_backend=c10d "
+    "--rdzv_endpoint={MASTER_ADDR}:{MASTER_PORT}"
 )
 _DAY = 86400
 _CACHE_DAYS = 14
@@ -92,6 +97,8 @@ def launch_order(
         "MASTER_PORT": port,
         "GATE_STEPS": str(launcher.steps or DEFAULT_STEPS),
     }
+    if launcher.log_format == MADENGINE:
+        env.setdefault("MAD_MULTI_NODE_RUNNER", _MAD_RUNNER.format(**env))
     profiling = plan.profiling if launch.traced else None
     if profiling:
         env |= {key: f"{env.get(key, '')} {text}".lstrip() for key, text in profiling.env.items()}

@@ -288,7 +288,10 @@ class _Monitor:
         report, log = self._live.reports.get(node), self._folder.log(self._launch, node)
         if report and report.final:
             return report.reading
-        return read_logs([log], self._plan.launcher.log_format) if log.exists() else Reading()
+        launcher = self._plan.launcher
+        return (
+            read_logs([log], launcher.log_format, launcher.metrics) if log.exists() else Reading()
+        )
 
 
 def _silence(seconds: float, waiting: Sequence[str]) -> Cause:

@@ -18,7 +18,7 @@ from gate.job.protocol import OUTPUT, REPORT, Piece, Report, json_line
 from gate.job.spool import Block, Spool
 from gate.logs.base import NOTE, last_lines, read_chunks
 from gate.logs.dedup import DedupedLog, Sieve, skim
-from gate.logs.formats import FORMATS
+from gate.logs.formats import FORMATS, format_for
 from gate.logs.quoting import quote
 from gate.logs.reader import LogReader
 
@@ -40,9 +40,10 @@ class Scribe:
 
     def __init__(self, link: Link, settings: LaunchSettings, folder: Path, spool: Spool) -> None:
         self._link, self._folder, self._spool, self._cap = link, folder, spool, settings.log_cap
+        name, metrics = settings.log_format, settings.metrics
         # A test suite has no format: its results are XML files.
-        self._format = FORMATS.get(settings.log_format)
-        self._reader = LogReader(settings.log_format) if self._format else None
+        self._format = format_for(name, metrics) if name in FORMATS else None
+        self._reader = LogReader(name, metrics) if self._format else None
         self._logs: dict[str, _SentLog] = {}
         self._skimmed = 0  # bytes passed over, of which the log has no note yet
         self._looked_at = 0.0
@@ -98,7 +99,8 @@ class Scribe:
             self._note(f"{block.gap} bytes lost above: the node had no room for them")
         data, lag = block.data, time.monotonic() - block.printed_at
         if self._spool.waiting > _FAR_BEHIND_BYTES and lag > _FAR_BEHIND_SECONDS:
-            data = skim(data, self._format.cue if self._format else None)
+            known = self._format
+            data = skim(data, known.cue, known.wants) if known else skim(data, None)
             self._skimmed += len(block.data) - len(data)
         else:
             self._note_skimming()

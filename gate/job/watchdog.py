@@ -75,9 +75,19 @@ class Watchdog:
         return teardown, f"at teardown, for {format_duration(teardown)}"
 
     def _point_limit(self, reading: Reading, now: float) -> tuple[float, str]:
-        deadlines = self._plan.deadlines
+        deadlines, launcher = self._plan.deadlines, self._plan.launcher
         if deadlines.launch and now > deadlines.launch:
             return -1, f"and had not ended after {format_duration(deadlines.launch)}"
+        if not reading.points and any(metric.watched for metric in launcher.metrics):
+            return (
+                deadlines.startup,
+                f"at start-up: no figure in {format_duration(deadlines.startup)}",
+            )
+        # With `steps`, an own metric must keep coming until the last. Others may have long pauses.
+        reached = max((point.step or 0 for point in reading.points), default=0)
+        if not deadlines.stall and _WARM_STEPS <= reached < (launcher.steps or 0):
+            limit = max(_STALL_STEPS * median(self._gaps or [0]), deadlines.stall_floor)
+            return limit, f"after step {reached}: no further figure in {format_duration(limit)}"
         if reading.points and deadlines.stall:
             return deadlines.stall, f"with no further figure in {format_duration(deadlines.stall)}"
         return math.inf, ""

@@ -19,7 +19,7 @@ _SYNTAX = re.compile(
 
 
 def nearest_lines(pattern: str, logs: Iterable[Path]) -> list[str]:
-    """Return the few lines that share most with the pattern's words, of equals those with numbers."""
+    """Return the few lines that share most with the pattern's words, those with numbers first."""
     words = _SYNTAX.sub(" ", pattern).lower().split()
     pieces = {word[at : at + 3] for word in words for at in range(max(1, len(word) - 2))}
     by_wording: dict[bytes, bytes] = {}

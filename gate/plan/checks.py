@@ -12,12 +12,13 @@ from pathlib import Path
 from gate.builds.git import fetch_source
 from gate.builds.spec import SET_BY_GATE
 from gate.config.loader import Key, suggest
+from gate.config.metrics import check_metrics
 from gate.config.site import is_secret
 from gate.config.workload import load_expectations
 from gate.core.durations import format_duration, slurm_time
 from gate.core.errors import Finding, InputError
 from gate.knobs.reader import Knobs, read_command_knobs
-from gate.plan.scenario import PAIRS_TO_FIT, Scenario
+from gate.plan.scenario import PAIRS_TO_FIT, Scenario, is_called
 from gate.verdict.launch_check import has_steps
 
 _LOCAL_NODES = 4
@@ -31,6 +32,7 @@ def check_rules(scenario: Scenario) -> Iterator[Finding]:
     """Apply every rule that needs only the workload's and the site's files."""
     yield from _check_scale(scenario)
     yield from _check_variants(scenario)
+    yield from check_metrics(scenario.workload)
     yield from _check_skips(scenario)
     yield from check_cluster(scenario)
     yield from _check_variables(scenario)
@@ -62,30 +64,24 @@ def _check_scale(scenario: Scenario) -> Iterator[Finding]:
 
 def _check_variants(scenario: Scenario) -> Iterator[Finding]:
     known, workload = scenario.all_variants, scenario.workload
-    by_lower = {name.lower(): name for name in known}
     for chosen in scenario.chosen:
-        name = by_lower.get(chosen.lower())
-        if name is None:
+        named = [name for name in known if is_called(name, [chosen])]
+        if not named:
             form = "the scaled-down form of " if workload.scaled_down else ""
             cause = f"{form}{workload.name} has no variant {chosen}"
             yield _finding(scenario, ("variants",), "variant", cause, suggest(chosen, known))
-        elif name in scenario.architecture.skip:
-            where, reason = scenario.cluster.gpu_architecture, scenario.architecture.skip[name]
-            cause = f"{name} is left out on {where}: {reason}"
+        elif not any(name in scenario.variants for name in named):
+            where, skip = scenario.cluster.gpu_architecture, scenario.architecture.skip
+            reason = next(why for name, why in skip.items() if is_called(named[0], [name]))
+            cause = f"{named[0]} is left out on {where}: {reason}"
             yield _finding(scenario, ("architectures", where), "variant", cause, "choose another")
     if not scenario.variants and not scenario.chosen:
         cause = f"every variant is left out on {scenario.cluster.gpu_architecture}"
         yield _finding(scenario, ("architectures",), "variant", cause, "use another cluster")
-    for name, variant in known.items():
-        if variant.point and workload.log_format not in ("serving", "collectives", ""):
-            cause = f"a {workload.log_format} log has no points"
-            yield _finding(
-                scenario, ("variants", name, "point"), "variant", cause, "remove `point`"
-            )
 
 
 def _check_skips(scenario: Scenario) -> Iterator[Finding]:
-    known = scenario.workload.document.data.get("variants", {})
+    known = scenario.workload.document.data.get("variants", {}) | scenario.workload.metrics
     for architecture, settings in scenario.workload.architectures.items():
         for name in settings.skip.keys() - known.keys():
             key = ("architectures", architecture, "skip", name)

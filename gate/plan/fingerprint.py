@@ -14,6 +14,7 @@ from pathlib import Path
 
 from gate.config.workload import shipped_path
 from gate.core.errors import GateError
+from gate.core.own_metrics import OWN_FORMATS
 from gate.core.plan import Plan
 from gate.core.rundir import RunFolder, encode
 from gate.diagnosis.base import Collector
@@ -93,12 +94,19 @@ def _hash_as_format_1(whole: Scenario, scripts: list[Path]) -> str:
     # Format 1 set this under `auto` too. Except on AMD's NICs, it is what RCCL chooses by itself.
     same_network = cluster.fabric.preset == "auto" and not cluster.fabric.has_amd_nics
     implied = {"NCCL_NET": "IB"} if same_network else {}
-    facts = [
+    facts: list[object] = [
         (workload.name, workload.image, workload.source, workload.prepare, workload.scaled_down),
         (cluster.name, cluster.gpu, whole.nodes, whole.gpus_per_node, whole.steps),
         [(recipe.name, recipe.command, implied | recipe.env, recipe.layout) for recipe in recipes],
         [text.hex() for text in texts],
     ]
+    if workload.log_format in OWN_FORMATS:
+        metrics = sorted(whole.metrics, key=lambda metric: metric.name)
+        read = [
+            (m.name, m.pattern, m.file, m.key, m.unit, m.higher_is_better, m.decimal_mark)
+            for m in metrics
+        ]
+        facts.append((workload.log_format, read))
     return _hash(facts)
 
 

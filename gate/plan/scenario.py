@@ -1,12 +1,13 @@
 """A workload on a cluster, at a scale: what the checks examine and the plan freezes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from gate.config.metrics import VariantSettings, own_metrics, scored_variants
 from gate.config.site import Cluster
-from gate.config.workload import ArchitectureSettings, VariantSettings, Workload, published_figures
-from gate.core.own_metrics import OwnMetric
+from gate.config.workload import ArchitectureSettings, Workload, published_figures
+from gate.core.own_metrics import MADENGINE, OWN_FORMATS, OwnMetric
 from gate.core.plan import (
     DEFAULT_STEPS,
     UNNAMED,
@@ -56,16 +57,19 @@ class Scenario:
 
     @property
     def all_variants(self) -> dict[str, VariantSettings]:
-        return self.workload.variants or {UNNAMED: VariantSettings()}
+        if self.workload.log_format == MADENGINE and self.chosen and not self.workload.variants:
+            # Only a launch shows what a model's metrics are called.
+            return {name: VariantSettings(point=name) for name in self.chosen}
+        return scored_variants(self.workload) or {UNNAMED: VariantSettings()}
 
     @property
     def variants(self) -> dict[str, VariantSettings]:
         """The variants that run: those chosen, less those that this GPU skips."""
-        chosen = {name.lower() for name in self.chosen}
         return {
             name: variant
             for name, variant in self.all_variants.items()
-            if name not in self.architecture.skip and (not chosen or name.lower() in chosen)
+            if not is_called(name, self.architecture.skip)
+            and (not self.chosen or is_called(name, self.chosen))
         }
 
     @property
@@ -81,7 +85,7 @@ class Scenario:
 
     @property
     def metrics(self) -> tuple[OwnMetric, ...]:
-        return ()
+        return own_metrics(self.workload)
 
     def precision(self, name: str) -> str:
         return self.all_variants[name].precision or ("FP8" if "FP8" in name.upper() else "BF16")
@@ -111,14 +115,31 @@ class Scenario:
         return env
 
     def _gpu_env(self) -> dict[str, str]:
-        cluster, env = self.cluster, {}
-        if self.workload.family and cluster.gpu_vendor == "amd":
+        cluster = self.cluster
+        env = self._mad_env() if self.workload.log_format == MADENGINE else {}
+        if _is_mads(self.workload) and cluster.gpu_vendor == "amd":
             env["MAD_SYSTEM_GPU_ARCHITECTURE"] = cluster.gpu_architecture
             env["MAD_SYSTEM_GPU_PRODUCT_NAME"] = f"AMD Instinct {cluster.gpu}"
         if cluster.gpu_vendor and self.gpus_per_node < cluster.gpus_per_node:
             name = "ROCR_VISIBLE_DEVICES" if cluster.gpu_vendor == "amd" else "CUDA_VISIBLE_DEVICES"
             env[name] = ",".join(map(str, range(self.gpus_per_node)))
         return env
+
+    def _mad_env(self) -> dict[str, str]:
+        """Return what madengine tells every model, as far as it is known before a launch."""
+        workload, cluster, gpus = self.workload, self.cluster, str(self.gpus_per_node)
+        return {
+            "MAD_MODEL_NAME": workload.name,
+            "MAD_OUTPUT_CSV": workload.multiple_results or f"perf_{workload.name}.csv",
+            "MAD_GPU_VENDOR": (cluster.gpu_vendor or "none").upper(),
+            "MAD_SYSTEM_GPU_ARCHITECTURE": cluster.gpu
+            if cluster.gpu_vendor == "nvidia"
+            else cluster.gpu_architecture,
+            "MAD_SYSTEM_GPU_PRODUCT_NAME": cluster.gpu,
+            "MAD_SYSTEM_NGPUS": gpus,
+            "MAD_RUNTIME_NGPUS": gpus,
+            "NPROC_PER_NODE": gpus,
+        }
 
     @cached_property
     def configured(self) -> dict[str, list[LaunchConfig]]:
@@ -149,7 +170,8 @@ class Scenario:
             if key in recipes:
                 recipe = replace(recipes[key], variants=recipes[key].variants + recipe.variants)
             recipes[key] = recipe
-        named = [replace(recipe, name=_common_name(recipe)) for recipe in recipes.values()]
+        name_of = _launch_name if self.workload.log_format in OWN_FORMATS else _common_name
+        named = [replace(recipe, name=name_of(recipe)) for recipe in recipes.values()]
         distinct = len({recipe.name for recipe in named}) == len(named)
         return tuple(named if distinct else recipes.values())
 
@@ -211,6 +233,22 @@ class Scenario:
         return overhead + 2 * pairs * launches if launches else None
 
 
+def is_called(variant: str, names: Iterable[str]) -> bool:
+    """Tell whether a name stands for the variant. `bf16` and `p99` both stand for `bf16/p99`."""
+    own = variant.lower()
+    return any(name.lower() in (own, *own.split("/")) for name in names)
+
+
+def _is_mads(workload: Workload) -> bool:
+    return bool(workload.family) or workload.log_format == MADENGINE
+
+
+def _launch_name(recipe: Recipe) -> str:
+    """Return `bf16` for a recipe with `bf16/rate` and `bf16/p99`. Bare metrics give no name."""
+    first = recipe.variants[0]
+    return UNNAMED if first.name == first.point else first.name.partition("/")[0]
+
+
 def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that differ. To a launch script an empty one is as good as none."""
     return {name: new.get(name, "") for name in (*old, *new) if old.get(name) != new.get(name)}
@@ -260,7 +298,7 @@ def container_for(workload: Workload, cluster: Cluster) -> Container:
             unconfined=True,
             nvidia_gpus=cluster.gpu_vendor == "nvidia",
         )
-    if amd and workload.family:
+    if amd and _is_mads(workload):
         # What MAD's own launcher gives its multi-node scripts.
         devices.append("/dev/fuse")
         device_facts = _DEVICE_FACTS if cluster.devices is None else ()

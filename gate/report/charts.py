@@ -4,18 +4,26 @@ Places are in percent, so that a chart takes the page's width while its text kee
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from gate.core.enums import Side
 from gate.core.naming import describe_build
 from gate.core.plan import UNNAMED, Plan
-from gate.core.records import Launch, VariantResult
+from gate.core.records import Launch, Score, VariantResult
 from gate.report.links import night, short_date
 from gate.store.past_runs import PastRun
 from gate.trends.alerts import Alert, group_by
-from gate.verdict.metrics import METRICS, Detail, Metric, format_figure, speed_metric, step_kinds
+from gate.verdict.metrics import (
+    METRICS,
+    Detail,
+    Metric,
+    format_figure,
+    point_kinds,
+    speed_metric,
+    step_kinds,
+)
 from gate.verdict.shared_baseline import select_launches
 
 _INSET = 3  # percent kept free at each end of an axis
@@ -136,8 +144,9 @@ def launch_charts(plan: Plan, launches: Sequence[Launch]) -> dict[str, list[Char
             )
             heading = ", ".join(filter(None, parts))
             groups.setdefault(heading, []).extend(select_launches(alike, candidate))
+    kinds = (_step_time_charts, _loss_charts, _own_step_charts, _point_charts)
     charts = {
-        heading: [*_step_time_charts(group), *_loss_charts(group), *_point_charts(group)]
+        heading: [chart for draw in kinds for chart in draw(group)]
         for heading, group in groups.items()
     }
     return {heading: group for heading, group in charts.items() if group}
@@ -151,6 +160,27 @@ def _step_time_charts(launches: Sequence[Launch]) -> Iterator[Chart]:
     timed = any(step.seconds for launch in launches for step in launch.steps)
     title, unit = ("Step time", "s") if timed else ("Throughput", "tok/s/GPU")
     series = [Series(launch.side, _step_marks(launch, timed, unit)) for launch in launches]
+    return _charts_by_step(title, unit, series)
+
+
+def _own_step_charts(launches: Sequence[Launch]) -> Iterator[Chart]:
+    """Chart each of a workload's own metrics that has steps."""
+    for name, point in {p.name: p for x in launches for p in x.points if p.step}.items():
+        series = [Series(launch.side, _own_step_marks(launch, name)) for launch in launches]
+        yield from _charts_by_step(name, _caption(point.unit, point.higher_is_better), series)
+
+
+def _own_step_marks(launch: Launch, name: str) -> list[Mark]:
+    own = [point for point in launch.points if point.name == name]
+    values = {point.step or 0: point.value for point in own}
+    return _mark_steps(launch, values, point_kinds(own, name), own[0].unit if own else "")
+
+
+def _caption(unit: str, higher_is_better: bool) -> str:
+    return unit if higher_is_better else f"{unit}; lower is better".removeprefix("; ")
+
+
+def _charts_by_step(title: str, unit: str, series: list[Series]) -> Iterator[Chart]:
     marks = [mark for each in series for mark in each.marks]
     if not marks:
         return
@@ -164,12 +194,18 @@ def _step_time_charts(launches: Sequence[Launch]) -> Iterator[Chart]:
 
 
 def _step_marks(launch: Launch, timed: bool, unit: str) -> list[Mark]:
-    kinds, marks = step_kinds(launch.steps), []
-    for step in launch.steps:
-        value, kind = step.seconds if timed else step.tokens_per_s_per_gpu, kinds.get(step.step)
-        if value and kind:
-            tip = f"{value:,.5g} {unit}\nstep {step.step}, {_KINDS.get(kind, kind)}"
-            marks.append(Mark(step.step, value, f"{tip}\n{_launch_name(launch)}", kind))
+    values = {s.step: s.seconds if timed else s.tokens_per_s_per_gpu for s in launch.steps}
+    return _mark_steps(launch, values, step_kinds(launch.steps), unit)
+
+
+def _mark_steps(
+    launch: Launch, values: Mapping[int, float | None], kinds: dict[int, str], unit: str
+) -> list[Mark]:
+    marks = []
+    for step, value in values.items():
+        if value and (kind := kinds.get(step)):
+            tip = f"{value:,.5g} {unit}\nstep {step}, {_KINDS.get(kind, kind)}"
+            marks.append(Mark(step, value, f"{tip}\n{_launch_name(launch)}", kind))
     return sorted({*_thin(marks), *_thin([mark for mark in marks if mark.kind not in _SCORED])})
 
 
@@ -197,15 +233,18 @@ def _loss_marks(launch: Launch) -> list[Mark]:
 def _point_charts(launches: Sequence[Launch]) -> Iterator[Chart]:
     # A figure that was not finite is stored as null.
     points = [point for launch in launches for point in launch.points if point.value]
-    for unit in dict.fromkeys(point.unit for point in points):
-        names = list(dict.fromkeys(point.name for point in points if point.unit == unit))
+    lone = (point for point in points if not point.step)
+    for (unit, higher), alike in group_by(lone, lambda p: (p.unit, p.higher_is_better)).items():
+        names = list(dict.fromkeys(point.name for point in alike))
         series = [Series(launch.side, _point_marks(launch, unit, names)) for launch in launches]
         x = _count_axis(0, len(names) - 1, names.__getitem__, most=4)
-        yield Chart("Every point", unit, x, value_axis([0, *_heights(series)]), series)
+        yield Chart(
+            "Every point", _caption(unit, higher), x, value_axis([0, *_heights(series)]), series
+        )
 
 
 def _point_marks(launch: Launch, unit: str, names: list[str]) -> list[Mark]:
-    own = [point for point in launch.points if point.unit == unit and point.value]
+    own = [point for point in launch.points if point.name in names and point.value]
     tips = ((p, f"{format_figure(p.value)} {unit}\n{p.name}\n{_launch_name(launch)}") for p in own)
     return sorted(Mark(names.index(point.name), point.value, tip) for point, tip in tips)
 
@@ -304,15 +343,16 @@ def _ratio_mark(each: _Night, change: float) -> Mark:
 def _metric_charts(nights: list[_Night], x: Axis) -> Iterator[Chart]:
     """Chart both sides' speed, and each further metric that a summary shows."""
     speeds = [speed_metric(getattr(each.variant, side)) for each in nights for side in Side]
-    own_unit = next(filter(None, (each.variant.candidate.unit for each in nights)), "")
+    scores = (getattr(each.variant, side) for each in nights for side in Side)
+    own = next((score for score in scores if score.unit is not None), Score())
     for metric in METRICS:
         if not metric.in_history or (metric.detail > Detail.SUMMARY and metric not in speeds):
             continue
-        unit = own_unit if metric.unit is None else metric.unit
+        unit = (own.unit or "") if metric.unit is None else metric.unit
         series = [Series(side, list(_metric_marks(nights, side, metric, unit))) for side in Side]
         if values := _heights(series):
             title = metric.label[:1].upper() + metric.label[1:]
-            caption = unit if metric.higher_is_better else f"{unit}; lower is better"
+            caption = _caption(unit, metric.is_higher_better(own))
             y = value_axis(values, ".{}%") if metric.as_percent else value_axis(values)
             yield Chart(title, caption, x, y, series)
 

@@ -1,18 +1,27 @@
-"""`gate parse` and `gate compare`: reads and judges logs that were made elsewhere."""
+"""`gate compare`: judges logs that were made elsewhere."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gate.config.metrics import scored_variants
+from gate.config.workload import Workload
 from gate.core.enums import CauseKind, Fault, Side, Verdict, overall
-from gate.core.errors import input_error
+from gate.core.errors import InputError, input_error
+from gate.core.own_metrics import CUSTOM, OWN_FORMATS
 from gate.core.plan import UNNAMED, LaunchSettings, Recipe, Rules, Variant
 from gate.core.records import Cause, Launch, Reading, VariantResult
-from gate.logs.formats import FORMATS
-from gate.logs.reader import read_logs
+from gate.run.outside_launch import (
+    OutsideLaunch,
+    as_finding,
+    describe_untried,
+    read_launch,
+    settings_for,
+)
 from gate.verdict.blame import attribute, valid_launches
 from gate.verdict.launch_check import check_logs
 from gate.verdict.metrics import measured, sentence, step_costs
+from gate.verdict.own_figures import Gap
 from gate.verdict.shortfalls import hold_against_baseline, missing_output
 from gate.verdict.variants import Criteria, judge_recipe, with_cause
 
@@ -25,28 +34,32 @@ class Compared:
     warnings: tuple[str, ...]
 
 
-def parse_logs(paths: Sequence[Path], log_format: str | None = None) -> Reading:
-    """Read the parts of one launch's log, and refuse a text that is no log."""
-    reading = read_logs(paths, log_format)
-    if reading.log_format is None and reading.failure is None:
-        cause = f"nothing in {', '.join(map(str, paths))} is a step, a figure or a failure"
-        raise input_error("log", cause, f"give a log of one of these kinds: {', '.join(FORMATS)}")
-    return reading
-
-
 def compare_logs(
-    baseline: Sequence[Path], candidate: Sequence[Path], tolerance: float, rules: Rules
+    baseline: Sequence[Path],
+    candidate: Sequence[Path],
+    tolerance: float | None,
+    rules: Rules,
+    workload: Workload | None = None,
 ) -> Compared:
-    """Judge the logs as a run would, with each file as one launch."""
+    """Judge the logs as a run would, with each file or folder as one launch.
+
+    The workload's tolerance and noise hold where none is given.
+    """
     logs = [(Side.BASELINE, path) for path in baseline]
     logs += [(Side.CANDIDATE, path) for path in candidate]
-    readings = [_read_launch(path) for _, path in logs]
-    settings = LaunchSettings(_common_format(readings), gpus_per_node=1)
-    recipe = Recipe(UNNAMED, (), (Variant(UNNAMED, tolerance),))
+    stated = settings_for(workload)
+    outside = [_read_launch(path, stated) for _, path in logs]
+    settings, readings = _common_settings(outside), [each.reading for each in outside]
+    recipe = Recipe(UNNAMED, (), _variants(settings, tolerance, workload))
+    if workload:
+        noise, loss = rules.default_noise or workload.noise, workload.loss_tolerance
+        rules = replace(rules, default_noise=noise, loss_tolerance=rules.loss_tolerance or loss)
     launches = [
-        check_logs(_as_launch(side, reading), {"": reading}, settings, recipe, None, None)
-        for (side, _), reading in zip(logs, readings, strict=True)
+        check_logs(_as_launch(side, x.reading), x.readings, settings, recipe, None, None, x.outputs)
+        for (side, _), x in zip(logs, outside, strict=True)
     ]
+    if settings.log_format in OWN_FORMATS:
+        _require_figures(launches, logs[0][1])
     launches = [_check_end(*each, launches) for each in zip(launches, readings, strict=True)]
     launches = hold_against_baseline(launches)
     launches = [_name_log(launch, path) for launch, (_, path) in zip(launches, logs, strict=True)]
@@ -59,25 +72,60 @@ def compare_logs(
     verdict = overall(variant.verdict for variant in variants)
     deciding = next(variant.cause for variant in variants if variant.verdict == verdict)
     warnings = _warn_of_extra_points(launches) + [w for each in variants for w in each.warnings]
-    warnings = _warn_of_left_out(launches) + warnings
+    untried = [describe_untried(m) for m in stated.metrics if m not in settings.metrics]
+    warnings = untried + _warn_of_left_out(launches) + warnings
     return Compared(verdict, deciding, tuple(variants), tuple(dict.fromkeys(warnings)))
 
 
-def _read_launch(path: Path) -> Reading:
-    reading = parse_logs([path])
-    if not (reading.failure or step_costs(reading.steps) or reading.points):
+def _read_launch(path: Path, settings: LaunchSettings) -> OutsideLaunch:
+    launch = read_launch([path], settings)
+    reading, is_own = launch.reading, launch.settings.log_format in OWN_FORMATS
+    if not (is_own or reading.failure or step_costs(reading.steps) or reading.points):
         raise input_error("log", f"{path} has no step times and no figures")
-    return reading
+    if len(launch.readings) == 1:  # a lone log is no node's
+        return replace(launch, readings={"": reading})
+    return launch
 
 
-def _common_format(readings: Sequence[Reading]) -> str:
+def _common_settings(launches: Sequence[OutsideLaunch]) -> LaunchSettings:
+    """Return the format, and the metrics that can be tried on every launch."""
+    first = launches[0].settings
+    metrics = tuple(m for m in first.metrics if all(m in x.settings.metrics for x in launches))
+    if first.log_format == CUSTOM and not metrics:
+        fix = "give a log for each launch, or a metric's file for each, or a folder for each"
+        raise input_error("metrics", "no metric can be read from all of these", fix)
+    return replace(first, log_format=_common_format(launches), metrics=metrics)
+
+
+def _variants(
+    settings: LaunchSettings, tolerance: float | None, workload: Workload | None
+) -> tuple[Variant, ...]:
+    usual = tolerance or (workload or Workload).tolerance
+    if not workload or settings.log_format != CUSTOM:
+        return (Variant(UNNAMED, usual),)
+    scored = scored_variants(workload)
+    names = [metric.name for metric in settings.metrics]
+    own = {name: scored.get(name, workload.metrics[name]).tolerance for name in names}
+    return tuple(Variant(name, tolerance or own[name] or usual, name) for name in names)
+
+
+def _require_figures(launches: Sequence[Launch], path: Path) -> None:
+    """Refuse logs that all lack a figure: then the workload is wrong, and no build."""
+    if (cause := launches[0].failure) and all(
+        x.failed_with(CauseKind.NO_RESULTS) for x in launches
+    ):
+        raise InputError(as_finding(str(path), Gap(cause.message, cause.lines)))
+
+
+def _common_format(launches: Sequence[OutsideLaunch]) -> str:
     """Return the logs' format, and refuse logs that cannot be of one workload."""
-    formats = sorted({reading.log_format for reading in readings if reading.log_format})
+    formats = sorted({launch.settings.log_format for launch in launches} - {""})
+    readings = [launch.reading for launch in launches]
     if len(formats) > 1:
         raise input_error("log", f"these logs are of different kinds: {', '.join(formats)}")
     whole = [measured(reading.points) for reading in readings if not reading.failure]
     names = [{point.name for point in points} for points in whole if points]
-    if names and not set.intersection(*names):
+    if names and formats != [CUSTOM] and not set.intersection(*names):
         raise input_error("log", "these logs have no point in common", "compare the same sweep")
     return "".join(formats)
 

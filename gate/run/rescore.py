@@ -124,9 +124,11 @@ def _require_same_content(folder: RunFolder, old: Launch, new: Launch) -> None:
 def _judge_again(folder: RunFolder, state: RunState, launch: Launch) -> Launch:
     if launch.ended is None:
         return launch
-    log_format = state.plan.launcher.log_format
+    log_format, metrics = state.plan.launcher.log_format, state.plan.launcher.metrics
     allocation = next(a for a in state.allocations if a.attempt == launch.attempt)
     logs = {node: folder.log(launch, node) for node in allocation.nodes if log_format in FORMATS}
-    readings = {node: read_logs([log], log_format) for node, log in logs.items() if log.exists()}
+    readings = {
+        node: read_logs([log], log_format, metrics) for node, log in logs.items() if log.exists()
+    }
     judged = judge_launch(state.plan, folder, allocation, launch, readings, state.launches)
     return replace(judged, checksums=folder.checksums(judged))

@@ -14,6 +14,7 @@ from dataclasses import replace
 from datetime import date
 
 from gate.core.enums import CauseKind, Side
+from gate.core.own_metrics import OWN_FORMATS
 from gate.core.plan import DEFAULT_STEPS, LaunchSettings, Plan, Recipe
 from gate.core.records import Allocation, Cause, Failure, Launch, Reading, Step
 from gate.core.rundir import RunFolder
@@ -25,6 +26,13 @@ from gate.logs.quoting import describe_exit, quote, signal_name
 from gate.logs.reader import merge_readings
 from gate.verdict.metrics import measured, scored_names, step_costs
 from gate.verdict.mishaps import FAILURE_WORDS, describe_cluster_fault, find_mishaps
+from gate.verdict.own_figures import (
+    Outputs,
+    find_absent,
+    find_result_files,
+    gather_figures,
+    shows_its_end,
+)
 from gate.verdict.proofs import LaunchEvidence, prove
 from gate.verdict.suites import merge_reports, must_run, read_reports
 
@@ -50,11 +58,14 @@ def judge_launch(
     """
     recipe = plan.recipe_named(launch.recipe)
     earlier = first_valid(launch, before)
-    launch = replace(launch, proofs=(), mishaps={}, file_sizes=_file_sizes(folder, launch))
+    logs = (folder.log(launch, node) for node in allocation.nodes)
+    files = find_result_files(plan.launcher, folder.output(launch))
+    outputs = Outputs([log for log in logs if log.exists()], files)
+    launch = replace(launch, proofs=(), mishaps={}, file_sizes=_file_sizes(folder, launch, outputs))
     if plan.launcher.log_format == "junit":
         launch = _check_tests(launch, folder, plan)
     else:
-        launch = check_logs(launch, readings, plan.launcher, recipe, earlier)
+        launch = check_logs(launch, readings, plan.launcher, recipe, earlier, outputs=outputs)
     if launch.failure:
         failure = _failed_download(launch.failure, folder, launch, allocation.nodes)
         if failure and earlier and _got_past(failure, folder, earlier):
@@ -78,6 +89,7 @@ def check_logs(
     recipe: Recipe,
     earlier: Launch | None,
     hinted_steps: int | None = DEFAULT_STEPS,
+    outputs: Outputs | None = None,
 ) -> Launch:
     """Return the launch with its steps or points, and with a failure if it fell short of its end.
 
@@ -87,6 +99,9 @@ def check_logs(
     reading = merge_readings(readings.values())
     launch = replace(launch, steps=reading.steps, points=reading.points, failure=None)
     launch = replace(launch, memory=reading.memory)
+    if settings.log_format in OWN_FORMATS:
+        settings = replace(settings, steps=settings.steps or hinted_steps)
+        return _check_own_figures(launch, readings, settings, recipe, earlier, outputs or Outputs())
     if has_steps(settings.log_format):
         shortfall = _missing_steps(settings, launch, reading, earlier, hinted_steps)
         shortfall = shortfall or _node_left_behind(launch, readings)
@@ -95,6 +110,31 @@ def check_logs(
     if shortfall or reading.spoiled:
         return replace(launch, failure=_find_cause(launch, readings, reading, shortfall or ""))
     return replace(launch, failure=_skipped_steps(launch), mishaps=find_mishaps(launch, readings))
+
+
+def _check_own_figures(
+    launch: Launch,
+    readings: Mapping[str, Reading],
+    settings: LaunchSettings,
+    recipe: Recipe,
+    earlier: Launch | None,
+    outputs: Outputs,
+) -> Launch:
+    """Return the launch with the workload's own figures, or with a failure if one is lacking."""
+    wanted = [variant.point for variant in recipe.variants if variant.point]
+    points, gaps = gather_figures(settings, wanted, readings.values(), outputs)
+    if earlier and not wanted:
+        gaps += find_absent(scored_names(earlier.points), points)
+    if launch.traced:
+        gaps = []  # its files stay on the nodes, and it is never scored
+    launch, ended_badly = replace(launch, points=points), _ended_badly(launch)
+    if not gaps and (not ended_badly or shows_its_end(settings, points)):
+        return replace(launch, mishaps=find_mishaps(launch, readings))
+    message, nearest = gaps[0] if gaps else ("did not finish", ())
+    cause = _find_cause(launch, readings, merge_readings(readings.values()), message)
+    if cause.kind in (CauseKind.STOPPED_EARLY, CauseKind.NO_RESULTS) and not ended_badly:
+        cause = Cause(CauseKind.NO_RESULTS, message, lines=nearest)
+    return replace(launch, failure=cause)
 
 
 def first_valid(launch: Launch, before: Sequence[Launch]) -> Launch | None:
@@ -119,10 +159,11 @@ def last_step(settings: LaunchSettings, reading: Reading) -> int | None:
     return FORMATS[settings.log_format].first_step + settings.steps - 1
 
 
-def _file_sizes(folder: RunFolder, launch: Launch) -> dict[str, int]:
+def _file_sizes(folder: RunFolder, launch: Launch, outputs: Outputs) -> dict[str, int]:
     """Measure the files that a launch is judged from, so that `gate rescore` can miss them."""
     root = folder.launch(launch)
-    files = sorted([*root.glob("*.log"), *folder.output(launch).rglob("*.xml")])
+    results = (file for files in outputs.files.values() for file in files)
+    files = sorted([*root.glob("*.log"), *results, *folder.output(launch).rglob("*.xml")])
     return {str(file.relative_to(root)): file.stat().st_size for file in files if file.is_file()}
 
 

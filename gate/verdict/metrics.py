@@ -14,9 +14,13 @@ from statistics import median
 from typing import NamedTuple, Optional
 
 from gate.core.durations import format_duration
+from gate.core.own_metrics import OWN_FORMATS
 from gate.core.plan import UNNAMED, Plan, Recipe, Variant
 from gate.core.records import Launch, Point, Score, Step, VariantResult
+from gate.core.text import list_some
 from gate.verdict.samples import Sample, classify_steps, from_steps, from_values
+
+_POINTS_A_LINE = 4
 
 
 class Detail(IntEnum):
@@ -45,6 +49,10 @@ class Metric:
         """Return a side's figure. A speed of 0 is that of a failed run, and so unknown."""
         value = score.get(self.key)
         return None if self.speed_rank and not value else value
+
+    def is_higher_better(self, score: Score) -> bool:
+        """Return the direction: where the log names the unit, it names that too."""
+        return score.higher_is_better if self.unit is None else self.higher_is_better
 
 
 @dataclass(frozen=True)
@@ -129,8 +137,11 @@ def score_side(
         samples = [point_sample(launch.points, variant.point) for launch in launches]
     else:
         samples = [step_sample(launch.steps) for launch in launches]
-    units = (p.unit for launch in launches for p in launch.points if p.name == variant.point)
-    return Score(len(launches), figures, next(units, None), tuple(s.score for s in samples))
+    score = Score(len(launches), figures, scores=tuple(sample.score for sample in samples))
+    point = next((p for x in launches for p in x.points if p.name == variant.point), None)
+    return (
+        replace(score, unit=point.unit, higher_is_better=point.higher_is_better) if point else score
+    )
 
 
 def _compute_figures(side: SideLaunches) -> dict[str, float | None]:
@@ -147,7 +158,7 @@ def speed(score: Score) -> float | None:
     """Return a side's speed as one number, of which higher is better."""
     metric = speed_metric(score)
     if metric and (value := metric.read(score)):
-        return value if metric.higher_is_better else 1 / value
+        return value if metric.is_higher_better(score) else 1 / value
     return None
 
 
@@ -177,7 +188,15 @@ def _usable(by_step: dict[int, float | None]) -> dict[int, float]:
 
 def step_kinds(steps: Sequence[Step]) -> dict[int, str]:
     """Classify each step as warmup, slow, steady, stall or implausible."""
-    costs = step_costs(steps)
+    return _classify(step_costs(steps))
+
+
+def point_kinds(points: Sequence[Point], name: str) -> dict[int, str]:
+    """Do the same for the steps of a workload's own metric."""
+    return _classify(point_costs(points, name))
+
+
+def _classify(costs: dict[int, float]) -> dict[int, str]:
     return dict(zip(costs, classify_steps(costs.values()))) if costs else {}
 
 
@@ -195,9 +214,18 @@ def step_sample(steps: Sequence[Step]) -> Sample:
     return from_steps(step_costs(steps).values())
 
 
+def point_costs(points: Sequence[Point], name: str) -> dict[int, float]:
+    """Return the steps of a workload's own metric as `step_costs` does, or none if it has none."""
+    own = (point for point in measured(points) if point.name == name)
+    return {p.step: 1 / p.value if p.higher_is_better else p.value for p in own if p.step}
+
+
 def point_sample(points: Sequence[Point], name: str) -> Sample:
-    """Reduce one launch's passes of the named point to its sample."""
+    """Reduce one launch's passes or steps of the named point to its sample."""
     passes = [point for point in measured(points) if point.name == name]
+    if costs := point_costs(passes, name):
+        sample = from_steps(costs.values())
+        return replace(sample, typical=sample.score) if passes[0].higher_is_better else sample
     return from_values(
         [point.value or algbw(point) for point in passes], passes[0].higher_is_better
     )
@@ -251,6 +279,8 @@ def shown_figures(score: Score, detail: Detail) -> list[Figure]:
             unit = (score.unit or "") if metric.unit is None else metric.unit
             # A speed's unit says what it is; "GiB" does not.
             caption = unit if metric.speed_rank else f"{unit} {metric.label}".lstrip()
+            if metric.unit is None and not score.higher_is_better:
+                caption = f"{caption} (lower is better)".lstrip()
             shown.append(Figure(metric, format_figure(value, metric.as_percent), caption))
     return shown
 
@@ -296,6 +326,9 @@ def _outcome(plan: Plan, launch: Launch) -> str:
     if launch.tests:
         failed = sum(outcome.status == "failed" for outcome in launch.tests.values())
         return f"{plural(len(launch.tests), 'test')}, {failed} failed"
+    if plan.launcher.log_format in OWN_FORMATS:
+        units = {point.name: point.unit for point in measured(launch.points)}
+        return list_some([_describe_point(launch, *each) for each in units.items()], _POINTS_A_LINE)
     recipe = next(recipe for recipe in plan.recipes if recipe.name == launch.recipe)
     recipe = recipe.for_build(launch.build)
     whole = replace(recipe.variants[0], point=None)  # a launch may have many points
@@ -303,6 +336,12 @@ def _outcome(plan: Plan, launch: Launch) -> str:
     figures = shown_figures(Score(1, _compute_figures(side)), Detail.LINE)
     points = [] if launch.steps else [plural(len(launch.points), "figure")]
     return ", ".join([*points, *map(str, figures)])
+
+
+def _describe_point(launch: Launch, name: str, unit: str) -> str:
+    figure = format_figure(point_sample(launch.points, name).typical)
+    is_named_by_unit = name.rpartition("/")[2] == unit  # as MAD's metrics are
+    return f"{name} {figure} {'' if is_named_by_unit else unit}".rstrip()
 
 
 def sentence(text: str) -> str:

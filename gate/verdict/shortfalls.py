@@ -13,11 +13,12 @@ from statistics import fmean
 
 from gate.core.enums import CauseKind, Side
 from gate.core.records import Cause, Launch
-from gate.verdict.metrics import measured
+from gate.verdict.metrics import measured, point_sample
 from gate.verdict.mishaps import FAILURE_WORDS
 from gate.verdict.units import find_other_prompts, speed_fields
 
 _LOST_LINES = 0.05  # the share of its steps' lines, or one, that a log may lose to splices
+_LOST_MATCHES = 0.1  # likewise, for a pattern's matches, whose number may vary
 _MOST_LEEWAY = 0.1  # for work that varies between the baseline's own launches
 
 
@@ -43,9 +44,31 @@ def missing_output(launch: Launch, others: Sequence[Launch]) -> Iterator[Cause]:
             yield Cause(CauseKind.STOPPED_EARLY, f"gave a throughput of 0 at {still} steps")
     own, *passes = (Counter(point.name for point in measured(x.points)) for x in (launch, *others))
     for name in passes[0]:
-        if own[name] < (least := min(each[name] for each in passes)):
+        if own[name] and all(each[name] for each in passes) and _has_steps(others, name):
+            yield from _missing_matches(launch, others, name)
+        elif own[name] < (least := min(each[name] for each in passes)):
             given = f"only {own[name]} of {least} passes" if own[name] else "no figure"
             yield Cause(CauseKind.STOPPED_EARLY, f"gave {given} for {name}")
+    sources, *usual = ({p.name: p.sources for p in reversed(x.points)} for x in (launch, *others))
+    for name, count in sources.items():
+        if count < (least := min(each.get(name, 0) for each in usual)):
+            message = f"gave {name} from only {count} of {least} nodes, ranks or files"
+            yield Cause(CauseKind.STOPPED_EARLY, message)
+
+
+def _has_steps(launches: Sequence[Launch], name: str) -> bool:
+    return any(point.step for launch in launches for point in launch.points if point.name == name)
+
+
+def _missing_matches(launch: Launch, others: Sequence[Launch], name: str) -> Iterator[Cause]:
+    """Find fewer steps of an own metric. A faster run may rightly draw fewer progress bars."""
+    count, *counts = (
+        sum(p.sources for p in measured(x.points) if p.name == name) for x in (launch, *others)
+    )
+    speed, *speeds = (point_sample(x.points, name).score for x in (launch, *others))
+    least = min(each * min(1, usual / speed) for each, usual in zip(counts, speeds))
+    if least - count > max(1, _LOST_MATCHES * least):
+        yield Cause(CauseKind.STOPPED_EARLY, f"gave only {count} of {min(counts)} values of {name}")
 
 
 def _count_standstills(launch: Launch) -> int:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from gate.core.enums import Side
 from gate.core.records import Launch, Point, Step
-from gate.verdict.metrics import algbw, measured, step_costs
+from gate.verdict.metrics import algbw, measured, point_costs, step_costs
 from gate.verdict.samples import WARMUP_STEPS, shared_warmup
 
 _FIELDS = {"seconds": "time", "work": "work"}
@@ -19,7 +19,7 @@ _OTHER_PROMPTS = 1.5  # times as long; prompts that are drawn at random vary les
 def in_one_unit(launches: Sequence[Launch]) -> list[Launch]:
     """Return the launches, the valid ones with their steps and points as they are to be scored."""
     valid = [launch for launch in launches if launch.counts]
-    for adjust in (_share_fields, _drop_shared_warmup, _score_by_time):
+    for adjust in (_share_fields, _drop_shared_warmup, _drop_warmup_of_points, _score_by_time):
         valid = adjust(valid)
     adjusted = iter(valid)
     return [next(adjusted) if launch.counts else launch for launch in launches]
@@ -99,11 +99,7 @@ def _share_fields(launches: list[Launch]) -> list[Launch]:
 def _drop_shared_warmup(launches: list[Launch]) -> list[Launch]:
     """Cut a long warm-up down to the usual length on both sides, if the baseline has it."""
     costs = [step_costs(launch.steps) for launch in launches]
-    baseline, candidate = (
-        [list(own.values()) for x, own in zip(launches, costs) if own and x.side == side]
-        for side in Side
-    )
-    warmup = shared_warmup(baseline, candidate)
+    warmup = _find_shared_warmup(launches, costs)
     if warmup is None:
         return launches
 
@@ -113,6 +109,27 @@ def _drop_shared_warmup(launches: list[Launch]) -> list[Launch]:
         return replace(launch, steps=tuple(steps))
 
     return [untime(launch, list(own)) for launch, own in zip(launches, costs)]
+
+
+def _drop_warmup_of_points(launches: list[Launch]) -> list[Launch]:
+    """Do the same for each of a workload's own metrics that has steps."""
+    for name in {point.name for launch in launches for point in launch.points if point.step}:
+        costs = [point_costs(launch.points, name) for launch in launches]
+        if (warmup := _find_shared_warmup(launches, costs)) is not None:
+            dropped = [{(name, step) for step in list(own)[WARMUP_STEPS:warmup]} for own in costs]
+            launches = [
+                replace(x, points=tuple(p for p in x.points if (p.name, p.step) not in steps))
+                for x, steps in zip(launches, dropped)
+            ]
+    return launches
+
+
+def _find_shared_warmup(launches: list[Launch], costs: list[dict[int, float]]) -> int | None:
+    baseline, candidate = (
+        [list(own.values()) for x, own in zip(launches, costs) if own and x.side == side]
+        for side in Side
+    )
+    return shared_warmup(baseline, candidate)
 
 
 def _score_by_time(launches: list[Launch]) -> list[Launch]:

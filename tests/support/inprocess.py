@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -28,8 +28,9 @@ from gate.core.records import Allocation
 from gate.core.rundir import RunFolder
 from gate.core.tracing import log
 from gate.job.before_launch import run_on_this_node
-from gate.job.command import launch_order, task_env
+from gate.job.command import RUN_DIRECTORY, launch_order, task_env
 from gate.job.loop import Attempt, Observed, measure
+from gate.job.mad_results import collecting_results
 from gate.job.main import close_attempt
 from gate.logs.formats import FORMATS
 from gate.logs.reader import read_logs
@@ -66,18 +67,23 @@ class InProcessLauncher:
         order = launch_order(self.plan, folder, launch, ["127.0.0.1"] * len(self.nodes), "0", {})
         logs = {node: folder.log(launch, node) for node in self.nodes}
         with tempfile.TemporaryDirectory() as scratch:
-            tasks = {
-                node: self._start(order, rank, Path(scratch, node), logs[node])
-                for rank, node in enumerate(self.nodes)
-            }
-            exits = self._wait(tasks)
-        log_format = self.plan.launcher.log_format
+            works = {node: Path(scratch, node) for node in self.nodes}
+            with ExitStack() as stack:
+                tasks = {}
+                for rank, (node, work) in enumerate(works.items()):
+                    shutil.copytree(order.files, work / RUN_DIRECTORY, symlinks=True)
+                    stack.enter_context(collecting_results(order.launcher, work))
+                    tasks[node] = self._start(order, rank, work / RUN_DIRECTORY, logs[node])
+                exits = self._wait(tasks)
+            for node, work in works.items():
+                if (work / "output").exists():
+                    shutil.copytree(work / "output", Path(order.output, node), dirs_exist_ok=True)
+        log_format, metrics = self.plan.launcher.log_format, self.plan.launcher.metrics
         readable = logs if log_format in FORMATS else {}
-        readings = {node: read_logs([file], log_format) for node, file in readable.items()}
+        readings = {node: read_logs([file], log_format, metrics) for node, file in readable.items()}
         return Observed(replace(launch, ended=time.time(), exits=exits), readings)
 
     def _start(self, order, rank, work, log_file):
-        shutil.copytree(order.files, work, symlinks=True)
         env = self.env | task_env(order, rank, order.output, str(work))
         with log_file.open("wb") as output:
             return subprocess.Popen(

@@ -90,8 +90,24 @@ summarise() {
     if [[ $outcome == FAILED ]]; then
         quote_lines .
     else
-        { [[ -n $STEP_FIGURE ]] && median_step; } || quote_lines "$FIGURE_LINES"
+        { [[ -n $STEP_FIGURE ]] && median_step; } || own_figures || quote_lines "$FIGURE_LINES"
     fi
+}
+
+# The last matches of the workload's own patterns, and the end of each of its result files.
+own_figures() {
+    local pattern name file
+    {
+        for pattern in "${PATTERNS[@]}"; do
+            sed -e 's/\x1b\[[0-9;]*m//g' -e 's/^ *[0-9]*: //' "$RESULTS/log" | tr '\r' '\n' |
+                grep -aP -e "$pattern" | tail -n 3
+        done
+        for name in "${RESULT_FILES[@]}"; do
+            for file in "$RESULTS"/{,task-*/}output/$name; do
+                [[ ! -f $file ]] || { echo "${file#"$RESULTS"/}:" && tail -n 20 "$file" && echo; }
+            done
+        done
+    } | cut -c 1-300 | sed -n 's/^./    &/p' | grep -a .
 }
 
 plain_log() { sed -e 's/\x1b\[[0-9;]*m//g' -e '/^srun: .*cpu binding/d' "$RESULTS/log" | tr -s ' '; }

@@ -79,7 +79,8 @@ def _seen(result: Result) -> Iterator[str]:
             yield f"- {variant.name}: the baseline took {figures} ms."
         elif values[0] and values[1]:
             figures = f"{values[0]:g} {variant.baseline.unit}, and the candidate {values[1]:g}"
-            yield f"- {variant.name}: the baseline gave {figures}."
+            better = "" if variant.baseline.higher_is_better else "; lower is better"
+            yield f"- {variant.name}: the baseline gave {figures}{better}."
         elif variant.summary != result.summary:
             yield f"- {variant.name}: {variant.summary}"
     yield from (f"- `{line.strip()}`" for line in (result.cause.lines if result.cause else ()))

@@ -21,6 +21,7 @@ from gate.run.reproduce.secrets import Secrets
 from gate.slurm.options import MEMORY, apply_options
 from gate.slurm.script import directives, read_directives
 from gate.store.home import Home
+from gate.verdict.own_figures import result_files
 
 PAIRS = 2
 # They hold for one night or one person.
@@ -35,6 +36,7 @@ _STEP_FIGURES = {
 _FIGURE_LINES = {
     "serving": "token throughput",
     "collectives": "^ *[0-9]+: +[0-9]+ +[0-9]+ +[a-z]|Avg bus bandwidth",
+    "madengine": "performance: |train_samples_per_second",
 }
 
 
@@ -135,6 +137,8 @@ def _fixed(plan: Plan, variants: Sequence[str], secrets: Secrets) -> list[str]:
     }
     return [
         _list("ALL_VARIANTS", variants),
+        _list("PATTERNS", [metric.pattern for metric in launcher.metrics if metric.pattern]),
+        _list("RESULT_FILES", result_files(launcher)),
         _list("SECRETS", plan.site.secrets),
         _list("REQUIRED", list(secrets.places)),
         _list("SRUN", srun_options(plan.job.nodes, tasks, mpi)),

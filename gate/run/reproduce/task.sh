@@ -19,6 +19,12 @@ finish() {
     set +e
     echo "$status" >"$own/status"
     ((status == 0)) || touch "$RESULTS/failed"
+    # A model of MAD leaves its results in its folder, or above it.
+    for result in "${RESULT_FILES[@]}"; do
+        for result in "$task"/work/$result "$files"/$result; do
+            [[ ! $result -nt $control/started ]] || cp "$result" "$task/work/output"
+        done
+    done
     cp -R "$control/debug" "$task/work/output" "$own" 2>/dev/null
     cd / && chmod -R u+rwX "$task" 2>/dev/null
     rm -rf "$task"
@@ -49,6 +55,7 @@ done
 run_task() {
     local child tick=0 last_tick=
     cd "$files"
+    touch "$control/started"
     setsid "$@" 2>&1 &
     child=$!
     set +e
