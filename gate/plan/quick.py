@@ -39,8 +39,9 @@ class Quick:
 def adapt_scenario(scenario: Scenario, quick: Quick) -> Scenario:
     """Return the scenario with the steps of a quick run, and with time for them."""
     workload = scenario.workload
-    takes_steps = workload.steps or has_steps(workload.log_format) or not workload.log_format
-    if quick.steps and not takes_steps:
+    # Each match of one's own pattern is a step. A missing format is the checks' to report.
+    log_has_steps = workload.log_format in ("custom", "") or has_steps(workload.log_format)
+    if quick.steps and not (workload.steps or log_has_steps):
         cause = f"--steps does not apply: {workload.name} has no `steps`, nor has its log any"
         raise input_error("option", cause, "shorten the run with --variant or --max-pairs")
     # A shorter limit is left to `apply_quick`: the deadlines for a hang follow from this one.

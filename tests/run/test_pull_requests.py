@@ -68,6 +68,17 @@ def test_steps_are_refused_where_there_are_none(space):
     assert (done.status, "--steps does not apply" in done.stderr) == (2, True)
 
 
+def test_ones_own_metrics_take_steps_and_are_left_out_as_variants(space):
+    metrics = {name: {"pattern": f"{name}: ([0-9]+)", "unit": "x/s"} for name in ("rate", "other")}
+    script = "for i in $(seq $GATE_STEPS); do echo rate: 100; done"
+    space.write("workloads/own.sh", script)
+    own = {"command": ["bash", "own.sh"], "log_format": "custom", "metrics": metrics}
+    space.workload(**own, steps=None, required_nodes=1)
+    done = space.run("--steps", "7", "--variant", "rate")
+    assert (done.status, done.json["left_out"]) == (0, ["other"]), done.text
+    assert space.last.plan().launcher.steps == 7
+
+
 def test_a_quick_run_applies_its_options_and_says_so(space):
     space.workload(variants={"a": VARIANTS["a"]}, architectures={"cpu": {"tolerance": 0.02}})
     quick = ("--tolerance", "20%", "--steps", "7", "--max-pairs", "1", "--time", "7")
