@@ -136,13 +136,12 @@ def apply_umask(folder: Path) -> None:
 def explain_denial(path: Path, root: Path | None = None) -> str | None:
     """Say which other account's folder or file below `root` bars the way to a path."""
     root = root or shared_home()
-    inside = [each for each in (path, *path.parents) if root in each.parents]
-    for each in reversed(inside):
-        with suppress(OSError):
-            uid = each.lstat().st_uid
-            if uid != os.getuid() and not os.access(each, os.W_OK):
-                return (
-                    f"{each} belongs to {account_name(uid)} and is closed to the group; "
-                    "its owner can open it with chgrp and `chmod -R g+rwX`"
-                )
-    return None
+    nearest = next(filter(os.path.lexists, (path, *path.parents)), path)
+    if root not in nearest.parents or os.access(nearest, os.W_OK):
+        return None
+    if (uid := nearest.lstat().st_uid) == os.getuid():
+        return None
+    return (
+        f"{nearest} belongs to {account_name(uid)} and is closed to the group; "
+        "its owner can open it with chgrp and `chmod -R g+rwX`"
+    )

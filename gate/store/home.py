@@ -58,13 +58,15 @@ class Home:
         return self.path / "baseline-changes"
 
     def share_folders(self) -> None:
-        """Open to the team this account's common folders, which an earlier release left closed."""
-        folders = (self.runs, self.sources, self.libraries, self.pins, self.accepted_runs)
-        others = ("cache/images", "cache/recipes", "local-cluster", "scratch")
-        for folder in (*folders, *(self.path / name for name in others)):
+        """Open to the team the common folders that this account made before it shared the home."""
+        caches = (self.cache, self.sources, self.cache / "images", self.cache / "recipes")
+        local = (self.path / "local-cluster", self.path / "scratch")
+        for folder in (self.runs, self.libraries, self.accepted_runs, *caches, *local):
             share(folder, below=False)
-        for small in ("imported", "schedules"):
-            share(self.path / small)
+        # All of the team needs every file in these.
+        records = (self.pins, self.baseline_changes, self.path / "imported")
+        for folder in (*records, self.path / "schedules"):
+            share(folder)
 
     def folder(self, run: str) -> RunFolder:
         return RunFolder(self.path.joinpath("runs", run))
