@@ -11,6 +11,7 @@ from gate.core.plan import Build, Plan, Recipe, Variant
 from gate.core.rundir import RunFolder
 from gate.plan.checks import logged_subsystems
 from gate.plan.quick import Quick
+from gate.plan.scenario import is_called
 from gate.verdict.metrics import each_point
 
 _CHANGED = "Unlike its original, it has "
@@ -63,7 +64,7 @@ def choose_recipes(plan: Plan, names: Sequence[str], source: RunFolder) -> tuple
     """Return the plan's recipes with only the named variants, or all if none is named."""
     if not names:
         return plan.recipes
-    wanted, launches = {name.lower() for name in names}, source.launches()
+    launches = source.launches()
     known, recipes = set(), []
     for recipe in plan.recipes:
         points = [p for launch in launches if launch.recipe == recipe.name for p in launch.points]
@@ -72,12 +73,12 @@ def choose_recipes(plan: Plan, names: Sequence[str], source: RunFolder) -> tuple
             # A result names each point of a variant that names none.
             parts = [] if variant.point else each_point(variant, points)
             known |= {each.name for each in (variant, *parts)}
-            offered = [variant] if variant.name.lower() in wanted else parts
-            chosen += [each for each in offered if each.name.lower() in wanted]
+            offered = [variant] if is_called(variant.name, names) else parts
+            chosen += [each for each in offered if is_called(each.name, names)]
         if chosen:
             recipes.append(replace(recipe, variants=tuple(chosen)))
     for name in names:
-        if name.lower() not in map(str.lower, known):
+        if not any(is_called(each, [name]) for each in known):
             cause = f"{source.path.name} has no variant `{name}`"
             raise input_error("variant", cause, suggest(name, known))
     return tuple(recipes)
