@@ -82,6 +82,6 @@ def main(path: str) -> None:
     except (GateError, InputError, OSError) as error:
         sys.exit(hide_secrets(f"error: {error}"))
     summary, junit = (Path(f) if f else None for f in (announcement.summary, announcement.junit))
-    notifications = () if result.is_search else announcement.notifications
+    notifications = () if result.bisection else announcement.notifications
     for warning in publish(summarise_run(result), [folder], summary, junit, notifications):
         print(f"warning: {warning}")

@@ -14,14 +14,15 @@ from gate.cli.options import (
     DetachOption,
     JsonOption,
     JunitOption,
+    NoNotifyOption,
     SummaryOption,
     WorkloadArgument,
     load_site_option,
     send_notifications,
 )
 from gate.cli.run_options import RunOptions, with_run_options
+from gate.plan.sweep_builds import sweep_request
 from gate.report.summary import summarise_run
-from gate.run.sweep import sweep_request
 from gate.store.home import gate_home
 
 commands = Typer()
@@ -45,12 +46,13 @@ def sweep(
     detach: DetachOption = False,
     summary: SummaryOption = None,
     junit: JunitOption = None,
+    no_notify: NoNotifyOption = False,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
     """Judge and rank many candidates. The same command takes up a sweep that was cut short."""
     request = sweep_request(chosen.to_request(workload, baseline), builds or (), vary or ())
     site = load_site_option(config, valid=False)
-    result = run_or_detach(site, request, detach, as_json, summary=summary, junit=junit)
+    result = run_or_detach(site, request, detach, as_json, no_notify, summary, junit)
     send_notifications(summarise_run(result), [gate_home().folder(result.run)], summary, junit, ())
     raise conclude_with(result, as_json)

@@ -21,19 +21,23 @@ def list_workloads(
     tag: Annotated[
         list[str] | None, Option("--tag", metavar="TAG", help="Only those with this tag.")
     ] = None,
+    everything: Annotated[bool, Option("--all", help="Also those that gate.yaml hides.")] = False,
     as_json: options.JsonOption = False,
     config: options.ConfigOption = None,
 ) -> None:
     """List the shipped workloads, and those in workloads/."""
-    from gate.config.site import site_file
+    from gate.config.site import load_site_for_listing
     from gate.config.workload import list_entries
 
     config = config or options.shared.config
-    file = site_file(config)
-    if config and not file.is_file():
-        raise input_error("option", f"--config {file} is not a file", "check the path")
-    entries, findings = list_entries(file.parent, tag or ())
-    print_findings(findings)
+    site = load_site_for_listing(config)
+    if config and not site.document.file.is_file():
+        raise input_error(
+            "option", f"--config {site.document.file} is not a file", "check the path"
+        )
+    entries, findings = list_entries(site.root, tag or ())
+    entries = [entry for entry in entries if everything or not site.hides(Path(entry.file))]
+    print_findings([*site.document.findings, *findings])
     if as_json:
         print_json(entries)
         return

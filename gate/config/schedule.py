@@ -39,8 +39,14 @@ def plan_legs(site: Site, name: str, cluster: Cluster) -> list[PlannedLeg]:
     return [
         planned
         for at, leg in enumerate(site.schedules[name].legs)
+        if not is_hidden(site, name, leg)
         for planned in _expand_leg(site, ("schedules", name, "legs", at), leg, cluster)
     ]
+
+
+def is_hidden(site: Site, schedule: str, leg: Leg) -> bool:
+    """Tell whether a shipped leg names a hidden workload. A leg that the site wrote always runs."""
+    return is_shipped(site, schedule, "legs") and leg.workload not in (None, *site.workloads)
 
 
 def require_schedule(site: Site, name: str) -> str:
@@ -86,7 +92,7 @@ def _expand_leg(site: Site, key: Key, leg: Leg, cluster: Cluster) -> list[Planne
 
 
 def _find_by_tag(site: Site, tag: str) -> list[Path]:
-    entries, _ = list_entries(site.root)
+    entries = [each for each in list_entries(site.root)[0] if not site.hides(Path(each.file))]
     files = [Path(entry.file) for entry in entries if tag in entry.tags]
     if not files:
         known = {tag for entry in entries for tag in entry.tags}

@@ -2,18 +2,21 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 from gate.config.fabric import Fabric
 from gate.config.loader import Document, conform, convert, overlay, read_yaml, suggest
-from gate.config.workload import shipped_path
+from gate.config.workload import shipped_path, workload_files
 from gate.core.errors import InputError, input_error
 from gate.core.rundir import decode
 from gate.core.secrets import carries_secret, is_secret_name
 
 FILE_NAME = "gate.yaml"
+_HIDE = "hide_workloads"
 
 
 @dataclass(frozen=True)
@@ -159,6 +162,17 @@ class Site:
     builds: BuildSources = BuildSources()
     schedules: dict[str, Schedule] = field(default_factory=dict)
     notifications: tuple[Notification, ...] = ()
+    hide_workloads: tuple[str, ...] = ()  # names or patterns
+
+    def hides(self, file: Path) -> bool:
+        """Tell whether a workload's file is a shipped one that this site does not use."""
+        is_named = any(fnmatch(file.stem, pattern) for pattern in self.hide_workloads)
+        return is_named and file.parent == shipped_path("workloads")
+
+    @property
+    def workloads(self) -> list[str]:
+        """The names of the workloads that are not hidden."""
+        return [name for name, file in workload_files(self.root).items() if not self.hides(file)]
 
     @property
     def own_clusters(self) -> list[Cluster]:
@@ -223,6 +237,18 @@ def load_site(given: Path | None = None) -> Site:
     for cluster in site.clusters.values():
         _report_secrets(document, cluster)
     return site
+
+
+def load_site_for_listing(given: Path | None) -> Site:
+    """Read only what a site hides, so that no other fault of its file stops a listing."""
+    file = site_file(given)
+    document = Document(file)
+    with suppress(InputError):
+        document = read_yaml(file) if file.exists() else document
+        document.data = {key: value for key, value in document.data.items() if key == _HIDE}
+        if document.data:
+            conform(document, "site")
+    return decode(Site, document.data | {"document": document, "root": file.parent, "file": file})
 
 
 def load_valid_site(given: Path | None = None) -> Site:

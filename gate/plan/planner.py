@@ -127,7 +127,7 @@ def make_plan(
             cluster,
             scenario.nodes,
             scenario.gpus_per_node,
-            workload.time_limit * max(1, (len(request.sweep) + 1) / 2),  # a sweep has one job
+            workload.time_limit * (len(builds) / 2 if request.sweep else 1),  # all in one job
             None if request.bisect or request.sweep else scenario.seconds_for(PAIRS_TO_FIT),
         ),
         slurm=slurm_access(cluster, site.root),

@@ -29,6 +29,7 @@ from gate.core.plan import Build, Image, ImageRecipe, NodeSite, Origin
 from gate.plan.bisect_builds import BuildLister
 from gate.plan.request import PinnedCandidate, Request, node_site
 from gate.plan.scenario import Scenario
+from gate.plan.sweep_builds import check_size
 from gate.plan.workload_image import image_when_accepted, stock_image, warn_of_unused_image
 from gate.store.home import Accepted, Home, load_accepted
 
@@ -58,14 +59,19 @@ class BuildResolver:
     def _downloads(self) -> Downloads:
         return Downloads(self.site.builds.tokens)
 
+    @cached_property
+    def _lister(self) -> BuildLister:
+        return BuildLister(self.site, self.home, self.scenario, self.node_site, Path.cwd())
+
     def builds(self, request: Request) -> tuple[Build, ...]:
         """Return the baseline, and then the candidate, or those of a bisect or a sweep."""
         if request.bisect:
             return self._choose_for_bisect(request)
         baseline = self._choose_baseline(request)
-        candidates = [self.resolve(specs, Path.cwd(), baseline) for specs in request.sweep]
-        chosen: Sequence[Build | None] = candidates or [self._choose_candidate(request, baseline)]
-        return baseline, *(self._put_on_baseline(each, baseline) for each in chosen)
+        if request.sweep:
+            swept = self._choose_for_sweep(request, baseline)
+            return baseline, *(self._put_on_baseline(each, baseline) for each in swept)
+        return baseline, self._put_on_baseline(self._choose_candidate(request, baseline), baseline)
 
     def _put_on_baseline(self, candidate: Build | None, baseline: Build) -> Build:
         """Return the candidate with what it keeps of an accepted baseline."""
@@ -85,21 +91,39 @@ class BuildResolver:
         return lay_over(baseline, candidate)
 
     def _choose_for_bisect(self, request: Request) -> tuple[Build, ...]:
-        """Resolve each build of a search. A match that holds no build is left out, and named."""
-        lister = BuildLister(self.site, self.home, self.scenario, self.node_site, Path.cwd())
+        arguments = [*filter(None, [request.baseline]), *request.bisect]
+        builds = self._resolve_all(self._lister.expand(arguments))
+        if len(builds) < 2:
+            cause = "; ".join(("there are fewer than two builds", *self.warnings[:1]))
+            raise input_error("bisect", cause, "list them from good to bad, or give GOOD..BAD")
+        return tuple(builds)
+
+    def _choose_for_sweep(self, request: Request, baseline: Build) -> list[Build]:
+        """Resolve each candidate once, with every match of its pattern or range."""
+        listed: list[Listed] = []
+        for specs in request.sweep:
+            # Values that are tried on the baseline take its one match of a pattern.
+            named = {spec for spec in specs if not parse_spec(spec).variables}
+            is_baseline = named <= set(request.baseline)
+            listed += [Listed(specs, Path.cwd())] if is_baseline else self._lister.expand([specs])
+        check_size(len(listed))
+        builds = {(each.label, each.identity): each for each in self._resolve_all(listed, baseline)}
+        if not builds:
+            raise input_error("sweep", self.warnings[-1], "check the pattern")
+        return list(builds.values())
+
+    def _resolve_all(self, wanted: list[Listed], baseline: Build | None = None) -> list[Build]:
+        """Resolve builds; the first is the baseline by default. A match with none is left out."""
         builds: list[Build] = []
-        for listed in lister.expand([*filter(None, [request.baseline]), *request.bisect]):
+        for listed in wanted:
             try:
-                builds.append(self._resolve_listed(listed, builds[0] if builds else None))
+                builds.append(self._resolve_listed(listed, baseline or next(iter(builds), None)))
             except InputError as error:
                 combine_specs(listed.specs, self.node_site.secrets)  # wrong for every match
                 if not listed.optional:
                     raise
                 self.warnings.append(f"a build is left out: {error.findings[0].cause}")
-        if len(builds) < 2:
-            cause = "; ".join(("there are fewer than two builds", *self.warnings[:1]))
-            raise input_error("bisect", cause, "list them from good to bad, or give GOOD..BAD")
-        return tuple(builds)
+        return builds
 
     def _resolve_listed(self, listed: Listed, baseline: Build | None) -> Build:
         build = self.resolve(listed.specs, listed.base, baseline, listed.image)

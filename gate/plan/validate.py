@@ -1,5 +1,6 @@
 """Runs the checks: of one workload before a run, and of a whole site for `gate validate`."""
 
+import fnmatch
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,6 @@ from gate.config.workload import (
     find_workload,
     load_workload,
     shipped_path,
-    workload_files,
 )
 from gate.core.errors import Finding, GateError, InputError
 from gate.plan.checks import check_cluster, check_layout, check_rules, check_scripts, script_folder
@@ -71,7 +71,7 @@ def validate_site(
         clusters = site.own_clusters or [site.clusters["mi355x"]]
     findings = list(site.document.findings)
     findings += [found for cluster in clusters for found in check_slurm_keys(site, cluster)]
-    names = list(references or workload_files(site.root))
+    names = list(references or site.workloads)
     for name in names:
         try:
             workload = load_workload(find_workload(name, site.root), site.root)
@@ -84,8 +84,16 @@ def validate_site(
             found = _validate_workload(scenario_for(workload, cluster, nodes), sources, offline)
             findings += found if references else _soften_findings(workload, cluster, found)
     if not references:
-        findings += (*check_schedules(site), *check_notifications(site))
+        findings += (*check_schedules(site), *check_notifications(site), *_check_hidden(site))
     return Report(names, [cluster.name for cluster in clusters], list(dict.fromkeys(findings)))
+
+
+def _check_hidden(site: Site) -> Iterator[Finding]:
+    shipped = [file.stem for file in shipped_path("workloads").glob("*.yaml")]
+    for pattern in site.hide_workloads:
+        if not fnmatch.filter(shipped, pattern):
+            cause, fix = f"no shipped workload is called `{pattern}`", suggest(pattern, shipped)
+            yield site.document.finding(("hide_workloads",), "hide", cause, fix, severity="warning")
 
 
 def _validate_workload(scenario: Scenario, sources: Path, offline: bool) -> list[Finding]:

@@ -27,6 +27,8 @@ def resume_search(home: Home, plan: Plan) -> RunFolder | None:
         if resumable and is_own(folder) and _is_same_search(folder, plan):
             with storage_errors():
                 save(folder.plan_file, _carry_over(plan, folder.plan()))
+                for marker in folder.path.glob("told-*"):  # they spoke of its unfinished state
+                    marker.unlink()
             return folder
     return None
 

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
+from gate.config.schedule import is_hidden
 from gate.config.site import Cluster, Site
 from gate.config.workload import find_workload, load_workload
 from gate.core.durations import format_duration
@@ -90,7 +91,8 @@ def _check_time(site: Site, cluster: Cluster, request: JobRequest, slurm: Slurm)
     limit = slurm.time_limit(request.partitions)
     if math.isinf(limit):
         return
-    legs = {leg.workload: leg for each in site.schedules.values() for leg in each.legs}
+    named = ((name, leg) for name, each in site.schedules.items() for leg in each.legs)
+    legs = {leg.workload: leg for name, leg in named if not is_hidden(site, name, leg)}
     for name in filter(None, legs):
         workload = load_workload(find_workload(name, site.root), site.root)
         scenario = scenario_for(workload, cluster, legs[name].nodes)

@@ -14,7 +14,6 @@ from statistics import median
 from gate.builds.libraries import KEPT_FILE
 from gate.builds.spec import STOCK, BuildSpec, join_digest, parse_spec, split_digest, split_specs
 from gate.config.site import Site
-from gate.config.workload import workload_files
 from gate.containers import references
 from gate.core.enums import Side, Verdict
 from gate.core.errors import GateError, InputError, input_error, storage_errors
@@ -289,7 +288,7 @@ def current_baselines(
         if workload in (None, each.workload) and cluster in (None, each.cluster)
     }
     own = [name for name, each in site.clusters.items() if each.configured]
-    for name in [workload] if workload else workload_files(site.root):
+    for name in [workload] if workload else site.workloads:
         for place in [cluster] if cluster else own or [site.default_cluster or "local"]:
             found.setdefault((name, place), CurrentBaseline(name, place))
     return [found[key] for key in sorted(found)]

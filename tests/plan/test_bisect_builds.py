@@ -43,6 +43,15 @@ def test_a_range_or_a_pattern_is_searched(bisect, space, arguments, builds):
     assert (searched(space), done.json["candidate"]["name"]) == (builds, "20261204")
 
 
+@pytest.mark.usefixtures("bisect")
+def test_a_sweep_takes_every_match_once_but_only_the_newest_of_its_baseline(space):
+    done = space.gate("sweep", "scripted", "lib:builds/YYYYMMDD", "lib:builds/20261202", "--json")
+    verdicts = {each["details"]["name"]: each["verdict"] for each in done.json["candidates"]}
+    assert verdicts == dict(zip(DAYS, ["pass"] * 2 + ["regression"] * 3, strict=True))
+    space.gate("sweep", "scripted", "--baseline", "lib:builds/YYYYMMDD", "--vary", "A=1,2")
+    assert searched(space) == ["20261208"] * 3
+
+
 def test_two_patterns_are_each_their_newest_match(bisect, space):
     bisect("lib:builds/*01", "lib:builds/YYYYMMDD")
     assert [build.library.version for build in space.last.plan().builds] == ["2.30.1", "2.30.8"]

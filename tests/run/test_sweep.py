@@ -154,6 +154,13 @@ def test_short_jobs_each_settle_some_and_the_same_command_takes_up_the_rest(spac
     assert sweep(space, *healthy(4)).json["run"] != answers[0].json["run"]
 
 
+def test_the_job_asks_for_time_by_the_number_of_builds(space):
+    sweep(space, *healthy(3))
+    assert space.last.plan().job.time_limit == "00:20:00"
+    sweep(space, *healthy(3), "--time", "5")
+    assert space.last.plan().job.time_limit == "00:05:00"
+
+
 def test_its_losers_stay_out_of_the_history(space):
     for _ in range(2):
         sweep(space, "--vary", "STEP_MS=1400,1300")

@@ -24,15 +24,20 @@ def sweep_request(request: Request, builds: Sequence[str], vary: Sequence[str]) 
         raise input_error("sweep", "there is nothing to sweep", f"list builds, or {_FORM}")
     kept = (s for s in request.baseline if axes.keys().isdisjoint(parse_spec(s).variables))
     bases = [*map(split_specs, builds)] or [tuple(spec for spec in kept if spec != STOCK)]
-    if (count := len(bases) * math.prod(map(len, axes.values()))) > MOST_CANDIDATES:
-        cause = f"that makes {count} candidates, and a sweep takes {MOST_CANDIDATES} at most"
-        raise input_error("sweep", cause, "vary fewer values at a time")
+    check_size(len(bases) * math.prod(map(len, axes.values())))
     settings = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     candidates = (
         (*base, *(BuildSpec(setting).texts() if setting else ()))
         for base, setting in product(bases, settings)
     )
     return replace(request, sweep=tuple(dict.fromkeys(candidates)))
+
+
+def check_size(candidates: int) -> None:
+    """Raise InputError for a sweep so large that it is surely a mistake."""
+    if candidates > MOST_CANDIDATES:
+        cause = f"that makes {candidates} candidates, and a sweep takes {MOST_CANDIDATES} at most"
+        raise input_error("sweep", cause, "take fewer builds or values at a time")
 
 
 def _parse_axes(options: Sequence[str]) -> dict[str, list[str]]:
