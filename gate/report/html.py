@@ -1,28 +1,26 @@
 """The static report: which pages it has, what each shows, and writing them."""
 
-import shlex
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gate.core.durations import format_duration
 from gate.core.enums import EXIT_CODES, overall
-from gate.core.errors import GateError, InputError, input_error
-from gate.core.naming import describe, describe_sides
+from gate.core.errors import InputError, input_error
+from gate.core.naming import describe
 from gate.core.plan import UNNAMED
-from gate.core.records import BuildSummary, ComparedTest, Launch, Proof
 from gate.core.rundir import RunFolder
 from gate.core.team import share
 from gate.core.text import printable_lines
 from gate.report import links, time_spent, triage
-from gate.report.charts import MOST_RUNS, change_axis, eras, launch_charts
+from gate.report.charts import MOST_RUNS, change_axis, eras
 from gate.report.links import night
 from gate.report.ranking import tabulate_rankings
+from gate.report.run_page import compare_builds, gather_run_page, group_proofs, sort_by_urgency
 from gate.store.home import Home
 from gate.store.imported import load_imported_runs
 from gate.store.past_runs import PastRun, load_past_run
@@ -30,10 +28,6 @@ from gate.trends.alerts import group_by
 from gate.trends.coverage import measure_coverage, row_groups
 from gate.trends.history import History, load_history
 from gate.verdict import metrics as wording
-from gate.verdict.variants import load_run_state
-
-# The most urgent first.
-_CHANGES = ("newly_failing", "gone", "flaky", "already_failing", "fixed", "skipped", "passing")
 
 
 @dataclass(frozen=True)
@@ -45,7 +39,7 @@ class Written:
 
 def write_run_report(home: Home, reference: str, out: Path) -> Written:
     """Write one run's page, which links to no other."""
-    page = _gather_run_page(*_find_run(home, reference))
+    page = gather_run_page(*_find_run(home, reference))
     html = _load_templates(alone=True).get_template("run.html").render(page)
     return _write_pages(out, [(links.INDEX, html)], [])
 
@@ -67,7 +61,7 @@ def _render_pages(
     files = {}
     for run in _runs_with_pages(rows, shown_nights, history.runs)[:most]:
         try:
-            page = _gather_run_page(run, home.folder(run.run))
+            page = gather_run_page(run, home.folder(run.run))
             html = templates.get_template("run.html").render(page)
         except Exception as error:  # noqa: BLE001  # one run's odd records must not cost the rest
             history.warnings.append(f"{run.run} gets no page: {error!r}")
@@ -132,10 +126,10 @@ def _load_templates(alone: bool) -> Environment:
         time_spent=time_spent,
         format_duration=format_duration,
         change_axis=change_axis,
-        compare_builds=_compare_builds,
+        compare_builds=compare_builds,
         describe=describe,
-        group_proofs=_group_proofs,
-        sort_by_urgency=_sort_by_urgency,
+        group_proofs=group_proofs,
+        sort_by_urgency=sort_by_urgency,
         row_groups=row_groups,
         tabulate_rankings=tabulate_rankings,
         UNNAMED=UNNAMED,
@@ -180,60 +174,3 @@ def _runs_with_pages(rows: list[GridRow], nights: list[str], runs: list[PastRun]
     cells = (row.cells[day] for day in reversed(nights) for row in rows if day in row.cells)
     ranked = chain((row.latest for row in rows), cells, reversed(runs))
     return list({run.run: run for run in ranked}.values())
-
-
-# A run's page
-
-
-def _gather_run_page(run: PastRun, folder: RunFolder) -> dict[str, Any]:
-    """Gather what run.html shows, with the run's launches where the folder has them."""
-    remarks = [f"This run is set aside: {run.set_aside}"] if run.set_aside else []
-    command = state = None
-    if run.imported:
-        imported = "This run was imported. Its record has figures, but no launches and no proofs."
-        remarks.insert(0, imported)
-    else:
-        if folder.pruned_file.exists():
-            remarks.append("Its logs were pruned. The figures and the step times were kept.")
-        command = shlex.join(["gate", "run", run.workload, "--cluster", run.cluster])
-        if folder.plan_file.exists():
-            command = shlex.join(["gate", "run", "--from", run.run])
-            try:
-                state = load_run_state(folder)
-            except (GateError, OSError) as error:
-                remarks.append(f"Its launches cannot be shown: {error}")
-    return {
-        "result": run,
-        "remarks": remarks,  # what the reader must know about the record itself
-        "command": command,
-        "state": state,
-        "launch_charts": launch_charts(state.plan, state.launches) if state else {},
-    }
-
-
-def _group_proofs(launches: Sequence[Launch]) -> dict[Proof, list[Launch]]:
-    """Return each finding once, with the launches that gave it. Those that fail come first."""
-    found: dict[Proof, list[Launch]] = {}
-    for launch in launches:
-        for proof in launch.proofs:
-            found.setdefault(proof, []).append(launch)
-    return {p: found[p] for p in sorted(found, key=lambda p: (p.status == "proved", p.name))}
-
-
-def _sort_by_urgency(tests: Sequence[ComparedTest]) -> list[ComparedTest]:
-    return sorted(tests, key=lambda t: _CHANGES.index(t.change) if t.change in _CHANGES else 0)
-
-
-def _compare_builds(old: BuildSummary, new: BuildSummary) -> list[tuple[str | None, ...]]:
-    """Return a row for each fact known of either build: its name, and both values."""
-    rows: list[tuple[str | None, ...]] = [
-        ("Build", *describe_sides(old, new)),
-        ("Image", old.image, new.image),
-        ("Digest", old.digest, new.digest),
-        ("Library", old.library_version, new.library_version),
-        ("Library SHA-256", old.library_sha256, new.library_sha256),
-    ]
-    for name in sorted({*old.env, *new.env}):
-        values = (shlex.quote(side.env[name]) if name in side.env else None for side in (old, new))
-        rows.append((name, *values))
-    return [row for row in rows if any(row[1:])]
