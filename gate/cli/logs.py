@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Context, Option, Typer
 
 from gate.cli import options
 from gate.cli.output import Done, print_findings, print_json, print_table
@@ -114,11 +114,12 @@ def _print_own_figures(points: Sequence[Point]) -> None:
 
 @commands.command()
 def compare(
+    context: Context,
     baseline: Annotated[list[Path], Option(metavar="LOG", help=_EACH)],
     candidate: Annotated[list[Path], Option(metavar="LOG", help=_EACH)],
     tolerance: Annotated[
-        str | None, Option(metavar="FRACTION", help="The slowdown that is accepted; else 0.03.")
-    ] = None,
+        str, Option(metavar="FRACTION", help="The slowdown that is accepted.")
+    ] = "0.03",
     noise: Annotated[
         str | None, Option(metavar="FRACTION", help="How launches vary, where it is known: 0.008.")
     ] = None,
@@ -140,7 +141,9 @@ def compare(
     known_noise = parse_fraction("--noise", noise) if noise else None
     loss_gap = parse_fraction("--loss-tolerance", loss_tolerance) if loss_tolerance else None
     rules = Rules(default_noise=known_noise, loss_tolerance=loss_gap)
-    accepted = None if tolerance is None else parse_fraction("--tolerance", tolerance)
+    source = context.get_parameter_source("tolerance")
+    is_given = source is not None and source.name != "DEFAULT"  # if not, a workload's holds
+    accepted = parse_fraction("--tolerance", tolerance) if is_given else None
     compared = compare_logs(baseline, candidate, accepted, rules, _load_workload(workload, config))
     if as_json:
         print_json(compared)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gate.core.own_metrics import OwnMetric
-from gate.core.text import list_some
+from gate.core.text import list_some, printable_lines
 from gate.logs.nearest import describe_absent_key
 from gate.logs.notation import Notation, notation_of, split_figure
 from gate.logs.tables import DELIMITERS, is_blank, read_records
@@ -18,13 +18,14 @@ from gate.logs.tables import DELIMITERS, is_blank, read_records
 _LARGEST = 64 << 20
 _NAME_KEYS = ("name", "metric", "key", "label", "benchmark")  # they tell a list's records apart
 _VALUE_KEYS = ("value", "performance", "result", "score")
-_BETWEEN_RECORDS = re.compile(r"[\s,\ufeff\0]*")
+_BETWEEN_RECORDS = re.compile(r"(?:[\s,\ufeff]|(?:#|//).*)*")  # comments too
 
 Record = tuple[int, list[str]]  # a line's number, and its cells
 Cell = tuple[int, str]
 
 
 def read_text(file: Path) -> str:
+    """Return a file's text, with plain line ends and no colours."""
     try:
         with file.open("rb") as stream:
             data = stream.read(_LARGEST + 1)
@@ -32,7 +33,8 @@ def read_text(file: Path) -> str:
         raise ValueError(error.strerror) from error
     if len(data) > _LARGEST:
         raise ValueError(f"it is larger than {_LARGEST >> 20} MiB")
-    return re.sub("\r\n?", "\n", data.decode(json.detect_encoding(data), "replace"))
+    text = data.decode(json.detect_encoding(data), "replace")
+    return printable_lines(text.replace("\r\n", "\n").replace("\0", ""))
 
 
 def read_values(file: Path, metric: OwnMetric) -> list[float]:
@@ -79,7 +81,7 @@ def _read_json(text: str, key: str, metric: OwnMetric) -> list[float]:
 
 
 def _parse_documents(text: str) -> Iterator[Any]:
-    decoder, at = json.JSONDecoder(parse_int=float), 0
+    decoder, at = json.JSONDecoder(parse_int=float, strict=False), 0
     while (gap := _BETWEEN_RECORDS.match(text, at)) and gap.end() < len(text):
         try:
             document, at = decoder.raw_decode(text, gap.end())
@@ -152,7 +154,9 @@ def _read_table(text: str, key: str, metric: OwnMetric) -> list[float]:
         except ValueError as error:
             errors.append(error)
     widest = max(tables.values(), key=lambda records: max((len(r) for _, r in records), default=0))
-    words = (cell.strip() for _, row in widest[:1000] for cell in row if not split_figure(cell))
+    words = (
+        cell.strip() for _, row in widest[:1000] for cell in row if re.search(r"[^\W\d]", cell)
+    )
     raise errors[0] if errors else ValueError(describe_absent_key(key, words))
 
 
@@ -198,8 +202,8 @@ def _find_column(records: list[Record], key: str) -> tuple[int, list[Record]] | 
             continue
         body = [(n, row) for n, row in records[at + 1 :] if row != header and row[0][:1] != "#"]
         padded = [(n, row + [""] * (len(header) - len(row))) for n, row in body]
-        below = next((row[place] for _, row in padded if not is_blank(row[place])), "")
-        if split_figure(below):
+        is_named_row = place == 0 and any(map(split_figure, header))  # as in `rate,12.5`
+        if not is_named_row and any(split_figure(row[place]) for _, row in padded):
             _require_width(header, body)
             return place, padded
     return None

@@ -76,12 +76,14 @@ def parse_launch(paths: Sequence[Path], settings: LaunchSettings) -> Parsed:
 
 def as_finding(subject: str, gap: Gap) -> Finding:
     cause = f"the launch in {subject} {gap.message}"
-    nearest = "".join(f"\n  | {line}" for line in gap.lines)
-    return Finding("metrics", f"{cause}; the nearest lines are:{nearest}\n " if nearest else cause)
+    nearest = "".join(f"\n      | {line}" for line in gap.lines)
+    fix = f"compare it with the nearest lines:{nearest}"
+    return Finding("metrics", cause, fix if nearest else "")
 
 
 def describe_untried(metric: OwnMetric) -> str:
-    return f"{metric.name} is left out: give {metric.file or 'a log'}, or the launch's folder"
+    name, source = metric.name or "the model's CSV", metric.file or "a log"
+    return f"{name} is left out: give {source}, or the launch's folder"
 
 
 def read_launch(paths: Sequence[Path], settings: LaunchSettings) -> OutsideLaunch:
@@ -90,14 +92,11 @@ def read_launch(paths: Sequence[Path], settings: LaunchSettings) -> OutsideLaunc
         settings = replace(settings, log_format=MADENGINE)
     is_own = settings.log_format in OWN_FORMATS
     outputs = _sort_paths(paths, settings) if is_own else Outputs(paths)
-    if settings.log_format == CUSTOM:
-        tried = (
-            m for m in settings.metrics if (m.file in outputs.files if m.file else outputs.logs)
-        )
-        if not (metrics := tuple(tried)):
-            cause = f"no metric can be read from {', '.join(map(str, paths))}"
-            raise input_error("metrics", cause, describe_untried(settings.metrics[0]))
-        settings = replace(settings, metrics=metrics)
+    metrics = tuple(metric for metric in settings.metrics if _can_try(metric, outputs))
+    if settings.log_format == CUSTOM and not metrics:
+        cause = f"no metric can be read from {', '.join(map(str, paths))}"
+        raise input_error("metrics", cause, describe_untried(settings.metrics[0]))
+    settings = replace(settings, metrics=metrics)
     readings = {
         str(log): read_logs([log], settings.log_format or None, settings.metrics)
         for log in outputs.logs
@@ -110,6 +109,10 @@ def read_launch(paths: Sequence[Path], settings: LaunchSettings) -> OutsideLaunc
         raise input_error("log", cause, fix)
     log_format = settings.log_format or reading.log_format or ""
     return OutsideLaunch(replace(settings, log_format=log_format), readings, outputs)
+
+
+def _can_try(metric: OwnMetric, outputs: Outputs) -> bool:
+    return metric.file in outputs.files if metric.file else bool(outputs.logs or not metric.pattern)
 
 
 def _is_mads_table(path: Path) -> bool:

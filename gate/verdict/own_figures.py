@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -176,12 +176,10 @@ def find_absent(wanted: Collection[str], points: Sequence[Point]) -> Iterator[Ga
 
 def shows_its_end(settings: LaunchSettings, points: Sequence[Point]) -> bool:
     """Tell whether the figures show that the work was done, however the command then ended."""
+    if last_steps := {point.name: point.step for point in points if point.step}:
+        return settings.steps in last_steps.values()
     in_files = {metric.name for metric in settings.metrics if metric.file}
-    counts = Counter(point.name for point in points)
-    return settings.log_format == MADENGINE or any(
-        count == settings.steps or (count == 1 and name in in_files)
-        for name, count in counts.items()
-    )
+    return settings.log_format == MADENGINE or any(point.name in in_files for point in points)
 
 
 def warn_of_unscored(launches: Sequence[Launch]) -> Iterator[str]:
