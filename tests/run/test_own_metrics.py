@@ -1,5 +1,7 @@
 """`log_format: custom` and `madengine`: in runs, and in `gate parse` and `gate compare`."""
 
+import csv
+
 import pytest
 
 from gate.core.own_metrics import OwnMetric
@@ -7,6 +9,7 @@ from gate.logs.dedup import DedupedLog, skim
 from gate.logs.formats import format_for
 from gate.logs.reader import LogReader, read_logs
 from gate.verdict.metrics import speed
+from tests.run.test_reproduce import hand_over, submit, summaries
 
 RATE = {"pattern": "samples/sec: ([0-9.]+)", "unit": "samples/s"}
 P99 = {"file": "result.json", "key": "p99.ms", "unit": "ms", "better": "lower"}
@@ -71,7 +74,9 @@ def test_each_metric_is_a_variant_of_one_launch(space, custom):
     stored = space.last.result().variants[1]
     assert speed(stored.candidate) < speed(stored.baseline)
     assert "25.0 ms (lower is better)" in (space.root / "summary.md").read_text()
-    assert "25.0 ms" in space.gate("history", "scripted").stdout
+    rows = list(csv.DictReader(space.gate("history", "--csv").stdout.splitlines()))
+    shown = [(row["candidate_unit"], row["candidate_higher_is_better"]) for row in rows]
+    assert shown == [("samples/s", "True"), ("ms", "False")]
     assert space.gate("rescore", "last", "--json").json["variants"] == outcome.json["variants"]
     space.gate("report", "--out", "pages")
     pages = "".join(page.read_text() for page in (space.root / "pages").rglob("*.html"))
@@ -250,11 +255,12 @@ def test_a_models_csv_is_found_unnamed_and_a_blank_row_fails(space, model):
 
 
 @pytest.mark.slurm
-def test_on_slurm_a_stall_is_a_hang_and_a_models_csv_comes_back(space, custom, model):
+def test_on_slurm_a_stall_is_a_hang_and_a_models_csv_comes_back(space, custom, model, site_cluster):
     space.site({"stall_floor": "1s"})
     custom(steps=12, env={"THEN": "echo; sleep 600", "LAST": "5"})
     assert "hung after step 5" in space.run().json["cause"]["message"]
     model(multiple_results="perf_x.csv")
     assert space.run("--candidate", "env:TTFT=60").status == 1
-    assert space.gate("reproduce", "last", "--out", "again").status == 0
-    assert "RESULT_FILES=(perf_x.csv)" in (space.root / "again/settings.sh").read_text()
+    status, output = submit(site_cluster, hand_over(space), PAIRS="1")
+    assert status == 0, output
+    assert "128,60,median_ttft,ms" in summaries(output)["02-default-candidate"]
