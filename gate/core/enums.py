@@ -66,7 +66,7 @@ class Fault(Enum):
 
 
 class CauseKind(StrEnum):
-    """Why a launch or a run has no ordinary verdict. docs/troubleshooting.md explains each.
+    """Why a launch or a run has no ordinary verdict. docs/reference/causes.md explains each.
 
     A row is the value, whose fault it is, and whether the run is submitted again after it.
     """

@@ -7,8 +7,8 @@ from gate.core.records import Cause
 from gate.core.rundir import decode, encode
 
 
-def test_the_troubleshooting_page_explains_every_kind_of_cause():
-    page = (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text()
+def test_the_page_of_causes_explains_every_kind_of_cause():
+    page = (Path(__file__).parents[2] / "docs/reference/causes.md").read_text()
     first_cells = " ".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE))
     assert [kind for kind in CauseKind if f"`{kind}`" not in first_cells] == []
 

@@ -1,7 +1,5 @@
 """The quick faults of `scripts/fault_drill.py`, on the real local Slurm."""
 
-from pathlib import Path
-
 import pytest
 
 from tests.support.faults.fault import rehearse
@@ -14,6 +12,6 @@ def test_a_fault_gets_its_verdict_and_leaves_nothing_running(fault, tmp_path):
     rehearse(fault, tmp_path)
 
 
-def test_the_troubleshooting_page_has_the_drills_table():
-    page = Path(__file__).parents[2] / "docs/troubleshooting.md"
-    assert markdown(FAULTS) in page.read_text()
+def test_the_drills_table_describes_each_fault_once():
+    rows = markdown(FAULTS).splitlines()
+    assert [f.name for f in FAULTS if not f.inject.__doc__ or rows.count(f.row) != 1] == []

@@ -222,7 +222,7 @@ def test_a_digest_that_only_the_nodes_know_is_recognised_afterwards(space, confi
 
 
 def test_the_documented_example_refuses_yesterdays_library(space, configure):
-    page = (Path(__file__).parents[2] / "docs/schedules.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/schedules.md").read_text()
     example = re.search("```yaml\n(builds:.*?)```", page, re.S)[1]
     configure(**yaml.safe_load(example)["builds"] | {"candidate": "lib:builds/YYYYMMDD"})
     deliver(space, 20260301, 1)

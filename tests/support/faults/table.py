@@ -1,4 +1,4 @@
-"""Every fault, by the heading that it has in docs/troubleshooting.md."""
+"""Every fault of the drill, by group. Each one's docstring and decorator give its outcome."""
 
 from tests.support.faults import controller, nodes, storage, submitter, training
 from tests.support.faults.fault import Fault
