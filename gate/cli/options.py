@@ -20,9 +20,12 @@ if TYPE_CHECKING:
 _BUILD = "stock, env:NAME=VALUE, lib:PATH, lib:URL or image:REF; repeat it to combine them."
 
 WorkloadArgument = Annotated[str, Argument(metavar="WORKLOAD", help="A name or a file's path.")]
-RunArgument = Annotated[str, Argument(metavar="RUN", help="An id, a part of one, or `last`.")]
+RunArgument = Annotated[
+    str, Argument(metavar="RUN", help="An id, a part of one, a folder, or `last`.")
+]
 ConfigOption = Annotated[
-    Path | None, Option("--config", metavar="FILE", help="Instead of $GATE_CONFIG or ./gate.yaml.")
+    Path | None,
+    Option("--config", metavar="FILE", help="Use this file, not $GATE_CONFIG or ./gate.yaml."),
 ]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON document.")]
 ClusterOption = Annotated[
@@ -37,10 +40,10 @@ CandidateOption = Annotated[
     Option("--candidate", metavar="BUILD", help=f"{_BUILD} By default gate.yaml's."),
 ]
 VariantOption = Annotated[
-    list[str] | None, Option("--variant", metavar="NAME", help="Only this variant; repeatable.")
+    list[str] | None, Option("--variant", metavar="NAME", help="Run only this variant; repeatable.")
 ]
 NodesOption = Annotated[
-    int | None, Option("--nodes", metavar="N", help="One of the workload's scales.")
+    int | None, Option("--nodes", metavar="N", help="A node count that the workload allows.")
 ]
 NodelistOption = Annotated[
     str | None,
@@ -55,7 +58,7 @@ SbatchOption = Annotated[
 ]
 JobidOption = Annotated[
     str | None,
-    Option("--jobid", metavar="ID", help="Run in this allocation of yours, and leave it standing."),
+    Option("--jobid", metavar="ID", help="Run in this allocation of yours, and keep it."),
 ]
 LabelOption = Annotated[
     str | None, Option("--label", metavar="TEXT", help="What is judged, such as 'PR 1234'.")
@@ -63,7 +66,11 @@ LabelOption = Annotated[
 UrlOption = Annotated[str | None, Option("--url", metavar="URL", help="A link to what is judged.")]
 ToleranceOption = Annotated[
     str | None,
-    Option("--tolerance", metavar="FRACTION", help="A quick run, which accepts 0.05 or 5%."),
+    Option(
+        "--tolerance",
+        metavar="FRACTION",
+        help="A quick run, which accepts this slowdown: 0.05 or 5%.",
+    ),
 ]
 StepsOption = Annotated[
     int | None, Option("--steps", metavar="N", min=2, help="A quick run, of N steps a launch.")
@@ -75,7 +82,7 @@ MaxPairsOption = Annotated[
 TimeOption = Annotated[
     str | None, Option("--time", metavar="LIMIT", help="A quick run, with this time limit.")
 ]
-OfflineOption = Annotated[bool, Option("--offline", help="Fetch nothing.")]
+OfflineOption = Annotated[bool, Option("--offline", help="Fetch nothing from the network.")]
 DetachOption = Annotated[
     bool, Option("--detach", help="Submit, print the run's id, and follow it in the background.")
 ]
@@ -84,7 +91,7 @@ SummaryOption = Annotated[
     Path | None, Option("--summary", metavar="FILE", help="Write a Markdown summary.")
 ]
 JunitOption = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]
-NoNotifyOption = Annotated[bool, Option("--no-notify", help="Send no message.")]
+NoNotifyOption = Annotated[bool, Option("--no-notify", help="Send no notification.")]
 
 shared = SimpleNamespace(config=None)  # --config, where it came before the command
 
