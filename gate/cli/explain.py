@@ -30,7 +30,7 @@ _GLYPHS, _BAR_WIDTH = "#=+.", 30  # one for each of PARTS
 @commands.command()
 def explain(
     run: Annotated[
-        str | None, Argument(metavar="[RUN]", help="An id, a part of one, or `last`.")
+        str | None, Argument(metavar="[RUN]", help="An id, a part of one, a folder, or `last`.")
     ] = None,
     baseline: Annotated[list[Path] | None, Option(metavar="PATH", help=_PATH)] = None,
     candidate: Annotated[list[Path] | None, Option(metavar="PATH", help=_PATH)] = None,

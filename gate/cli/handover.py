@@ -58,13 +58,16 @@ def shell(
     command: Annotated[
         list[str] | None, Argument(metavar="[-- COMMAND...]", help="Run this instead of a shell.")
     ] = None,
-    side: Annotated[Side, Option("--side", help="Whose build.")] = Side.CANDIDATE,
+    side: Annotated[Side, Option("--side", help="The side whose build to use.")] = Side.CANDIDATE,
     variant: Annotated[
         str | None,
-        Option("--variant", metavar="NAME", help="Whose variables. By default the first red one."),
+        Option(
+            "--variant", metavar="NAME", help="Use its variables. By default the first red one."
+        ),
     ] = None,
     time: Annotated[
-        str | None, Option("--time", metavar="TIME", help="Its limit. By default an hour at most.")
+        str | None,
+        Option("--time", metavar="TIME", help="The time limit. By default an hour at most."),
     ] = None,
     nodelist: NodelistOption = None,
     reservation: ReservationOption = None,

@@ -125,11 +125,11 @@ def import_(
         ),
     ],
     workload: Annotated[
-        str | None, Option(metavar="NAME", help="Instead of the file's name for it.")
+        str | None, Option(metavar="NAME", help="The workload to file the results under.")
     ] = None,
     cluster: Annotated[str | None, Option(metavar="NAME", help="Where the runs were made.")] = None,
     date: Annotated[
-        str | None, Option(metavar="ISO", help="Of rows with no time; by default the file's.")
+        str | None, Option(metavar="ISO", help="The date of undated rows. By default the file's.")
     ] = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
@@ -230,14 +230,15 @@ def _write_digest(
 @commands.command()
 def coverage(
     clusters: Annotated[
-        list[str] | None, Option("--cluster", metavar="NAME", help="Only this one; repeatable.")
+        list[str] | None, Option("--cluster", metavar="NAME", help="Only this cluster; repeatable.")
     ] = None,
     tags: Annotated[
-        list[str] | None, Option("--tag", metavar="TAG", help="Only suites with it; repeatable.")
+        list[str] | None,
+        Option("--tag", metavar="TAG", help="Only suites with this tag; repeatable."),
     ] = None,
     as_json: JsonOption = False,
     as_markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
-    form: Annotated[_Format | None, Option("--format", help="The same choice by name.")] = None,
+    form: Annotated[_Format | None, Option("--format", help="The output's format.")] = None,
     config: ConfigOption = None,
 ) -> None:
     """Show which tests of each suite pass on each cluster."""

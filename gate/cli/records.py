@@ -56,11 +56,13 @@ def logs(
     launch: Annotated[
         int | None, Option("--launch", metavar="N", help="Only the launch of this number.")
     ] = None,
-    node: Annotated[str | None, Option("--node", metavar="NAME", help="Only this node's.")] = None,
+    node: Annotated[
+        str | None, Option("--node", metavar="NAME", help="Only this node's log.")
+    ] = None,
     tail: Annotated[
         int | None, Option("--tail", metavar="N", min=1, help="Only each log's last lines.")
     ] = None,
-    paths: Annotated[bool, Option("--paths", help="Print where they are instead.")] = False,
+    paths: Annotated[bool, Option("--paths", help="Print only the logs' paths.")] = False,
     config: ConfigOption = None,
 ) -> None:
     """Print a run's logs, as far as they are written."""
@@ -91,7 +93,7 @@ def rescore(run: RunArgument, as_json: JsonOption = False, config: ConfigOption 
 @commands.command()
 def prune(
     older_than: Annotated[
-        str, Option("--older-than", metavar="AGE", help="Such as 30d or 12h.")
+        str, Option("--older-than", metavar="AGE", help="The least age to remove, such as 12h.")
     ] = "30d",
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
     as_json: JsonOption = False,

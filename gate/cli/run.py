@@ -56,7 +56,9 @@ def run(
     ] = None,
     env: Annotated[
         list[str] | None,
-        Option("--env", metavar="NAME=VALUE", help="With --from: for both sides; repeatable."),
+        Option(
+            "--env", metavar="NAME=VALUE", help="With --from: set it on both sides; repeatable."
+        ),
     ] = None,
     trace: Annotated[
         bool, Option("--trace", help="Trace both sides afterwards, whatever the verdict.")

@@ -125,7 +125,7 @@ def _print_outcome(outcome: ScheduleResult) -> None:
 @_schedule.command()
 def export(
     target: Annotated[
-        Literal["cron", "scrontab", "github"], Option("--to", help="What starts them.")
+        Literal["cron", "scrontab", "github"], Option("--to", help="The scheduler to write for.")
     ],
     names: Annotated[
         list[str] | None, Argument(metavar="[NAME...]", help="By default all with a `cron` line.")
@@ -136,7 +136,7 @@ def export(
     ] = None,
     scron_option: Annotated[
         list[str] | None,
-        Option(metavar="OPTION", help="For scrontab: an option of that job, like --qos=cron."),
+        Option(metavar="OPTION", help="For scrontab: that job's options, like --qos=cron."),
     ] = None,
     runner_label: Annotated[
         list[str] | None,

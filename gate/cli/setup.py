@@ -30,7 +30,7 @@ commands = Typer()
 @commands.command()
 def init(
     cluster: Annotated[
-        str | None, Option(metavar="NAME", help="What to call it; `local` needs no Slurm.")
+        str | None, Option(metavar="NAME", help="The cluster's name; `local` needs no Slurm.")
     ] = None,
     force: Annotated[bool, Option("--force", help="Replace an existing file.")] = False,
     json: JsonOption = False,
@@ -51,7 +51,7 @@ def init(
 def doctor(
     cluster: ClusterOption = None,
     image: Annotated[
-        str | None, Option(metavar="REF", help="To try the runtime with; by default Primus's.")
+        str | None, Option(metavar="REF", help="The image to try. By default Primus's.")
     ] = None,
     nodes: Annotated[int, Option(metavar="N", help="How many nodes to try.")] = 2,
     nodelist: NodelistOption = None,

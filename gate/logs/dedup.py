@@ -2,7 +2,8 @@
 
 A line's shape is the line without its digits, hexadecimal ones included. The copies of a warning
 share a shape whatever their time, rank or address, so patterns run once for each shape and a
-flood is passed over without any Python code running for each line.
+flood is passed over without any Python code running for each line. Text in which every line has a
+new shape is still read in bounded memory, but far more slowly, and only the cap bounds its size.
 """
 
 from __future__ import annotations
