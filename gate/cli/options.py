@@ -87,10 +87,14 @@ DetachOption = Annotated[
     bool, Option("--detach", help="Submit, print the run's id, and follow it in the background.")
 ]
 ReportOnlyOption = Annotated[bool, Option("--report-only", help="Report a regression, and exit 0.")]
+# These two are only written, and an earlier file may be a teammate's.
 SummaryOption = Annotated[
-    Path | None, Option("--summary", metavar="FILE", help="Write a Markdown summary.")
+    Path | None,
+    Option("--summary", metavar="FILE", readable=False, help="Write a Markdown summary."),
 ]
-JunitOption = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]
+JunitOption = Annotated[
+    Path | None, Option("--junit", metavar="FILE", readable=False, help="Write JUnit XML.")
+]
 NoNotifyOption = Annotated[bool, Option("--no-notify", help="Send no notification.")]
 
 shared = SimpleNamespace(config=None)  # --config, where it came before the command
