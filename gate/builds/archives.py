@@ -1,5 +1,9 @@
 """Unpacks the libraries and kernels of a zip or a tarball, which is known by its content."""
 
+import bz2
+import errno
+import gzip
+import io
 import lzma
 import os
 import re
@@ -9,10 +13,9 @@ import tarfile
 import time
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from gzip import BadGzipFile
 from pathlib import Path
 from typing import IO, Self
 
@@ -27,11 +30,18 @@ _HEAD_BYTES = 512
 _ZIP = re.compile(rb"PK(?:\x03\x04|\x05\x06)")
 _ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # pzstd starts with the second
 _TAR = re.compile(rb"\x1f\x8b|\xfd7zXZ|BZh|(?!\x7fELF).{257}ustar", re.DOTALL)
+_OPENERS: dict[bytes, Callable[[Path], io.BufferedIOBase]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7": lzma.open,
+    b"BZ": bz2.open,
+}
 # RuntimeError is zipfile's for a password or an unknown compression.
 _DAMAGE = (
-    *(tarfile.TarError, zipfile.BadZipFile, BadGzipFile, zlib.error, lzma.LZMAError),
-    *(EOFError, RuntimeError),
+    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+    *(EOFError, RuntimeError, ValueError, OverflowError, OSError),
 )
+# Bad data, a bad offset and names that no folder can hold. Any other OSError is the disk's.
+_DAMAGE_ERRNOS = (None, errno.EINVAL, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
 def is_archive(file: Path) -> bool:
@@ -50,7 +60,7 @@ def _starts_archive(head: bytes) -> bool:
 def unpack(archive: Path, folder: Path, shown: str) -> None:
     """Extract the libraries and kernels: only plain files, and never outside `folder`.
 
-    A zip with no library stands for the archives in it, since GitHub zips whatever is uploaded.
+    The archives in a zip are unpacked too, since GitHub zips whatever is uploaded.
     `shown` is the archive's name in errors.
     """
     import zstandard
@@ -60,13 +70,22 @@ def unpack(archive: Path, folder: Path, shown: str) -> None:
     except _TooLarge as error:
         fix = f"pack only the library and its {KPACK} folder, or unpack it and name the folder"
         raise spec_error(f"{shown} is not unpacked: it has {error}", fix) from error
+    except _Unfit as error:
+        cause, fix = error.args
+        raise spec_error(f"{shown} holds {cause}", fix) from error
     except (*_DAMAGE, zstandard.ZstdError) as error:
+        if isinstance(error, OSError) and error.errno not in _DAMAGE_ERRNOS:
+            raise
         reason = str(error).splitlines()[0] if str(error) else "it is damaged"
         raise spec_error(f"cannot unpack {shown}: {reason}", "fetch or pack it again") from error
 
 
 class _TooLarge(Exception):
     """An archive is beyond a limit."""
+
+
+class _Unfit(Exception):
+    """A sound archive cannot be used. The arguments are what it holds, and what to do."""
 
 
 @dataclass
@@ -81,6 +100,10 @@ class _Unpacker:
         if _ZIP.match(_read_head(archive)):
             self._unzip(archive, folder, nested)
             return
+        if _is_compressed_file(archive):
+            raise _Unfit(
+                "a compressed file that is no tarball", "decompress it, or pack it with tar"
+            )
         with _open_tar(archive) as tar:
             for member in tar:
                 wanted = member.isfile() and _is_wanted(member.name)
@@ -94,24 +117,17 @@ class _Unpacker:
             wanted = {each for each in files if _is_wanted(each.filename)}
             for each in bundle.infolist():
                 self._count(each.file_size, each in wanted)
-            for each in wanted:
-                _extract(bundle, each, folder)
-            if nested or any(_is_library(each.filename) for each in wanted):
-                return
-            for each in files:
-                with bundle.open(each) as content:
-                    head = content.read(_HEAD_BYTES)
-                if _starts_archive(head):
-                    self._unpack_inner(_extract(bundle, each, folder), len(files) == 1)
+            chosen = (e for e in files if e in wanted or (not nested and _is_packed(bundle, e)))
+            for each in _drop_copies(chosen, folder):
+                file = _extract(bundle, each, folder)
+                if each not in wanted:
+                    self._unpack_inner(file)
 
-    def _unpack_inner(self, archive: Path, is_alone: bool) -> None:
-        """Replace an archive with a folder of its name. Beside others, it may be a packed log."""
+    def _unpack_inner(self, archive: Path) -> None:
+        """Replace an archive with a folder of its name. A compressed log is only removed."""
         moved = archive.rename(archive.with_name(f".{archive.name}.packed"))
-        try:
+        if _is_library(archive.stem) or not _is_compressed_file(moved):
             self.unpack(moved, archive, nested=True)
-        except tarfile.ReadError:
-            if is_alone or archive.exists():
-                raise
         moved.unlink()
 
     def _count(self, size: int, wanted: bool) -> None:
@@ -153,6 +169,25 @@ def _open_tar(archive: Path) -> Iterator[tarfile.TarFile]:
         yield tar
 
 
+def _is_compressed_file(file: Path) -> bool:
+    """Tell a single compressed file from an archive."""
+    import zstandard
+
+    head = _read_head(file)
+    if _ZSTD.match(head):
+        with zstandard.ZstdDecompressor().stream_reader(
+            file.open("rb"), read_across_frames=True
+        ) as stream:
+            if not (head := stream.read(_HEAD_BYTES)):  # unlike the others, it raises no error
+                raise EOFError("it is cut short")
+    elif opener := _OPENERS.get(head[:2]):
+        with opener(file) as content:
+            head = content.read(_HEAD_BYTES)
+    else:
+        return False
+    return not (head[257:].startswith(b"ustar") or tarfile.is_tarfile(io.BytesIO(head)))
+
+
 def _is_library(name: str) -> bool:
     return bool(re.fullmatch(rf"(?:{RCCL}|{NCCL})[.\d]*", Path(name).name))
 
@@ -166,6 +201,20 @@ def _is_plain_file(entry: zipfile.ZipInfo) -> bool:
     is_link = stat.S_ISLNK(entry.external_attr >> 16)
     was_link = _is_library(entry.filename) and entry.file_size < _HEAD_BYTES
     return not (entry.is_dir() or is_link or was_link)
+
+
+def _is_packed(bundle: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bool:
+    with bundle.open(entry) as content:
+        return _starts_archive(content.read(_HEAD_BYTES))
+
+
+def _drop_copies(entries: Iterable[zipfile.ZipInfo], folder: Path) -> Iterable[zipfile.ZipInfo]:
+    """Return one entry for each name. A zip may repeat a name, and does not say which counts."""
+    by_target: dict[Path, zipfile.ZipInfo] = {}
+    for entry in entries:
+        if by_target.setdefault(_target(folder, entry.filename), entry).CRC != entry.CRC:
+            raise _Unfit(f"libraries that differ: {entry.filename} twice", "pack one of them")
+    return by_target.values()
 
 
 def _extract(bundle: zipfile.ZipFile, entry: zipfile.ZipInfo, folder: Path) -> Path:

@@ -113,7 +113,7 @@ def _save(response: HTTPResponse, shown: str, file: Path) -> None:
                     stream.write(block)
         if response.length:  # `read` of a given size takes an early end for the end
             raise IncompleteRead(b"", response.length)
-    with suppress(ValueError):
+    with suppress(ValueError, OverflowError):
         made = parsedate_to_datetime(response.headers.get("Last-Modified", "")).timestamp()
         os.utime(file, (made, made))
 

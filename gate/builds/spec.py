@@ -3,6 +3,7 @@
 Only this module takes their text apart or puts it together.
 """
 
+import os
 import re
 import shlex
 from collections.abc import Iterable
@@ -97,11 +98,10 @@ def _check_spec(text: str, secrets: tuple[str, ...]) -> BuildSpec:
     if spec == BuildSpec():
         # What follows a `=` or a `?` may be a secret.
         raise spec_error(f"{re.split('[=?]', text)[0]!r} is not a kind of build", _FORMS)
-    if is_url(spec.library):
-        _check_url(spec.public.library or "", secrets)
-    elif carries_secret(spec.library or spec.image or "", secrets):
-        cause = "a library's or an image's name has a secret in it, and goes into every record"
-        raise spec_error(cause, "leave it out, and log in to the registry instead")
+    if spec.library and is_url(spec.library):
+        _check_url(spec.library, secrets)
+    else:
+        _check_name(spec.library or spec.image or "", secrets)
     for name, value in spec.variables.items():
         if is_secret(name, secrets, value):
             cause = (
@@ -115,7 +115,21 @@ def _check_spec(text: str, secrets: tuple[str, ...]) -> BuildSpec:
     return spec
 
 
-def _check_url(url: str, secrets: tuple[str, ...]) -> None:
+def _check_name(name: str, secrets: tuple[str, ...]) -> None:
+    if carries_secret(name, secrets):
+        cause = "a library's or an image's name has a secret in it, and goes into every record"
+        raise spec_error(cause, "leave it out, and log in to the registry instead")
+    # wget names a file after its URL, with the query.
+    if re.search(r"\?[^/]+=", name) and not os.path.exists(name):  # noqa: PTH110  # never raises
+        cause = "a library's or an image's name has a URL's query, which may be a secret"
+        raise spec_error(cause, "start a library's URL with lib:https:// or lib:http://")
+
+
+def _check_url(given: str, secrets: tuple[str, ...]) -> None:
+    if re.search(r"\s", given):
+        fix = "give each spec an option of its own, and write a space in a URL as %20"
+        raise spec_error("a library's URL has a space in it", fix)
+    url = hide_signature(given)
     if re.match(r"[^/]*//[^/?]*@", url) or carries_secret(url, secrets):
         cause = "a library's URL has a login or a secret in it, and goes into every record"
         raise spec_error(cause, "leave it out, and name the token's variable in `builds.tokens`")

@@ -2,6 +2,8 @@
 
 import gzip
 import hashlib
+import io
+import zipfile
 
 import pytest
 import zstandard
@@ -60,6 +62,9 @@ PACKINGS = {
     "among others": lambda lib: zipped(
         {"log.gz": gzip.compress(b"built"), "librccl.so.tar": tarred({LIB: lib}), "SUMS": "0"}
     ),
+    "beside its copy": lambda lib: zipped(
+        {LIB: lib, f"./{LIB}": lib, "all.txz": tarred({LIB: lib}, "xz"), "x.gz": gzip.compress(b"")}
+    ),
 }
 
 
@@ -67,6 +72,12 @@ PACKINGS = {
 def test_a_build_is_known_by_its_content(tmp_path, library, packing):
     build = resolve_file(tmp_path, PACKINGS[packing](library))
     assert build.library.sha256 == hashlib.sha256(library).hexdigest()
+
+
+def with_bad_bzip2(library):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_BZIP2) as bundle:
+        bundle.writestr(LIB, library)
+    return packed.getvalue()[:100] + bytes(100) + packed.getvalue()[200:]
 
 
 @pytest.mark.parametrize(
@@ -77,6 +88,14 @@ def test_a_build_is_known_by_its_content(tmp_path, library, packing):
         (lambda lib: zipped({f"../{LIB}": lib}), "leads out of the archive"),
         (lambda lib: zipped({"notes.txt": "none"}), "holds no librccl.so"),
         (lambda lib: zipped({"a": tarred({LIB: lib}), "b": tarred({LIB: lib + b"0"})}), "differ"),
+        (lambda lib: zipped({f"deps/{LIB}": lib, "pr": tarred({LIB: lib + b"0"}, "gz")}), "differ"),
+        (lambda lib: zipped({LIB: lib, f"./{LIB}": lib + b"0"}), "differ"),
+        (lambda lib: zipped({LIB: lib, "pr": tarred({LIB: lib}, "bz2")[:200]}), "cannot unpack"),
+        (lambda lib: zipped({LIB: lib})[:-6] + b"\xff\xff\xff\x0f\0\0", "cannot unpack"),
+        (lambda lib: zipped({LIB: lib, f"{LIB}/{LIB}": lib}), "cannot unpack"),
+        (with_bad_bzip2, "cannot unpack"),
+        (gzip.compress, "no tarball"),
+        (lambda lib: zipped({LIB: lib, f"{LIB}.zst": zstandard.compress(lib)}), "no tarball"),
     ],
 )
 def test_a_wrong_archive_is_refused(tmp_path, library, pack, said):
@@ -150,6 +169,25 @@ def test_a_token_is_refused_where_it_would_be_recorded(space, server):
     space.site({"runtime": "apptainer"}, builds={"tokens": {server.url: TOKEN}})
     refused.append(plan(space, f"{server.url}/build"))
     assert [(done.status, TOKEN in done.text) for done in refused] == [(2, False)] * 3
+
+
+@pytest.mark.parametrize("command", [("run", "scripted", "--candidate"), ("sweep", "scripted")])
+def test_a_url_without_its_scheme_shows_no_signature(space, server, command):
+    done = space.gate(*command, f"lib:{server.url.removeprefix('http://')}/s?sig={SIGNATURE}")
+    assert (done.status, "https://" in done.stderr, SIGNATURE in done.text) == (2, True, False)
+
+
+@pytest.mark.parametrize("end", ["", "?job=1", "#top", f"?sig={SIGNATURE}"])
+def test_a_second_spec_is_no_part_of_a_url(space, server, end):
+    done = plan(space, f"{server.url}/build{end} env:A=1")
+    assert (done.status, "has a space" in done.stderr, server.asked) == (2, True, [])
+    assert SIGNATURE not in done.text
+
+
+@pytest.mark.parametrize("date", ["01 Jan 99999999999999 00:00:00 GMT", "31 Dec 9999 23:59 -2300"])
+def test_an_absurd_date_stops_no_download(space, server, library, date):
+    server.answers["/build"] = Answer(library, headers={"Last-Modified": date})
+    assert plan(space, f"{server.url}/build").status == 0
 
 
 def test_offline_asks_nobody(space, server):
