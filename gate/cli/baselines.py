@@ -84,7 +84,10 @@ def _undo(site: Site, workload: str, reason: str, cluster: str | None, as_json: 
         return
     place = f"{change.workload} on {change.cluster}"
     print(f"Undid the acceptance of {current.run} ({current.by}, {current.accepted}).")
-    print(f"The baseline of {place} goes back from {change.before} to {change.after}.")
+    if change.new and change.before == change.after:
+        print(f"The baseline of {place} is {change.after}, as accepted earlier from {now.run}.")
+    else:
+        print(f"The baseline of {place} goes back from {change.before} to {change.after}.")
     file = accepted_file(site.root, change.workload, change.cluster)
     print(f"Commit {file}." if change.new else f"Commit the removal of {file}.")
 

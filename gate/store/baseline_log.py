@@ -5,6 +5,7 @@ A change is one file, so that accounts on several hosts need no lock.
 
 import secrets
 from dataclasses import dataclass
+from pathlib import Path
 
 from gate.core.errors import GateError
 from gate.core.naming import describe
@@ -44,9 +45,12 @@ def _label(accepted: Accepted | None) -> str:
     return describe(accepted.label, accepted.name, accepted.library_version)
 
 
-def record_change(home: Home, change: BaselineChange) -> None:
+def record_change(home: Home, change: BaselineChange) -> Path:
+    """Write a change's file, and return its path."""
     home.baseline_changes.mkdir(parents=True, exist_ok=True)
-    save(home.baseline_changes / f"{change.time:.0f}-{secrets.token_hex(3)}.json", change)
+    file = home.baseline_changes / f"{change.time:.0f}-{secrets.token_hex(3)}.json"
+    save(file, change)
+    return file
 
 
 def read_changes(home: Home, warnings: list[str] | None = None) -> list[BaselineChange]:

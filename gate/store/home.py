@@ -80,6 +80,8 @@ class Home:
 
     def find(self, reference: str, *, own: bool = False) -> RunFolder:
         """Find a run by its id, a part of it, its path, or `last`: with `own`, this account's."""
+        if not reference.strip():  # an unset variable, which would be a part of every id
+            raise input_error("run", "the run's name is empty", "`gate status` lists the runs")
         ids = self.run_ids()
         if reference in ids:
             return self.folder(reference)

@@ -2,6 +2,8 @@
 
 import shlex
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from gate.builds.spec import parse_spec
@@ -37,18 +39,29 @@ def replace_baseline(site: Site, home: Home, new: Accepted) -> Path:
     for spec in map(parse_spec, old.build if old else ()):
         if spec.library_hash:
             pin_library(home, spec.library_hash)
-    file = store_accepted(site.root, new)
     change = BaselineChange(
         now, ACCEPT, workload, cluster, new.run, new.by, new.reason, old, new, marked, is_known
     )
-    record_change(home, change)
-    mark_accepted(home, new.run, now)
-    return file
+    with _record_first(home, change, mark=now):
+        return store_accepted(site.root, new)
+
+
+@contextmanager
+def _record_first(home: Home, change: BaselineChange, mark: float | None) -> Iterator[None]:
+    """Record a change and mark its run before the baseline moves. Take both back if that fails."""
+    marked = acceptance_times(home).get(change.run)
+    with ExitStack() as rollback:
+        rollback.callback(record_change(home, change).unlink)
+        mark_accepted(home, change.run, mark)
+        rollback.callback(mark_accepted, home, change.run, marked)
+        yield
+        rollback.pop_all()
 
 
 def _require_open_folders(home: Home, root: Path, file: Path) -> None:
     """Raise GateError before anything changes, if another account's folder would stop it midway."""
-    if why := explain_denial(file.parent, root) or explain_denial(home.accepted_runs):
+    in_home = explain_denial(home.accepted_runs) or explain_denial(home.baseline_changes)
+    if why := explain_denial(file.parent, root) or in_home:
         raise GateError(CauseKind.STORAGE, why)
 
 
@@ -82,14 +95,12 @@ def undo_acceptance(site: Site, home: Home, current: Accepted, reason: str) -> B
     undo = BaselineChange(
         time.time(), UNDO, workload, cluster, current.run, by, reason, current, earlier
     )
-    with storage_errors():
+    # With its earlier mark, the alerts that the acceptance had ended are current again.
+    with storage_errors(), _record_first(home, undo, mark=acceptance.marked):
         if earlier:
             store_accepted(site.root, earlier)
         else:
             file.unlink()
-        record_change(home, undo)
-        # The alerts that the acceptance had ended are current again.
-        mark_accepted(home, current.run, acceptance.marked)
     return undo
 
 

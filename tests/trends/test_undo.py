@@ -9,7 +9,7 @@ from gate.config.site import load_valid_site
 from gate.core.enums import Verdict
 from gate.core.records import SweptBuild
 from gate.store.baseline_log import read_changes
-from gate.store.home import accepted_file, mark_set_aside
+from gate.store.home import acceptance_times, accepted_file, mark_set_aside
 from gate.trends.baselines import accept, accept_if_improved
 from gate.trends.history import load_history
 from tests.support.past import build, night, ratios, variant
@@ -54,6 +54,31 @@ def test_a_run_that_was_accepted_twice_is_undone_twice(space, site):
         accept(site, space.home, result, "why")
     assert [undo(space) for _ in range(4)] == ["env:BUILD=1", "env:BUILD=2", "env:BUILD=1", "stock"]
     assert list(space.home.accepted_runs.iterdir()) == []
+
+
+def test_an_undo_that_keeps_the_build_says_so(space, site):
+    result = night(space.home, 1)
+    for _ in range(2):
+        accept(site, space.home, result, "why")
+    said = space.gate("baseline", "undo").stdout
+    assert f"is env:BUILD=1, as accepted earlier from {result.run}" in said
+
+
+@pytest.mark.parametrize("blocked", ["home/baseline-changes", "home/accepted-runs", "baselines"])
+def test_a_failed_acceptance_changes_nothing(space, site, blocked):
+    result = night(space.home, 1)
+    root = space.home.path if blocked.startswith("home/") else site.root
+    (root / blocked.removeprefix("home/")).symlink_to("gone")  # which stops even root
+    assert space.gate("baseline", "accept", result.run, "--reason", "x").status == 3
+    assert not accepted_file(site.root, "scripted", "local").exists()
+    assert (read_changes(space.home), acceptance_times(space.home)) == ([], {})
+
+
+@pytest.mark.parametrize("name", ["", " "])
+def test_an_empty_name_accepts_no_run(space, site, name):
+    night(space.home, 1)
+    done = space.gate("baseline", "accept", name, "--reason", "x")
+    assert (done.status, "is empty" in done.stderr, read_changes(space.home)) == (2, True, [])
 
 
 def test_among_several_baselines_one_must_be_named(space, site):
