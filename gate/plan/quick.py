@@ -92,13 +92,15 @@ def _with_tolerance(recipe: Recipe, tolerance: float) -> Recipe:
 
 
 def _with_time(plan: Plan, limit: float) -> Plan:
-    given, least = f"--time is {format_duration(limit)}", plan.budget.least
+    least = plan.budget.least
     if limit <= plan.deadlines.closing:
+        cause = f"--time is {format_duration(limit)}, which a job needs just to close"
         fix = "give it longer; to Slurm 30:00 is 30 minutes, and 4:00 is 4"
-        raise input_error("option", f"{given}, which a job needs just to close", fix)
+        raise input_error("option", cause, fix)
     # Only a warning: the times are estimates, and the nodes may have the image already.
     if limit < least and any(recipe.seconds for recipe in plan.recipes):
-        warning = f"{given}, but a cold start and one pair may take {format_duration(least)}"
+        given, needed = map(format_duration, (limit, least))
+        warning = f"--time is {given}, but a cold start and one pair may take {needed}"
         plan = replace(plan, warnings=(*plan.warnings, warning))
     job = apply_options(plan.job, {"time": slurm_time(limit)})
     return replace(plan, job=job, budget=replace(plan.budget, least=min(least, limit)))

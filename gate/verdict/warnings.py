@@ -32,8 +32,10 @@ def warn_of_long_launches(plan: Plan, launches: Sequence[Launch]) -> Iterator[st
     """Yield a warning for each side with a launch that took far longer than the baseline's.
 
     Step times do not show a slow start-up or teardown. A side's first launch may be filling its
-    caches, and is only named where no other launch could tell.
+    caches, and is only named where no other launch could tell. Launches that go on beyond
+    `--steps` get a warning too.
     """
+    yield from _warn_of_ignored_steps(plan, launches)
     for side in Side:
         own = valid_launches(launches, side)
         unsure = side == Side.CANDIDATE and needs_warm_launch(plan, launches)
@@ -45,6 +47,15 @@ def warn_of_long_launches(plan: Plan, launches: Sequence[Launch]) -> Iterator[st
                 f"the {side}'s launch {launch.number} took {took} by the clock, far longer than "
                 f"the baseline's {usual}{doubt}"
             )
+
+
+def _warn_of_ignored_steps(plan: Plan, launches: Sequence[Launch]) -> Iterator[str]:
+    asked = plan.launcher.steps or 0
+    # By their numbers, since a log may show only some steps, and need not start at the first.
+    counts = [x.steps[-1].step - x.steps[0].step + 1 for x in launches if x.steps]
+    counts += [point.step for launch in launches for point in launch.points if point.step]
+    if (ran := max(counts, default=0)) > asked and f"--steps {asked}" in plan.quick:
+        yield f"the command ran {ran} steps despite --steps {asked}: have it read $GATE_STEPS"
 
 
 def needs_warm_launch(plan: Plan, launches: Sequence[Launch]) -> bool:
