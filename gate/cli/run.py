@@ -26,6 +26,7 @@ from gate.cli.options import (
     send_notifications,
 )
 from gate.cli.output import print_json, print_warnings
+from gate.cli.reporting import ReportingCommand
 from gate.cli.run_options import RunOptions, with_run_options
 from gate.config.site import Notification
 from gate.core.enums import CauseKind
@@ -41,7 +42,7 @@ from gate.store.home import gate_home
 commands = Typer()
 
 
-@commands.command()
+@commands.command(cls=ReportingCommand)
 @with_run_options
 def run(
     workload: Annotated[
@@ -89,7 +90,9 @@ def run(
     request: Request | api.Repeat = asked
     if repeat is not None:
         variables = tuple(env or ())
-        changes = Changes(asked.variants, variables, trace, asked.quick, asked.label, asked.url)
+        # An empty one stays empty, which clears the original's.
+        label, url = chosen.label and asked.label, chosen.url and asked.url
+        changes = Changes(asked.variants, variables, trace, asked.quick, label, url)
         request = api.Repeat(home.find(repeat, own=True), asked.slurm, changes)
     result = run_or_detach(site, request, detach, as_json, no_notify, summary, junit)
     notifications = () if no_notify else site.notifications
@@ -124,7 +127,7 @@ def bisect(
     raise conclude_with(result, as_json)
 
 
-@commands.command()
+@commands.command(cls=ReportingCommand)
 def attach(
     run: RunArgument = "last",
     report_only: ReportOnlyOption = False,

@@ -20,6 +20,7 @@ from gate.cli.options import (
     load_site_option,
     send_notifications,
 )
+from gate.cli.reporting import ReportingCommand
 from gate.cli.run_options import RunOptions, with_run_options
 from gate.plan.sweep_builds import sweep_request
 from gate.report.summary import summarise_run
@@ -28,7 +29,7 @@ from gate.store.home import gate_home
 commands = Typer()
 
 
-@commands.command()
+@commands.command(cls=ReportingCommand)
 @with_run_options
 def sweep(
     workload: WorkloadArgument,

@@ -52,10 +52,13 @@ def cut_blocks(blocks: Iterable[Block], room: int) -> Iterator[Block]:
         yield block
 
 
-def blocks_as_markdown(title: str, blocks: Iterable[Block], builds: Iterable[str] = ()) -> str:
-    """Return GitHub's Markdown, with no local path in it. `builds` are some such paths."""
+def blocks_as_markdown(
+    title: str, blocks: Iterable[Block], builds: Iterable[str] = (), labels: Sequence[str] = ()
+) -> str:
+    """Return GitHub's Markdown, with no local path in it. `make_path_hider` explains the rest."""
     whole = [Block("title", ((title,),)), *blocks]
-    hide = make_path_hider((cell for block in whole for row in block.rows for cell in row), builds)
+    cells = (cell for block in whole for row in block.rows for cell in row)
+    hide = make_path_hider(cells, builds, labels)
     hidden = (Block(b.kind, tuple(tuple(map(hide, row)) for row in b.rows)) for b in whole)
     return "\n\n".join(map(_markdown_block, hidden)) + "\n\n"
 

@@ -42,7 +42,7 @@ def publish(
     """Deliver a summary to every destination, and yield warnings. `folders` are its runs'."""
     if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         yield from _write_file(Path(step_summary), _fit(summary, _LONGEST_STEP_SUMMARY), "ab")
-    if markdown_file and str(markdown_file) != step_summary:
+    if markdown_file and not is_step_summary(markdown_file):
         is_comment = any(result.label or result.url for result in summary.results)
         content = _fit(summary, _LONGEST_COMMENT if is_comment else math.inf)
         yield from _write_file(markdown_file, content, "wb")
@@ -61,8 +61,36 @@ def _write_file(file: Path, content: bytes, mode: str) -> Iterator[str]:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open(mode) as stream:
             stream.write(content)
+        share(file.absolute())
     except OSError as error:
         yield f"{file} is not written: {error.strerror}"
+
+
+def clear_file(file: Path) -> Iterator[str]:
+    """Remove an earlier summary, or else empty it. Yield a warning if it stays."""
+    is_log = any(_is_same_file(file, stream) for stream in ("/dev/stdout", "/dev/stderr"))
+    if is_log or is_step_summary(file) or not os.path.isfile(file):  # noqa: PTH113  # never raises
+        return
+    try:
+        if file.is_symlink():
+            os.truncate(file, 0)
+            return
+        try:
+            file.unlink(missing_ok=True)
+        except OSError:  # its folder is closed, or it is mounted
+            os.truncate(file, 0)
+    except OSError as error:
+        yield f"{file} still holds an earlier result: {error.strerror}"
+
+
+def is_step_summary(file: Path) -> bool:
+    """Tell whether this is GitHub's summary of the step, which may only be added to."""
+    named = os.environ.get("GITHUB_STEP_SUMMARY")
+    return bool(named and _is_same_file(file, named))
+
+
+def _is_same_file(file: Path, other: str) -> bool:
+    return os.path.realpath(file) == os.path.realpath(other)
 
 
 # Messages through Apprise

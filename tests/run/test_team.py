@@ -40,6 +40,15 @@ def mode(path):
     return stat.S_IMODE(path.stat().st_mode)
 
 
+def test_a_summary_in_the_home_is_the_teams(team):
+    team.workload()
+    team.space.site()
+    comment, junit = team.home.path / "pr/comment.md", team.home.path / "junit.xml"
+    for uid in (ANN, BOB):
+        team.account(uid, 0o077).ok(*RUN, "--label", uid, "--summary", comment, "--junit", junit)
+        assert (f"({uid})" in comment.read_text(), team.closed()) == (True, [])
+
+
 @pytest.mark.parametrize(("home_mode", "umask"), [(0o770, 0o077), (0o2775, 0o022)])
 def test_a_second_account_does_everything_with_no_chmod(team, home_mode, umask):
     team.home.path.chmod(home_mode)
