@@ -245,7 +245,7 @@ def load_site_for_listing(given: Path | None) -> Site:
     document = Document(file)
     with suppress(InputError):
         document = read_yaml(file) if file.exists() else document
-        document.data = {key: value for key, value in document.data.items() if key == _HIDE}
+        document.data = {_HIDE: hidden} if (hidden := document.data.get(_HIDE)) else {}
         if document.data:
             conform(document, "site")
     return decode(Site, document.data | {"document": document, "root": file.parent, "file": file})

@@ -107,7 +107,10 @@ class BuildResolver:
             is_baseline = named <= set(request.baseline)
             listed += [Listed(specs, Path.cwd())] if is_baseline else self._lister.expand([specs])
         check_size(len(listed))
-        builds = {(each.label, each.identity): each for each in self._resolve_all(listed, baseline)}
+        resolved = self._resolve_all(listed, baseline)
+        builds = {
+            (frozenset(each.resolved or each.specs), each.identity): each for each in resolved
+        }
         if not builds:
             raise input_error("sweep", self.warnings[-1], "check the pattern")
         return list(builds.values())

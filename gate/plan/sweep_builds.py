@@ -1,7 +1,7 @@
 """Turns the builds and the `--vary` options of `gate sweep` into its list of candidates."""
 
 import math
-import shlex
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -11,7 +11,8 @@ from gate.core.errors import InputError, input_error
 from gate.plan.request import Request
 
 MOST_CANDIDATES = 200
-_FORM = "write --vary NAME=A,B,C, and put a value with a comma in quotes: 'NAME=\"A,B\",C'"
+_VALUE = r"""\s*(?:"([^"]*)"\s*|'([^']*)'\s*|([^,"'\s][^,]*)),"""
+_FORM = "write --vary NAME=A,B,C, and quote a value that is empty or has a comma: 'NAME=\"A,B\",C'"
 
 
 def sweep_request(request: Request, builds: Sequence[str], vary: Sequence[str]) -> Request:
@@ -53,15 +54,12 @@ def _parse_axes(options: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _split_values(name: str, text: str) -> list[str]:
-    words = shlex.shlex(text, posix=True)
-    words.whitespace, words.whitespace_split, words.commenters, words.escape = ",", True, "", ""
-    try:
-        values = [value.strip() for value in words]
-    except ValueError:
-        raise _wrong(name, "has a quote that is not closed", _FORM) from None
-    if not values:
+    """Split at the commas. Only quotes around a whole value are taken off."""
+    if not text.strip():
         raise _wrong(name, "has no values", _FORM)
-    return values
+    if not re.fullmatch(f"(?:{_VALUE})+", f"{text},"):
+        raise _wrong(name, "has an empty value, or a quote that is not closed", _FORM)
+    return ["".join(parts).strip() for parts in re.findall(_VALUE, f"{text},")]
 
 
 def _wrong(name: str, what: str, fix: str) -> InputError:

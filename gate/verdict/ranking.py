@@ -15,8 +15,6 @@ from statistics import NormalDist, median
 from gate.core.records import VariantResult
 
 ALPHA = 0.05  # that the truly best candidate is said to be slower than another
-# In tolerances: a rival of the best is this far above the others, and may be this far above it.
-_STANDS_OUT, _MAY_LEAD = 0.45, 0.5
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,7 @@ class Contender:
     low: float
     gain: float
     high: float
+    is_green: bool
     launches: int
     baselines: frozenset[tuple[int, int]]  # the attempt and number of each launch of the baseline
 
@@ -38,15 +37,17 @@ def enter(
     if result.cause or not (result.ratio and result.interval and min(result.interval) > 0):
         return None
     low, high = map(math.log, result.interval)
-    return Contender(build, low, math.log(result.ratio), high, result.candidate.launches, baselines)
+    gains = low, math.log(result.ratio), high
+    return Contender(build, *gains, result.verdict.is_green, result.candidate.launches, baselines)
 
 
 def rank(contenders: Sequence[Contender]) -> list[tuple[Contender, bool]]:
-    """Return them fastest first, each with whether it cannot be told from the fastest.
+    """Return them best first, each with whether it cannot be told from the best.
 
+    One that is not settled follows the green ones, since its speed may leave slow launches out.
     The fastest of many is partly the luckiest, so the intervals widen with their number.
     """
-    ordered = sorted(contenders, key=lambda each: -each.gain)
+    ordered = sorted(contenders, key=lambda each: (not each.is_green, -each.gain))
     normal = NormalDist()
     widening = normal.inv_cdf(1 - ALPHA / max(1, len(ordered) - 1)) / normal.inv_cdf(0.95)
     return [
@@ -58,17 +59,18 @@ def rank(contenders: Sequence[Contender]) -> list[tuple[Contender, bool]]:
 def choose_for_playoff(contenders: Sequence[Contender], tolerance: float) -> set[int]:
     """Return the builds whose next launch may change who is first, by a margin that matters.
 
-    Candidates that are all alike get none: their order is chance, and would stay so.
+    That is half of the tolerance. Candidates that are all alike get none: their order is chance,
+    and would stay so.
     """
     if len(contenders) < 2:
         return set()
-    matters = math.log1p(tolerance)
+    matters = math.log1p(tolerance) / 2
     best, *others = sorted(contenders, key=lambda each: -each.gain)
 
     def is_rival(one: Contender) -> bool:
         usual = median([each.gain for each in others if each is not one] or [0])
-        stands_out = one.gain - usual > _STANDS_OUT * matters
-        return stands_out and one.gain - best.gain + _margin(best, one) > _MAY_LEAD * matters
+        stands_out = one.gain - usual > matters
+        return stands_out and one.gain - best.gain + _margin(best, one) > matters
 
     rivals = {each.build for each in others if is_rival(each)}
     return {best.build, *rivals} if rivals else set()

@@ -13,7 +13,7 @@ from itertools import groupby
 
 from gate.core.enums import Side
 from gate.core.records import Launch
-from gate.verdict.blame import valid_launches
+from gate.verdict.blame import FAILURES_FOR_REGRESSION, build_failures, valid_launches
 from gate.verdict.shortfalls import hold_against_baseline
 
 SHARED = 0  # the `candidate` of a launch of the baseline
@@ -22,19 +22,23 @@ SHARED = 0  # the `candidate` of a launch of the baseline
 def select_launches(launches: Sequence[Launch], candidate: int) -> list[Launch]:
     """Return the candidate's and the baseline's around them, of one recipe's in one attempt.
 
-    One that has not launched gets the baseline's latest, which may show that it never can. A first
-    valid launch is left out until the baseline has followed it: the cluster may have changed.
+    For `SHARED` these are the baseline's latest in a row, which show whether it still runs.
     """
     groups = groupby(launches, lambda launch: launch.side)
     rows = [list(row) for side, row in groups if side == Side.BASELINE]
-    own = [x for x in launches if (x.side, x.candidate) == (Side.CANDIDATE, candidate)]
-    if not own:
-        return hold_against_baseline(rows[-1] if rows else [])
+    if candidate == SHARED:
+        held = hold_against_baseline([launch for row in rows for launch in row])
+        return held[-len(rows[-1]) :] if rows else []
+    own = [launch for launch in launches if launch.candidate == candidate]
     starts = [row[0].number for row in rows]
     near = {bisect_left(starts, launch.number) - back for launch in own for back in (0, 1)}
     around = [launch for at, row in enumerate(rows) if at in near for launch in row]
     seen = hold_against_baseline(sorted([*around, *own], key=lambda launch: launch.number))
+    if len(build_failures(seen, Side.CANDIDATE)) < FAILURES_FOR_REGRESSION:
+        # A flake of the baseline is not this candidate's. It only keeps one from being blamed.
+        seen = [launch for launch in seen if launch.side == Side.CANDIDATE or launch.counts]
     baseline, valid = (valid_launches(seen, side) for side in Side)
     if valid and not (baseline and baseline[-1].number > valid[0].number):
+        # The cluster may have changed, until the baseline has followed its first launch.
         return [launch for launch in seen if launch.side == Side.BASELINE or not launch.counts]
     return seen

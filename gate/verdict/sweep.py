@@ -72,7 +72,14 @@ def find_contenders(state: RunState, recipe: Recipe) -> dict[str, list[Contender
 
 
 def _find_wanted(state: RunState, recipe: Recipe) -> set[int]:
+    """Return the builds that are to launch again in this attempt."""
     wanted, tried = open_candidates(state, recipe), _count_launches(_launches_here(state, recipe))
+    # Those that failed in earlier jobs wait, or one that breaks nodes would cost each job's round.
+    attempt = state.allocations[-1].attempt
+    failed = {(x.candidate, x.attempt) for x in state.launches if not x.counts}
+    troubles = Counter(build for build, number in failed if number < attempt)
+    fewest = min((troubles[build] for build in wanted), default=0)
+    wanted = {build for build in wanted if troubles[build] == fewest}
     if wanted <= tried.keys():
         # Launches on other nodes cannot add to those of an earlier attempt.
         wanted |= _playoff(state, recipe) & tried.keys()
@@ -100,18 +107,15 @@ def _needs_baseline(launches: Sequence[Launch], wanted: set[int]) -> bool:
     if not select_launches(launches, SHARED)[-1].counts:
         return True
     views = (select_launches(launches, build) for build in wanted)
-    return any(
-        seen[-1].number == launches[-1].number and (awaits_baseline(seen) or not seen[-1].counts)
-        for seen in views
-    )
+    return any(awaits_baseline(seen) and seen[-1].number == launches[-1].number for seen in views)
 
 
 def _goes_again(state: RunState, recipe: Recipe, build: int) -> bool:
     """Tell whether the build has just failed, and is to be tried again at once."""
     launches = _launches_here(state, recipe)
     seen = select_launches(launches, build)
-    has_failed = launches[-1].candidate == build and seen[-1].number == launches[-1].number
-    if not has_failed or seen[-1].counts or not state.wants_more(build, recipe):
+    has_failed = any(x.number == launches[-1].number and not x.counts for x in seen)
+    if not has_failed or not state.wants_more(build, recipe):
         return False
     return next_side(seen, Side.BASELINE) == Side.CANDIDATE
 

@@ -32,22 +32,16 @@ def name_builds(plan: Plan) -> list[str]:
 
 
 def order_candidates(state: RunState) -> list[int]:
-    """Return the candidates best first: by their mean gain, and last those that lose somewhere."""
+    """Return the candidates best first: the green ones by their mean gain, and then the others."""
 
     def badness(build: int) -> tuple[bool, bool, int, float]:
         results = state.results(build)
         gains = [math.log(each.ratio) for each in results if each.ratio and not each.cause]
-        loses = any(map(_loses, results))
         is_green = all(each.verdict.is_green for each in results)
         failures = sum(each.cause is not None for each in results)
-        return not gains and not is_green, loses, failures, -fmean(gains or [0])
+        return not is_green, not gains, failures, -fmean(gains or [0])
 
     return sorted(range(1, len(state.plan.builds)), key=badness)
-
-
-def _loses(result: VariantResult) -> bool:
-    is_beyond_tolerance = (result.ratio or 1) < 1 - (result.tolerance or 0)
-    return is_beyond_tolerance or result.verdict == Verdict.REGRESSION
 
 
 def rank_variants(state: RunState) -> tuple[Ranking, ...]:
@@ -62,8 +56,7 @@ def rank_variants(state: RunState) -> tuple[Ranking, ...]:
 
 def summarise_sweep(candidates: Sequence[SweptBuild], rankings: Sequence[Ranking]) -> str:
     """Say which candidate is best, which cannot be told from it, and which are not green."""
-    best = candidates[0]
-    sentences = [_describe_best(best, len(candidates))]
+    sentences = [_describe_best(candidates)]
     tied = [{each.build for each in r.standings if each.tied_with_best} for r in rankings]
     alike = [each.build for each in candidates[1:] if tied and all(each.build in t for t in tied)]
     if alike:
@@ -74,18 +67,19 @@ def summarise_sweep(candidates: Sequence[SweptBuild], rankings: Sequence[Ranking
     return " ".join(sentences)
 
 
-def _describe_best(best: SweptBuild, count: int) -> str:
+def _describe_best(candidates: Sequence[SweptBuild]) -> str:
+    best = candidates[0]
     measured = [variant for variant in best.variants if variant.ratio and not variant.cause]
     if not measured:
         return f"{best.build}: {best.summary}"
-    start = f"The best of {plural(count, 'candidate')} is {best.build}"
-    if all(_is_no_gain(variant) for variant in measured):
+    start = f"The best of {plural(len(candidates), 'candidate')} is {best.build}"
+    if all(_is_no_gain(variant) for each in candidates for variant in each.variants):
         return f"No candidate is surely faster than the baseline. {start}{_changes(measured)}."
     return f"{start}{_changes(measured)}."
 
 
 def _is_no_gain(variant: VariantResult) -> bool:
-    return variant.verdict != Verdict.IMPROVED and min(variant.interval or (0,)) <= 1
+    return bool(variant.cause) or min(variant.interval or (0,)) <= 1
 
 
 def _changes(variants: Sequence[VariantResult]) -> str:

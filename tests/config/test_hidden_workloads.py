@@ -1,3 +1,5 @@
+import pytest
+
 from gate.config.schedule import plan_legs
 from gate.config.site import load_valid_site
 
@@ -35,6 +37,7 @@ def test_a_name_that_hides_nothing_gets_a_warning(space):
     assert "rccl-collectives" in listed(space)
 
 
-def test_a_broken_site_file_does_not_stop_the_listing(space):
-    space.write("gate.yaml", "clusters: [\n")
+@pytest.mark.parametrize("text", ["clusters: [", "hide_workloads: null", "hide_workloads: {a: b}"])
+def test_an_odd_site_file_does_not_stop_the_listing(space, text):
+    space.write("gate.yaml", text)
     assert "rccl-collectives" in listed(space)

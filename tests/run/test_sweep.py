@@ -104,6 +104,47 @@ def test_a_baseline_that_does_not_run_costs_no_candidate_a_launch(space):
     assert {verdict for _, verdict in verdicts(done)} == {"error"}
 
 
+def crash_at(space, *numbers):
+    """Makes the launches of these numbers crash, whichever build they have."""
+    cases = "|".join(map(str, numbers))
+    script = f"echo >>$STATE/all; case $(wc -l <$STATE/all) in {cases}) fault=crash;; esac"
+    space.workload(required_nodes=1, env={"AT_START": script})
+
+
+def test_a_baseline_that_dies_midway_leaves_the_sweep_to_be_taken_up(space):
+    crash_at(space, 11, 12)
+    builds = *healthy(7), "env:STEP_MS=800"
+    first = sweep(space, *builds)
+    assert (first.status, story(space)) == (3, "b 1 2 3 4 b 5 6 7 8 b! b!")
+    second = sweep(space, *builds)
+    assert (second.json["run"], story(space, attempt=2)) == (first.json["run"], "b 5 6 7 8 b 8")
+    assert verdicts(second)[0] == ("env:STEP_MS=800", "improved")
+
+
+def test_a_flake_on_each_side_does_not_cost_the_winner_its_place(space):
+    crash_at(space, 4, 6)
+    done = sweep(space, "env:BUILD=1", "env:STEP_MS=800")
+    assert story(space).startswith("b 1 2 b! b 2! 2")
+    assert verdicts(done)[0] == ("env:STEP_MS=800", "improved")
+    assert any(w.startswith("flaky: once, the baseline") for w in done.json["warnings"])
+
+
+def test_an_unsteady_candidate_is_not_the_best(space):
+    done = sweep(space, "env:STEP_MS=900 1500 900 1500 900 1500", "env:STEP_MS=950")
+    assert [verdict for _, verdict in verdicts(done)] == ["improved", "inconclusive"]
+    assert done.json["summary"].startswith("The best of 2 candidates is env:STEP_MS=950")
+
+
+@pytest.mark.parametrize("room", [4, 5, 6])
+def test_a_crashing_candidate_does_not_use_up_every_short_job(space, monkeypatch, room):
+    monkeypatch.setattr(loop, "_count_room", lambda attempt, recipe: room - len(attempt.launches))
+    for _ in range(5):
+        done = sweep(space, "env:FAULT=crash", *healthy(2))
+        if done.status != 4:
+            break
+    assert [verdict for _, verdict in verdicts(done)] == ["pass", "pass", "regression"]
+
+
 def test_a_cluster_that_slows_down_midway_blames_nobody(space):
     slows = "echo >>$STATE/all; (($(wc -l <$STATE/all) < 4)) || ms=1200"
     space.workload(required_nodes=1, env={"AT_START": slows})
@@ -111,9 +152,9 @@ def test_a_cluster_that_slows_down_midway_blames_nobody(space):
 
 
 def test_several_options_make_a_grid_with_each_build(space):
-    done = sweep(space, *healthy(2), "--vary", 'A="x,y", z', "--vary", "env:B=1,1")
+    done = sweep(space, *healthy(2), "--vary", 'A="x,y", {"z":1}', "--vary", "env:B=1,1")
     assert sorted(build for build, _ in verdicts(done)) == [
-        f"env:BUILD={number} env:A={value} env:B=1" for number in (1, 2) for value in ("x,y", "z")
+        f"env:BUILD={n} env:A={value} env:B=1" for n in (1, 2) for value in ("x,y", '{"z":1}')
     ]
 
 
@@ -129,6 +170,7 @@ def test_values_are_tried_on_the_baseline_that_is_named(space):
         (("--vary", "A"), "has no values"),
         (("--vary", "A=1", "--vary", "A=2"), "given twice"),
         (("--vary", 'A="1,2'), "not closed"),
+        (("--vary", "A=1,,2"), "an empty value"),
         (("--vary", "2A=1"), "does not set a variable"),
         (("--vary", "NNODES=1,2"), "sets NNODES itself"),
         (("env:A=1", "--vary", "A=2"), "two values"),
