@@ -118,7 +118,10 @@ def _test_row(test: ComparedTest) -> tuple[str, ...]:
 def _variant_rows(variant: VariantResult) -> list[tuple[str | Text, ...]]:
     """Return a row for each figure that either side has; the first also gives the verdict."""
     old, new = (
-        {figure.caption: figure.number for figure in shown_figures(score, Detail.FULL)}
+        {
+            figure.caption: figure.number
+            for figure in shown_figures(score, Detail.FULL, variant.baseline)
+        }
         for score in (variant.baseline, variant.candidate)
     )
     cells = [(name, old.get(name, "-"), new.get(name, "-")) for name in old | new]
@@ -237,6 +240,8 @@ def print_preview(preview: Preview) -> None:
     hours = [f"{value:g} {_NODE_HOURS[key]}" for key, value in preview.node_hours.items() if value]
     print(f"node-hours  {', '.join(hours) or 'unlimited'}")
     for label, lines in (
+        ("label", filter(None, (plan.label, plan.url))),
+        ("quick", plan.quick),
         ("note", plan.notes),
         ("warning", plan.warnings),
         ("unresolved", preview.unresolved),
@@ -245,10 +250,10 @@ def print_preview(preview: Preview) -> None:
             print(f"{label:<11} {line}")
     print(f"\n--- The job script\n{preview.job_script}")
     print(
-        f"--- Each launch is one step, which starts the gate's agent\n{_wrap_command(preview.srun)}"
+        f"--- Each launch is one job step, with a task on each node\n{_wrap_command(preview.srun)}"
     )
     for launch in preview.launches:
-        print(f"\n--- {launch.recipe}, {launch.side}: what the first agent starts")
+        print(f"\n--- {launch.recipe}, {launch.side}: what starts on the first node")
         for note in launch.notes:
             print(textwrap.fill(note, 98, initial_indent="# ", subsequent_indent="# "))
         print(_launch_command(launch))

@@ -134,6 +134,7 @@ def compare(
     from gate.cli.display import exit_for, print_variants, print_verdict
     from gate.core.plan import Rules
     from gate.run.compare_logs import compare_logs
+    from gate.verdict.wording import summarise_variants
 
     def parse_fraction(option: str, text: str) -> float:
         return options.parse_option(option, "fraction", text)
@@ -149,7 +150,6 @@ def compare(
         print_json(compared)
     else:
         print_variants(compared.variants)
-        deciding = next(v for v in compared.variants if v.verdict == compared.verdict)
-        name = f"{deciding.name}: " if len(compared.variants) > 1 else ""
-        print_verdict(compared.verdict, name + deciding.summary, compared.cause, compared.warnings)
+        summary = summarise_variants(compared.variants)
+        print_verdict(compared.verdict, summary, compared.cause, compared.warnings)
     raise exit_for(compared.verdict)

@@ -22,6 +22,7 @@ from gate.cli.options import (
     shared,
 )
 from gate.cli.output import print_json, print_table, print_warnings, verdict_text
+from gate.cli.reporting import ReportingCommand
 from gate.core.errors import InputError
 from gate.report.notify import mute_run
 from gate.schedule.entries import make_entries
@@ -70,7 +71,7 @@ def list_schedules(as_json: JsonOption = False, config: ConfigOption = None) -> 
     print_table(("schedule", "cron", "next", "cluster", "leg", ">nodes", ">budget"), rows)
 
 
-@_schedule.command()
+@_schedule.command(cls=ReportingCommand)
 def run(
     name: Annotated[
         str, Argument(metavar="NAME", help="A schedule of gate.yaml, `nightly` or `weekly`.")

@@ -308,6 +308,8 @@ def _explain(error: ValidationError) -> list[tuple[Key, str, str]]:
         first = wanted if isinstance(wanted, str) else wanted[0]
         meaning, fix = _TYPE_FIXES.get(first, ("a single value", "give one, in quotes if need be"))
         return [(key, f"`{_key_text(key)}` must be {meaning}", fix)]
+    if error.validator == "minimum":
+        return [(key, f"`{_key_text(key)}` cannot be {value}", f"give {wanted} or more")]
     if error.validator == "pattern":
         return [(key, f"`{_key_text(key)}` cannot be {value!r}", schema["description"])]
     return [(key, f"`{_key_text(key)}`: {error.message}", schema.get("description", "correct it"))]

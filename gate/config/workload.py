@@ -260,6 +260,11 @@ def _inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
     if child.get("log_format") not in (None, parent.get("log_format")):
         dropped |= {"metrics", "multiple_results"}
     data = {key: value for key, value in parent.items() if key not in dropped}
+    # A variant that the child removes leaves nothing to skip.
+    removed = {name: None for name, each in (child.get("variants") or {}).items() if each is None}
+    if removed and (architectures := data.get("architectures")):
+        no_skips = {name: {"skip": removed} for name in architectures}
+        data["architectures"] = overlay(architectures, no_skips)
     if "local" in data:
         own = {"tolerance", "max_pairs", "steps"} & child.keys()
         own |= dropped & {"allowed_nodes"}

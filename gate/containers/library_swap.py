@@ -114,7 +114,7 @@ def stage_build(
         else:
             seen = Replacement((), found.copies, ())
     except OSError as error:
-        raise GateError(CauseKind.STORAGE, f"cannot stage {build.label}: {error}") from error
+        raise GateError(CauseKind.STORAGE, f"cannot prepare {build.label}: {error}") from error
     unknown = _unknown_variables([*variables, *build.env], seen.copies, found.plugin_variables)
     return StagedBuild(
         image=image.image,

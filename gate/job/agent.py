@@ -116,7 +116,7 @@ def _launch(link: Link, order: LaunchOrder) -> Reply:
     finally:
         remove_folder(folder)
     if link.signalled:
-        raise GateError(CauseKind.CLUSTER, "the step was ended from outside")
+        raise GateError(CauseKind.CLUSTER, "the job step was ended from outside")
     results = find_result_files(order.launcher, Path(order.output)).values()
     return Reply(
         "done", outputs=tuple(map(str, chain(Path(order.output).rglob("*.xml"), *results)))

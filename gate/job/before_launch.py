@@ -71,7 +71,7 @@ def run_on_all_nodes(nodes: Nodes) -> dict[str, str]:
             return failures
         nodes.preflight()  # names a node that is down
     said = nodes.last_errors or "no answer"
-    raise GateError(CauseKind.CLUSTER, f"Slurm lost the step that runs `{NAME}`: {said}")
+    raise GateError(CauseKind.CLUSTER, f"Slurm lost the job step that runs `{NAME}`: {said}")
 
 
 def weigh_failures(

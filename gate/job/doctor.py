@@ -87,7 +87,7 @@ def main(folder: str) -> None:
 def _check_mpi(mpi: str, nodes: int) -> str:
     done = run_command(["srun", *srun_options(nodes, 1, mpi), "true"], 120)
     require_success(done, CauseKind.CLUSTER, f"srun --mpi={mpi} fails")
-    return f"srun --mpi={mpi} starts a step"
+    return f"srun --mpi={mpi} starts a job step"
 
 
 def _make_shared(folder: Path) -> str:
@@ -162,7 +162,7 @@ def _check_python() -> str:
             import_module(f"gate.{module}")
     except ImportError as error:
         raise Unfit(f"{found}, but: {error}") from error
-    return f"{found}, and loads the loop"
+    return f"{found}, and runs the gate's code"
 
 
 def _check_home(folder: Path, node: str) -> str:

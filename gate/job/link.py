@@ -53,7 +53,7 @@ class Link:
         self._clock, self._heard_at = WorkingClock(), 0.0
         self._received = b""
         while b"\n" not in self._received:
-            self._received += os.read(_STDIN, 1 << 16) or sys.exit("gate: no order came")
+            self._received += os.read(_STDIN, 1 << 16) or sys.exit("gate: no command came")
         line, _, rest = self._received.partition(b"\n")
         self._take_words(rest)
         self.order = decode(Order, json.loads(line))

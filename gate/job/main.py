@@ -52,7 +52,7 @@ def main(run_folder: str, attempt_number: str) -> None:
 def _run_attempt(folder: RunFolder, state: RunState, number: int, started: float) -> None:
     plan = state.plan
     declare_secrets(plan.site.secrets)
-    start_tracing("loop")
+    start_tracing("job")
     forget_step_options()
     nodes = job_nodes()[: plan.job.nodes]  # a site may grant more
     budget_end = load(folder.submission_file(number), Submission).deadline or math.inf

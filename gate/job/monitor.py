@@ -318,13 +318,13 @@ def _lost_task(job_step: JobStep, mpi: bool) -> Cause | None:
     if silent and mpi:
         # Slurm's PMIx plugin kills the whole job step when a rank dies. The preflight that follows
         # rules out a node's fault.
-        return Cause(CauseKind.CRASH, "lost an MPI rank, and Slurm ended the step", node)
+        return Cause(CauseKind.CRASH, "lost an MPI rank, and Slurm ended the job step", node)
     for rank, reply in job_step.replies["done"].items():
         if reply.error:
             return Cause(CauseKind.CLUSTER, reply.error.message, job_step.tasks[rank])
     if silent:
         said = job_step.last_errors or "no answer"
-        return Cause(CauseKind.CLUSTER, f"Slurm lost the step: {said}", node)
+        return Cause(CauseKind.CLUSTER, f"Slurm lost the job step: {said}", node)
     return None
 
 

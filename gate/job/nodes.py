@@ -97,7 +97,8 @@ class Nodes:
             self.require_time()
             if time.time() > deadline:
                 raise GateError(
-                    CauseKind.CLUSTER, f"Slurm starts no step: {self.last_errors or 'no answer'}"
+                    CauseKind.CLUSTER,
+                    f"Slurm starts no job step: {self.last_errors or 'no answer'}",
                 )
             time.sleep(1)
         return replies
@@ -197,7 +198,7 @@ class Nodes:
         if len(replies) < len(names):
             self.preflight()
             raise GateError(
-                CauseKind.CLUSTER, f"the step that pulls the image failed: {self.last_errors}"
+                CauseKind.CLUSTER, f"the job step that pulls the image failed: {self.last_errors}"
             )
         if faults := {node: reply.error for node, reply in replies.items() if reply.error}:
             raise self._blame(faults)

@@ -201,13 +201,13 @@ class _Trials:
                 raise Unfit("the runtime does not list a container that was started")
             client.kill()  # as Slurm does, which reaches the runtime's client and not its daemon
             if not wait_until(is_gone, _END_SECONDS, pause=0.5):
-                raise Unfit(f"a container lives {_END_SECONDS} s with no heartbeat")
+                raise Unfit(f"a container outlives its job by {_END_SECONDS} s")
         finally:
             remove_container(site, run.name)
             client.kill()
             client.wait()
             client.log_end()
-        return "a container whose heartbeat stops ends itself"
+        return "a container ends itself once its job is gone"
 
 
 def _single_options(whole: Container) -> dict[str, Container]:

@@ -105,7 +105,7 @@ def _validate_workload(scenario: Scenario, sources: Path, offline: bool) -> list
         folder, reason = None, str(error)
     more = []
     if folder is None:
-        cause = f"the knobs of {workload.name} are not checked, for want of its script: {reason}"
+        cause = f"the knobs of {workload.name} are not checked, as its script is missing: {reason}"
         fix = "a run fetches it and checks them"
         more.append(workload.document.finding(("source",), "knobs", cause, fix, severity="notice"))
     for nodes in set(workload.allowed_nodes) - {scenario.nodes}:

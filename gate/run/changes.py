@@ -37,7 +37,9 @@ def apply_changes(plan: Plan, changes: Changes, source: RunFolder) -> Plan:
         cause = "a repeat cannot work its commands and proofs out again for other --steps"
         fix = f"start a new run: {_spell_out(plan)} --steps {changes.quick.steps}"
         raise input_error("option", cause, fix)
-    plan = replace(plan, label=changes.label or plan.label, url=changes.url or plan.url)
+    label = plan.label if changes.label is None else changes.label or None
+    url = plan.url if changes.url is None else changes.url or None
+    plan = replace(plan, label=label, url=url)
     said = []
     recipes = choose_recipes(plan, changes.variants, source)
     if recipes != plan.recipes:

@@ -13,12 +13,14 @@ from gate.config.schedule import RESERVE, PlannedLeg, plan_legs, require_schedul
 from gate.config.site import Cluster, Site
 from gate.core.enums import CauseKind, Verdict, overall
 from gate.core.errors import GateError, InputError, as_gate_error, input_error
+from gate.core.plan import UNNAMED
 from gate.core.records import Cause, Progress, Result
 from gate.core.rundir import file_name
-from gate.plan.request import PinnedCandidate, Request, node_site
+from gate.plan.request import PinnedCandidate, Request, node_site, workload_reference
 from gate.plan.select_builds import pin_candidate, site_candidate
 from gate.report.summary import Summary
 from gate.run.api import Callbacks, run
+from gate.run.command_line import spell_command
 from gate.run.new_run import record_error
 from gate.run.supervisor import attach_run
 from gate.schedule.overlap import find_unclosed_legs, hold_lock
@@ -29,8 +31,18 @@ from gate.trends.baselines import Proposal, accept_if_improved
 from gate.trends.history import load_history
 from gate.verdict.metrics import sentence
 from gate.verdict.result import NO_NEW_BUILD
+from gate.verdict.wording import list_changes
 
 _FAULTS = (InputError, GateError, OSError)
+
+
+_OUTCOMES = {
+    Verdict.REGRESSION: "regressed",
+    Verdict.ERROR: "ended in an error",
+    Verdict.INCONCLUSIVE: "inconclusive",
+    Verdict.PASS: "passed",
+    Verdict.IMPROVED: "improved",
+}
 
 
 @dataclass
@@ -56,14 +68,25 @@ class ScheduleResult:
         self.verdict = overall([*verdicts, Verdict.ERROR] if self.cause else verdicts)
         groups: dict[str, list[str]] = defaultdict(list)
         for leg in sorted(self.legs, key=lambda leg: leg.verdict != self.verdict):
-            groups[leg.verdict].append(leg.workload)
-        listed = [f"{verdict} in {', '.join(names)}" for verdict, names in groups.items()]
-        listed += [f"{', '.join(self.skipped)} not run"] if self.skipped else []
+            groups[_OUTCOMES[leg.verdict]].append(_name_leg(leg))
+        if self.skipped:
+            groups["not run"] = self.skipped
+        listed = [f"{outcome}: {', '.join(names)}" for outcome, names in groups.items()]
         for since in sorted({leg.no_new_build_since or "" for leg in self.legs} - {""}):
             names = [leg.workload for leg in self.legs if leg.no_new_build_since == since]
-            listed.append(f"no new build since {since} for {', '.join(dict.fromkeys(names))}")
-        parts = [self.cause.message if self.cause else "", "; ".join(listed)]
+            listed.append(
+                f"there is no new build since {since} for {', '.join(dict.fromkeys(names))}"
+            )
+        parts = [self.cause.message if self.cause else "", *listed]
         self.summary = " ".join(sentence(part) for part in parts if part)
+
+
+def _name_leg(leg: Result) -> str:
+    """Name a leg's workload, with the changes that its green verdict would hide."""
+    changes = (
+        list_changes(leg.variants) if Verdict(leg.verdict).is_green and not leg.same_build else ""
+    )
+    return f"{leg.workload} ({changes.removeprefix(f'{UNNAMED} is ')})" if changes else leg.workload
 
 
 def run_schedule(
@@ -81,7 +104,9 @@ def run_schedule(
     cluster = site.cluster(cluster_name or schedule.cluster)
     legs = plan_legs(site, name, cluster)
     if not legs:
-        raise input_error("schedule", f"`{name}` has no legs", "add `legs: [{workload: NAME}]`")
+        raise input_error(
+            "schedule", f"`{name}` has no legs, or all are hidden", "add `legs: [{workload: NAME}]`"
+        )
     outcome = ScheduleResult(name, cluster.name)
     given, base = (candidate, Path.cwd()) if candidate else (schedule.candidate, site.root)
     night = _ScheduleRun(site, home, cluster, callbacks, outcome, given, base)
@@ -153,6 +178,15 @@ class _ScheduleRun:
     def _specs(self, leg: PlannedLeg) -> tuple[str, ...]:
         return site_candidate(self.site, leg.workload, self.given) if leg.workload else ()
 
+    def _command(self, leg: PlannedLeg) -> str:
+        """Return the command that runs a leg by hand."""
+        specs, workload = self._specs(leg) if leg.workload else self.given, leg.workload
+        reference = workload_reference(self.site, workload) if workload else leg.name
+        request = Request(reference, self.cluster.name, candidate=specs, nodes=leg.nodes)
+        secrets = (*self.cluster.secrets, *(workload.secrets if workload else ()))
+        base = self.base if specs is self.given else self.site.root
+        return spell_command(self.site, request, secrets, base)
+
     def _pin_candidates(self, legs: list[PlannedLeg]) -> None:
         """Pin every candidate before the first leg, so that a later build changes nothing."""
         for specs in dict.fromkeys(filter(None, map(self._specs, legs))):
@@ -196,7 +230,9 @@ class _ScheduleRun:
             workload, schedule = file_name(leg.name), self.outcome.schedule
             nodes = leg.nodes or (leg.workload.required_nodes if leg.workload else None)
             fault = _as_fault(error)
-            result = record_error(self.home, workload, self.cluster, fault, schedule, nodes=nodes)
+            result = record_error(
+                self.home, workload, self.cluster, fault, schedule, None, nodes, self._command(leg)
+            )
             return replace(result, no_new_build_since=since)
         if result.no_new_build_since and self.site.builds.require_new:
             # Only the nodes could tell the image's digest.
@@ -258,7 +294,9 @@ class _ScheduleRun:
                 outcome.accepted.append(str(gain))
                 outcome.notes.append(f"The candidate is now the baseline of {workload}: see {gain}")
         except _FAULTS as error:
-            outcome.warnings.append(f"{workload} is not reviewed: {_as_fault(error)}")
+            outcome.warnings.append(
+                f"{workload} was not checked for gains or drift: {_as_fault(error)}"
+            )
 
 
 def _no_new_build(since: str) -> GateError:

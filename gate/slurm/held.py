@@ -96,7 +96,7 @@ class HeldAllocation(Slurm):
         if srun.returncode in (0, *_CANNOT_EXECUTE):  # the step did start
             return self.allocation
         raise self._refusal(
-            f"starts no step: {'; '.join(read_job_output(log)[-3:]) or 'no answer'}"
+            f"starts no job step: {'; '.join(read_job_output(log)[-3:]) or 'no answer'}"
         )
 
     def job(self, name: str, job_id: str | None) -> Job | None:

@@ -270,19 +270,31 @@ class Figure(NamedTuple):
         return f"{self.number} {self.caption}".rstrip()
 
 
-def shown_figures(score: Score, detail: Detail) -> list[Figure]:
-    """Return the known figures that an output has room for, the side's speed first."""
+def shown_figures(score: Score, detail: Detail, beside: Score | None = None) -> list[Figure]:
+    """Return the known figures that an output has room for, the side's speed first.
+
+    They have the same units as those of the side that they stand `beside`.
+    """
     first, shown = speed_metric(score), []
     for metric in sorted(METRICS, key=lambda metric: metric is not first):
         value = metric.read(score)
         if value is not None and (metric is first or metric.detail <= detail):
             unit = (score.unit or "") if metric.unit is None else metric.unit
+            factor, unit = scale_unit(unit, (beside and metric.read(beside)) or value)
             # A speed's unit says what it is; "GiB" does not.
             caption = unit if metric.speed_rank else f"{unit} {metric.label}".lstrip()
             if metric.unit is None and not score.higher_is_better:
                 caption = f"{caption} (lower is better)".lstrip()
-            shown.append(Figure(metric, format_figure(value, metric.as_percent), caption))
+            shown.append(Figure(metric, format_figure(factor * value, metric.as_percent), caption))
     return shown
+
+
+def scale_unit(unit: str, value: float) -> tuple[float, str]:
+    """Return a factor and the unit in which a figure reads well: 0.000115 TFLOPS as 115 MFLOPS."""
+    if not unit.startswith("TFLOPS") or not 0 < value < 1:
+        return 1, unit
+    factor, prefix = (1e3, "G") if value >= 1e-3 else (1e6, "M")
+    return factor, prefix + unit[1:]
 
 
 def format_figure(value: float | None, as_percent: bool = False) -> str:

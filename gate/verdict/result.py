@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gate.core.enums import CauseKind, Verdict, overall
+from gate.core.enums import CauseKind, Side, Verdict
 from gate.core.naming import describe_build, join_version, split_version
 from gate.core.records import (
     Allocation,
@@ -17,12 +17,14 @@ from gate.core.records import (
 )
 from gate.core.text import list_some
 from gate.verdict.bisect import search
+from gate.verdict.blame import warn_of_flakes
 from gate.verdict.metrics import sentence
 from gate.verdict.onset import find_onsets
 from gate.verdict.sides import describe_derived, warn_of_networks
 from gate.verdict.sweep_result import name_builds, order_candidates, rank_variants, summarise_sweep
 from gate.verdict.variants import RunState, with_cause
 from gate.verdict.warnings import warn_of_attempts, warn_of_long_launches
+from gate.verdict.wording import deciding_variant, summarise_variants
 
 SAME_BUILD = "A/A: both sides have the same library, image and variables."
 NO_NEW_BUILD = "There has been no new build since {}."
@@ -34,7 +36,7 @@ def conclude(state: RunState) -> Result:
     last = _deciding_allocation(state)
     candidate = shown_candidate(state)
     variants = [_apply_ending(result, last.cause) for result in state.results(candidate)]
-    deciding = _deciding_variant(variants)
+    deciding = deciding_variant(variants)
     same_build = not plan.is_search and state.is_same_build(candidate)
     derived = describe_derived(plan, candidate)
     notes = [*plan.notes, *map(sentence, derived)]
@@ -49,7 +51,7 @@ def conclude(state: RunState) -> Result:
         verdict=deciding.verdict,
         cause=deciding.cause,
         variants=tuple(variants),
-        summary=_summary(variants, last.cause),
+        summary=summarise_variants(variants, last.cause, state.is_same_build(candidate)),
         created=plan.created,
         gpu=plan.gpu,
         fingerprint=plan.fingerprint,
@@ -111,19 +113,6 @@ def _apply_ending(result: VariantResult, cause: Cause | None) -> VariantResult:
     return with_cause(result, Verdict.ERROR, cause)
 
 
-def _deciding_variant(variants: list[VariantResult]) -> VariantResult:
-    verdict = overall(variant.verdict for variant in variants)
-    return next(variant for variant in variants if variant.verdict == verdict)
-
-
-def _summary(variants: list[VariantResult], ending: Cause | None) -> str:
-    deciding = _deciding_variant(variants)
-    named = len(variants) > 1 and (deciding.cause is None or deciding.cause != ending)
-    if len(variants) > 1 and deciding.verdict.is_green:
-        return f"All {len(variants)} variants {deciding.verdict}."
-    return f"{deciding.name}: {deciding.summary}" if named else deciding.summary
-
-
 def _prepared_build(state: RunState, build: int) -> PreparedBuild:
     prepared = (allocation.loaded.get(str(build)) for allocation in reversed(state.allocations))
     return next((loaded for loaded in prepared if loaded), PreparedBuild())
@@ -168,6 +157,7 @@ def _warnings(
     warnings = [*state.plan.warnings, *warn_of_attempts(state.allocations, last, state.launches)]
     if not state.plan.sweep:
         return tuple(dict.fromkeys(warnings + _warn_of_candidate(state, candidate, variants)))
+    warnings += warn_of_flakes([x for x in state.launches if x.side == Side.BASELINE])
     builds_by_warning: dict[str, list[str]] = {}
     for index, name in enumerate(name_builds(state.plan)[1:], 1):
         for warning in dict.fromkeys(_warn_of_candidate(state, index, state.results(index))):
@@ -207,8 +197,8 @@ def _swept_build(state: RunState, build: int, last: Allocation) -> SweptBuild:
         for recipe in state.plan.recipes
         for result in state.results_of(build, recipe)
     ]
-    details, verdict = _summarise_build(state, build), _deciding_variant(variants).verdict
-    summary = _summary(variants, last.cause)
+    details, verdict = _summarise_build(state, build), deciding_variant(variants).verdict
+    summary = summarise_variants(variants, last.cause, state.is_same_build(build))
     name = name_builds(state.plan)[build]
     return SweptBuild(name, verdict, tuple(variants), summary, not left, details)
 

@@ -21,7 +21,10 @@ _LEEWAY = 3  # in tolerances: the slowdown that a single size must still rule ou
 
 
 def pool_small_messages(
-    results: Sequence[VariantResult], order: tuple[Side | None, ...], noise: float | None
+    results: Sequence[VariantResult],
+    order: tuple[Side | None, ...],
+    noise: float | None,
+    same_build: bool = False,
 ) -> list[VariantResult]:
     """Give each open small size the verdict of their geometric mean, unless it tells otherwise."""
     small = [result for result in results if _is_small(result)]
@@ -30,7 +33,7 @@ def pool_small_messages(
     old = _mean_samples([result.baseline.scores for result in small])
     new = _mean_samples([result.candidate.scores for result in small])
     tolerance = small[0].tolerance or 0
-    pooled = judge(old, new, tolerance, noise, order)
+    pooled = judge(old, new, tolerance, noise, order, same_build=same_build)
     summary = f"The {len(small)} sizes under {SMALL_BELOW} GB/s together: {pooled.sentence}"
 
     def settle(result: VariantResult) -> VariantResult:

@@ -30,6 +30,7 @@ from gate.verdict.cluster_model import (
 from gate.verdict.samples import Sample, from_steps, learn_noise, require_positive, shared_warmup
 from gate.verdict.stalls import binomial_tail, keeps_stalling, suspected_cost
 from gate.verdict.student_mixture import SLOW_CHANCE, Estimate, estimate, usual_slowness
+from gate.verdict.wording import MOST_PAIRS, SLOW_UNSURE, describe_comparison
 
 ALPHA = 0.005  # for "surely" slower or faster: strict, since it is asked after each pair
 ALPHA_WITHOUT_SLOWEST = 0.1
@@ -38,9 +39,7 @@ OUTLIER_BEYOND = 3.5  # standard deviations, from which a launch is said to be d
 # In usual slow launches: a slowdown that two launches can show. A history allows more caution.
 LARGE, LARGE_WITH_MODEL = 1.4, 3
 LEAST_NOISE = 0.001
-MOST_PAIRS = 99
-_STALLS_UNSURE = "it also stalled, which may or may not be chance"
-_SLOW_UNSURE = "they may be the build's doing"
+_STALLS_UNSURE = "the candidate also stalled, which may or may not be chance"
 _SLOW_BASELINE = "a slow baseline launch could be hiding a slowdown"
 
 Launches = Iterable[Iterable[float]]  # each as its step seconds, warm-up included
@@ -105,12 +104,14 @@ def judge(
     model: ClusterModel | None = None,
     questions: int = 1,
     shared: bool = False,
+    same_build: bool = False,
 ) -> Comparison:
     """Judge launches, each given as a sample. The error rates allow for asking after each pair.
 
     `order` has the side of each launch as they ran, with None for one that failed. `questions` is
     how many figures these launches are judged by: they share one chance of a false red. `shared`
     says that the baseline's launches lie around the candidate's, as in a sweep, and form no pairs.
+    `same_build` changes only the words.
     """
     order = order or _alternate(Side.BASELINE, len(baseline), len(candidate))
     seen = _Evidence(baseline, candidate, noise, order, model, ALPHA / questions, shared)
@@ -118,11 +119,11 @@ def judge(
     low = seen.low
     if reason == _STALLS_UNSURE:
         low -= seen.suspected_stall_cost
-    elif reason == _SLOW_UNSURE:
+    elif reason == SLOW_UNSURE:
         low += sum(seen.slow_launches(Side.CANDIDATE, tolerance).values()) / len(candidate)
     ratio, low, high = (round(math.exp(gain), 6) for gain in (seen.best, low, seen.high))
     discounted = _name_outliers(seen, tolerance)
-    sentence = _sentence(ratio, low, high, reason, more_pairs)
+    sentence = describe_comparison(ratio, (low, high), reason, more_pairs, same_build)
     sentence += "".join(f" {line.capitalize()}." for line in discounted)
     return Comparison(verdict.value, ratio, (low, high), sentence, more_pairs, discounted)
 
@@ -153,7 +154,7 @@ def _doubt_about_passing(seen: _Evidence, tolerance: float) -> str | None:
     if seen.best - seen.suspected_stall_cost < math.log1p(-tolerance):
         return _STALLS_UNSURE
     if not seen.slow_launches_are_chance(tolerance):
-        return _SLOW_UNSURE
+        return SLOW_UNSURE
     if seen.count(Side.BASELINE) < 2 and seen.best > math.log1p(tolerance):
         return "one baseline launch cannot show a gain"
     if seen.shared and seen.pairs < 2 and seen.best > math.log1p(tolerance):
@@ -324,21 +325,6 @@ def _more_pairs(seen: _Evidence, limit: float) -> int:
     return min(MOST_PAIRS, max(1, math.ceil(needed) - seen.pairs))
 
 
-def _sentence(ratio: float, low: float, high: float, reason: str, more_pairs: int | None) -> str:
-    size = f"{abs(ratio - 1):.1%}"
-    change = f"{size} {'faster' if ratio > 1 else 'slower'} than"
-    start = f"The candidate is {'as fast as' if size == '0.0%' else change} the baseline"
-    if reason == _SLOW_UNSURE:
-        start = f"Without its slow launches the candidate's change is {ratio - 1:+.1%}"
-    start += f" (90% interval {low - 1:+.1%} to {high - 1:+.1%})"
-    if more_pairs is None:
-        return f"{start}, {reason}."
-    if more_pairs == MOST_PAIRS:
-        return f"{start}, but {reason}; it would take {MOST_PAIRS} or more pairs to settle it."
-    pairs = "1 more pair" if more_pairs == 1 else f"{more_pairs} more pairs"
-    return f"{start}, but {reason}; {pairs} should settle it."
-
-
 def _name_outliers(seen: _Evidence, tolerance: float) -> tuple[str, ...]:
     """Return a line for each side with launches far from the others, or from earlier runs'."""
     lines = []
@@ -349,7 +335,7 @@ def _name_outliers(seen: _Evidence, tolerance: float) -> tuple[str, ...]:
             sizes = ", ".join(f"{math.expm1(off):+.0%}" for off in outliers.values())
             lines.append(
                 f"the {side} has {len(outliers)} of {seen.count(side)} launches far from the usual "
-                f"speed ({sizes}), which the estimate discounts"
+                f"speed ({sizes}), which count for little"
             )
     return tuple(lines)
 

@@ -41,7 +41,8 @@ from gate.verdict.suites import judge_suite
 from gate.verdict.units import in_one_unit, warn_of_missing_fields, warn_of_other_work
 from gate.verdict.warnings import needs_warm_launch
 
-# A launch is recorded as stopped by this until its job step runs on every node.
+# A launch is recorded as stopped by this until its job step runs on every node. Stored runs have
+# these very words.
 UNSTARTED = Cause(CauseKind.CLUSTER, "Slurm did not start the step")
 # Of the published figure. Healthy sets of nodes differ by a few percent; this is far below.
 _SICK_BELOW = 0.9
@@ -106,7 +107,8 @@ class RunState:
         """Return what the launches say, whether or not their proofs were found."""
         plan, launches = self.plan, self.launches_of(candidate, recipe)
         today = date.fromtimestamp(plan.created)
-        ending = self.allocations[-1].cause if self.allocations else None
+        held_in = (a for a in self.allocations for x in launches[:1] if a.attempt == x.attempt)
+        ending = next((allocation.cause for allocation in held_in), None)
         criteria = Criteria(
             plan.launcher.log_format,
             plan.rules,
@@ -114,11 +116,12 @@ class RunState:
             today,
             paired=True,
             out_of_time=ending is not None and ending.kind == CauseKind.TIME_LIMIT,
+            same_build=self.is_same_build(candidate),
             sharing=len(plan.builds) - 1 if plan.sweep else 0,
         )
         results = judge_recipe(criteria, recipe, launches, self._find_places(launches))
         settled = self._abandonment(candidate)
-        if self.is_same_build(candidate):
+        if criteria.same_build:
             results = [_blame_the_cluster(result) for result in results]
         else:
             settled = settled or self._blame_for_nodes(candidate)
@@ -184,8 +187,8 @@ def _blame_the_cluster(result: VariantResult) -> VariantResult:
         return result
     if result.verdict == Verdict.INCONCLUSIVE:
         return replace(result, summary=f"{result.summary} {sentence(_SAME_BUILD)}")
-    size = f"by {abs(result.ratio - 1):.1%}" if result.ratio else "in their tests"
-    summary = sentence(f"the sides differ {size}, but {_SAME_BUILD}")
+    size = f"by {abs(result.ratio - 1):.1%} through noise" if result.ratio else "in their tests"
+    summary = sentence(f"the sides differ {size}: {_SAME_BUILD}")
     return replace(result, verdict=Verdict.INCONCLUSIVE, summary=summary, more_pairs=1)
 
 
@@ -200,6 +203,7 @@ class Criteria:
     # Leave out a candidate's launch until its baseline has followed: a node may be failing.
     paired: bool = False
     out_of_time: bool = False  # the job's time limit allowed no further launch
+    same_build: bool = False
     sharing: int = 0  # in a sweep: the candidates that share the baseline's launches
 
 
@@ -226,7 +230,8 @@ def judge_recipe(
         for variant in variants
     ]
     if not recipe.variants[0].point:  # a size that a workload names is judged alone
-        results = pool_small_messages(results, sides.order, criteria.rules.default_noise)
+        noise = criteria.rules.default_noise
+        results = pool_small_messages(results, sides.order, noise, criteria.same_build)
     if blamed := blame(launches, criteria.rules, criteria.out_of_time):
         return [with_cause(result, *blamed) for result in results]
     for_red = criteria.rules.failing_pairs
@@ -300,7 +305,9 @@ def _judge_variant(
     model = model_of(rules.history.get(variant.name, ()))
     old, new = _samples(variant, baseline), _samples(variant, candidate)
     questions, shared = questions * max(1, criteria.sharing), bool(criteria.sharing)
-    comparison = judge(old, new, variant.tolerance, noise, order, model, questions, shared)
+    comparison = judge(
+        old, new, variant.tolerance, noise, order, model, questions, shared, criteria.same_build
+    )
     result = replace(
         result,
         verdict=Verdict(comparison.verdict),

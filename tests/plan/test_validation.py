@@ -184,3 +184,12 @@ def test_an_architecture_sets_a_tolerance_and_leaves_out_a_variant(space):
 def test_two_hangs_at_start_up_fit_into_a_short_time_limit(space, stated, allowed):
     space.workload(time_limit="1h", **stated)
     assert space.gate("plan", "scripted", "--json").json["plan"]["deadlines"]["startup"] == allowed
+
+
+def test_a_variant_that_an_architecture_skips_can_be_removed(space):
+    space.write(
+        "workloads/mine.yaml",
+        "name: mine\nextends: llama-3.1-70b-training\nvariants: {FP8: null}\n",
+    )
+    done = space.gate("validate", "mine", "--offline")
+    assert done.status == 0, done.text

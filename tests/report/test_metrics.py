@@ -81,7 +81,8 @@ def test_one_row_adds_a_metric_to_every_output(home, add_metric, tmp_path, capsy
 
 def test_a_side_keeps_its_released_keys_where_nothing_was_measured():
     unknown = ("tokens_per_s_per_gpu", "tflops_per_gpu", "mfu", "step_seconds", "value", "unit")
-    assert encode(Score(launches=2)) == dict.fromkeys(unknown) | {"launches": 2, "scores": []}
+    known = {"launches": 2, "scores": [], "higher_is_better": True}
+    assert encode(Score(launches=2)) == dict.fromkeys(unknown) | known
     assert decode(Score, encode(Score(launches=2))) == Score(launches=2)
 
 

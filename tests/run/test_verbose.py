@@ -18,7 +18,7 @@ def test_verbose_prints_the_calls_of_all_three_processes_and_no_secret(space):
     arguments = ["-v", "run", "scripted", "--cluster", "local", "--json"]
     done = space.gate(*arguments, HF_TOKEN="hf_verysecret")
     assert done.json["verdict"] == "pass"
-    for process, call in [("submit", "sbatch"), ("submit", "squeue"), ("loop", "srun")]:
+    for process, call in [("submit", "sbatch"), ("submit", "squeue"), ("job", "srun")]:
         assert has_call(done.stderr, process, call), done.stderr
     assert done.stderr.count("gate[n2] bash trainer.sh '<HF_TOKEN>' -> starting") == 2
     assert "verysecret" not in done.text

@@ -80,7 +80,7 @@ def test_starting_joining_and_leaving_are_logged(tmp_path):
             pass
     assert calls == [
         "connect to the local cluster -> not running",
-        "connect to the local cluster -> started its keeper",
+        "connect to the local cluster -> started it",
         "connect to the local cluster -> joined",
         "leave the local cluster -> left",
         "leave the local cluster -> left",

@@ -104,7 +104,7 @@ def test_more_pairs_is_about_what_it_takes():
 
 def test_the_sentence():
     assert compare(launches(1), launches(1.002), noise=0.008).sentence == (
-        "The candidate is 0.2% slower than the baseline (90% interval -2.2% to +1.9%), "
+        "No measurable change: -0.2% (90% interval -2.2% to +1.9%), "
         "which rules out a slowdown beyond the 3% tolerance."
     )
 

@@ -88,13 +88,13 @@ def _reach_keeper(anchor: Anchor, start: bool, path: str) -> tuple[Lease | None,
             return held, "joined"
         if connection := _spawn_keeper(anchor, start, path):
             if held := _read_greeting(connection):
-                return held, "started its keeper"
+                return held, "started it"
             if not start:
                 return None, "not running"
-            failure = f"the local cluster's keeper failed: see {anchor.log}"
+            failure = f"the local cluster failed to start: see {anchor.log}"
             raise GateError(CauseKind.CLUSTER, failure)
         time.sleep(0.02)  # A keeper is starting or stopping.
-    failure = f"the local cluster's keeper does not answer: see {anchor.log}"
+    failure = f"the local cluster does not answer: see {anchor.log}"
     raise GateError(CauseKind.CLUSTER, failure)
 
 
@@ -156,5 +156,5 @@ def _release(held: Lease) -> bool:
     with held.connection as connection, suppress(OSError), connection.makefile("rb") as rest:
         connection.shutdown(socket.SHUT_WR)
         answered = bool(rest.read())
-    log_call("leave the local cluster", "left" if answered else "its keeper is gone", began)
+    log_call("leave the local cluster", "left" if answered else "it is gone", began)
     return answered

@@ -93,7 +93,7 @@ def controller_away(scene):
     return done
 
 
-@fault("error", "cluster", "Slurm starts no step")
+@fault("error", "cluster", "Slurm starts no job step")
 def controller_gone(scene):
     """The controller never answers again"""
     scene.site({"controller_timeout": "10s"})
