@@ -389,6 +389,7 @@ class Result:
     left_out: tuple[str, ...] = ()  # the workload's variants that were not asked for
     required_nodes: Optional[int] = None  # its scale, even where it never had nodes
     gpus_per_node: Optional[int] = None
+    command: Optional[str] = None  # what asks for it again, if it failed before it had a plan
 
     @property
     def is_search(self) -> bool:

@@ -13,7 +13,7 @@ share only the run's folder, and the last two talk through srun's pipes:
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gate.config.site import Site
 from gate.core.errors import GateError
@@ -21,9 +21,10 @@ from gate.core.plan import Plan
 from gate.core.records import Progress, Result
 from gate.core.rundir import RunFolder
 from gate.plan.planner import load_scenario, make_plan
-from gate.plan.request import Request, SlurmChoices, apply_choices
+from gate.plan.request import Request, SlurmChoices, apply_choices, workload_reference
 from gate.run.bisect import resume_search
 from gate.run.changes import Changes
+from gate.run.command_line import spell_command
 from gate.run.new_run import create_run, plan_again, record_error
 from gate.run.supervisor import attach_run, check_submission, start_run
 from gate.store.home import Home
@@ -84,5 +85,10 @@ def prepare_run(site: Site, home: Home, request: Request | Repeat) -> Result | R
             return unfinished
         return create_run(home, planned.plan, planned.snapshot)
     except GateError as error:
-        workload, cluster, nodes = scenario.workload.name, scenario.cluster, scenario.nodes
-        return record_error(home, workload, cluster, error, request.schedule, request, nodes)
+        workload, cluster, nodes = scenario.workload, scenario.cluster, scenario.nodes
+        # A schedule names its workload by the file, and the default cluster may change.
+        reference = workload_reference(site, workload) if request.schedule else request.workload
+        asked = replace(request, workload=reference, cluster=cluster.name)
+        command = spell_command(site, asked, (*cluster.secrets, *workload.secrets))
+        name, schedule = workload.name, request.schedule
+        return record_error(home, name, cluster, error, schedule, request, nodes, command)

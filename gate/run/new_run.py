@@ -110,6 +110,7 @@ def record_error(
     schedule: str | None = None,
     request: Request | None = None,
     nodes: int | None = None,
+    command: str | None = None,
 ) -> Result:
     """Return the result of a run that never reached Slurm, and save it if the disk allows."""
     created = time.time()
@@ -127,6 +128,7 @@ def record_error(
         schedule=schedule,
         required_nodes=nodes,
         owner=current_account(),
+        command=command,
     )
     if request:
         quick = request.quick.spell_out()
