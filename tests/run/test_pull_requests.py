@@ -63,6 +63,64 @@ def test_a_wrong_option_is_refused(space, options, said):
     assert (done.status, said in done.stderr, "hunter22" in done.text) == (2, True, False)
 
 
+STOPPED = [
+    ("run", "scripted", "--candidate", "lib:gone"),
+    ("run", "scripted", "--steps", "1"),
+    ("run", "scripted", "--no-such-option"),
+    ("sweep", "scripted"),
+    ("attach", "none"),
+    ("schedule", "run", "none", "--config", "gone.yaml"),
+]
+
+
+@pytest.mark.parametrize("command", STOPPED)
+def test_wrong_input_leaves_no_earlier_verdict(space, command):
+    space.workload()
+    space.site()
+    files = [space.write(name, "PASS") for name in ("s.md", "j.xml")]
+    assert space.gate(*command, "--summary", "s.md", "--junit=j.xml").status == 2
+    assert not any(file.exists() and "PASS" in file.read_text() for file in files)
+
+
+def test_clearing_spares_links_devices_inputs_and_the_steps_summary(space):
+    linked, *kept = (space.write(name, "old") for name in ("linked.md", "step.md", "w.yaml"))
+    (link := space.root / "link").symlink_to(linked)
+    os.mkfifo(pipe := space.root / "pipe")
+    for name in ("link", "pipe", "step.md", "w.yaml"):
+        assert space.gate("run", "--summary", name, GITHUB_STEP_SUMMARY=str(kept[0])).status == 2
+    space.gate("run", "--summary", "step.md", "--help")
+    assert (link.is_symlink(), linked.read_text(), pipe.exists()) == (True, "", True)
+    assert [file.read_text() for file in kept] == ["old", "old"]
+    space.workload()
+    space.run("--summary", "step.md", GITHUB_STEP_SUMMARY=str(kept[0]))
+    assert kept[0].read_text().startswith("old## PASS")
+
+
+def test_a_secret_reaches_no_comment_by_the_label_or_the_url(space):
+    space.workload(secrets=["ACCESS"])
+    space.env |= {"ACCESS": "hunter22", "GH_TOKEN": "ghs_12345678"}
+    named = ("--label", "Fix token=None hunter22 ghs_12345678")
+    for done in (space.run(*named), space.gate("run", "--from", "last", "--json", *named)):
+        assert done.json["label"] == "Fix token=None <ACCESS> <GH_TOKEN>"
+    done = space.run("--url", f"{URL}/hunter22")
+    assert (done.status, "hunter22" in done.text) == (2, False)
+
+
+@pytest.mark.parametrize("limit", ["0", "UNLIMITED"])
+def test_a_quick_run_may_have_no_time_limit(space, limit):
+    space.workload()
+    done = space.run("--time", limit)
+    assert (done.status, done.json["quick"]) == (0, ["--time UNLIMITED"])
+    assert "--time=UNLIMITED" in (space.last.attempt(1) / "job.sh").read_text()
+
+
+def test_steps_that_the_command_ignores_are_warned_of(space):
+    space.workload(command=["bash", "-c", "GATE_STEPS=12 bash trainer.sh"])
+    [warning] = space.run("--steps", "6").json["warnings"]
+    assert "ran 12 steps despite --steps 6" in warning
+    assert space.run("--steps", "12").json["warnings"] == []
+
+
 def test_steps_are_refused_where_there_are_none(space):
     done = space.gate("plan", "rccl-collectives", "--offline", "--steps", "6")
     assert (done.status, "--steps does not apply" in done.stderr) == (2, True)
@@ -116,6 +174,8 @@ def test_a_repeat_keeps_what_is_not_given_anew(space):
     assert (again["label"], again["url"], again["left_out"]) == ("again", URL, ["a", "c"])
     assert again["quick"] == ["--tolerance 9%", "--max-pairs 2"]
     assert again["variants"][0]["tolerance"] == 0.09
+    cleared = space.gate("run", "--from", "last", "--json", "--label", "", "--url", "").json
+    assert (cleared["label"], cleared["url"]) == (None, None)
     refused = space.gate("run", "--from", "last", "--steps", "6")
     assert (refused.status, "start a new run" in refused.stderr) == (2, True)
 
@@ -134,11 +194,25 @@ KEPT = "tok/s/GPU, A/A, 3 / 4, /dev/kfd, /opt/rocm/lib/x.so, lib:builds/a, https
         ("P=/nfs/me/a:/nfs/me/b -L/nfs/me/c [/nfs/me/d]", "P=.../a:.../b -L.../c [.../d]"),
         ("file:///nfs/me/a ~me/src/b ../../me/c", ".../a .../b .../c"),
         ("lib:/nfs/Jo Doe/my build env:A=1", "lib:.../my build env:A=1"),
+        ("cc -o/nfs/me/a >/nfs/me/b 2>/nfs/me/c", "cc -o.../a >.../b 2>.../c"),
+        (r"[rank0]/nfs/me/a\n/nfs/me/b failed\n/nfs/me/c", r"[rank0].../a\n.../b failed\n.../c"),
+        ("""'/nfs/Al Bo/old stuff/a b' "P=/nfs/Al Bo/c".""", """'.../a b' "P=.../c"."""),
+        (r"/nfs/Al\ Bo/a /nfs/me(old)/private/b", ".../a .../b"),
+        ("'/nfs/me/cc -L/nfs/me/b' <scratch>/debug/x", "'.../cc -L.../b' <scratch>/debug/x"),
+        ("/nfs/me/a ran at 3 tok/s, and didn't end", ".../a ran at 3 tok/s, and didn't end"),
     ],
 )
 def test_local_paths_are_cut_to_their_ends(monkeypatch, text, shown):
     monkeypatch.setenv("GATE_HOME", "/srv/gate")
     assert make_path_hider([text], ["/nfs/Jo Doe/my build"])(text) == shown
+
+
+def test_a_label_keeps_its_words_but_not_a_local_path(space):
+    space.workload()
+    space.run(
+        "--label", f"Fix /api/v1 routing in {space.root}/a", "--url", URL, "--summary", "s.md"
+    )
+    assert "[Fix /api/v1 routing in .../a]" in (space.root / "s.md").read_text()
 
 
 def test_a_quoted_log_has_no_local_path(space):
@@ -188,8 +262,10 @@ def test_ending_the_announcer_leaves_the_job_and_no_notify_holds(space):
     space.workload(env={"MIDWAY": "until [ -e $STATE/go ]; do sleep 0.1; done"})
     with inbox() as hook:
         space.site(notifications=[{"url": f"json://{hook.address}"}])
-        space.run("--detach", "--no-notify")
+        earlier = space.write("s.md", "PASS")
+        space.run("--detach", "--no-notify", "--summary", earlier)
         space.wait_for_launch()
+        assert not earlier.exists()
         [announcer] = announcers(space)
         os.kill(announcer, signal.SIGTERM)
         (space.state / "go").touch()
