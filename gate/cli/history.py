@@ -6,6 +6,7 @@
 import gc
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -15,14 +16,22 @@ from gate.cli.history_tables import print_history
 from gate.cli.options import ClusterOption, ConfigOption, JsonOption, load_site_option
 from gate.cli.output import print_findings, print_json, print_table, print_warnings
 from gate.cli.streams import verbatim
+from gate.config.site import Site
 from gate.config.workload import list_entries
-from gate.core.errors import input_error
+from gate.core.errors import InputError, input_error
 from gate.core.team import share
 from gate.store.home import Home, gate_home, mark_set_aside
 from gate.store.imported import find_marks_folder
 from gate.trends.coverage import markdown, measure_coverage, tables
 from gate.trends.export import history_json, write_csv
-from gate.trends.history import History, check_cluster, load_history, load_runs, resolve_workload
+from gate.trends.history import (
+    History,
+    check_cluster,
+    load_history,
+    load_present,
+    load_runs,
+    resolve_workload,
+)
 from gate.trends.importer import Choices, Imported, import_files
 from gate.trends.rows import parse_time
 from gate.verdict.metrics import plural
@@ -50,11 +59,11 @@ def history(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Show past runs, scaling, shifts and drift, and slow nodes."""
-    if (aside and restore) or (reason is not None and not aside):
+    """Show how each workload stands, its past runs, scaling, shifts and drift, and slow nodes."""
+    if (None not in (aside, restore)) or (reason is not None and aside is None):
         raise input_error("option", "--reason goes with --set-aside, and --restore with neither")
-    if aside or restore:
-        _set_aside(aside or restore or "", (reason or "") if aside else None, as_json)
+    if aside is not None or restore is not None:
+        _set_aside(aside or restore or "", None if aside is None else reason or "", as_json)
         return
     # Typer has no option whose value may be left out, so `--csv FILE` arrives as an argument.
     names = list(words or ())
@@ -81,17 +90,28 @@ def _pop_csv_file(words: list[str]) -> str | None:
 
 
 def _find_history(workload: str | None, cluster: str | None, config: Path | None) -> History:
-    """Load the history. Only if it is empty, read gate.yaml to resolve or correct the names."""
+    """Load the history. If it is empty, resolve or correct the names."""
     gc.disable()  # it would walk the growing history again and again, and find nothing
-    home = gate_home()
-    found = load_history(home, workload, cluster)
+    home, site = gate_home(), _load_site_if_valid(config)
+    found = load_history(home, workload, cluster, site)
     if not found.runs and (workload or cluster):
-        site = load_site_option(config, valid=False)
-        found = load_history(home, workload and resolve_workload(site, home, workload), cluster)
+        names = site or load_site_option(config, valid=False)
+        workload = workload and resolve_workload(names, home, workload)
+        found = load_history(home, workload, cluster, site)
         if cluster and not found.runs:
-            check_cluster(site, cluster, {run.cluster for run in load_runs(home, None, None, [])})
+            check_cluster(names, cluster, {run.cluster for run in load_runs(home, None, None, [])})
     print_warnings(found.warnings)
     return found
+
+
+def _load_site_if_valid(config: Path | None) -> Site | None:
+    """Load the site, or warn: a mistake in gate.yaml must not hide how the workloads stand."""
+    try:
+        return load_site_option(config)
+    except InputError as error:
+        why = error.findings[0].cause
+        print_warnings([f"gate.yaml is not used, so it is not known when runs were due: {why}"])
+        return None
 
 
 def _set_aside(reference: str, reason: str | None, as_json: bool) -> None:
@@ -113,6 +133,7 @@ def _export_csv(found: History, file: str | None) -> None:
         return
     with Path(file).open("w", encoding="utf-8", newline="") as stream:
         write_csv(found.runs, stream)
+    share(Path(file).absolute())
     print(f"Wrote {plural(len(found.runs), 'run')} to {file}.", file=sys.stderr)
 
 
@@ -168,9 +189,10 @@ def report(
         str | None, Argument(metavar="[RUN]", help="Only this run's page; it may be `last`.")
     ] = None,
     out: Annotated[
-        Path, Option(metavar="DIR", help="The folder to write, or the digest's file.")
+        Path,
+        Option(metavar="DIR", readable=False, help="The folder to write, or the digest's file."),
     ] = Path("gate-report"),
-    nights: Annotated[int, Option(metavar="N", min=1, help="How many nights the grid shows.")] = 30,
+    nights: Annotated[int, Option(metavar="N", min=1, help="How many days the grid shows.")] = 30,
     pages: Annotated[int, Option(metavar="N", min=0, help="How many runs get a page.")] = 200,
     digest: Annotated[
         bool, Option("--digest", help="Print the last week as one page of Markdown instead.")
@@ -195,7 +217,10 @@ def report(
         return
     from gate.report.html import write_report, write_run_report
 
-    written = write_run_report(home, run, out) if run else write_report(home, out, nights, pages)
+    if run:
+        written = write_run_report(home, run, out)
+    else:
+        written = write_report(home, out, nights, pages, _load_site_if_valid(config))
     print_warnings(written.warnings)
     if as_json:
         print_json(written)
@@ -210,7 +235,8 @@ def _write_digest(
     from gate.report.digest import make_digest
     from gate.report.digest_page import digest_markdown
 
-    digest = make_digest(load_site_option(config), home, days, time.time())
+    site = _load_site_if_valid(config) or load_site_option(config, valid=False)
+    digest = make_digest(site, home, days, time.time())
     print_warnings(digest.warnings)
     if out:
         file = out / "digest.md" if out.is_dir() else out
@@ -219,7 +245,7 @@ def _write_digest(
             file.write_text(digest_markdown(digest), encoding="utf-8")
         except OSError as error:
             raise input_error("option", f"--out {out} cannot be written: {error}") from error
-        share(file)
+        share(file.absolute())
         print(f"Wrote the digest to {file}.", file=sys.stderr)
     if as_json:
         print_json(digest)
@@ -236,6 +262,7 @@ def coverage(
         list[str] | None,
         Option("--tag", metavar="TAG", help="Only suites with this tag; repeatable."),
     ] = None,
+    passing: Annotated[bool, Option("--passing", help="List the passing tests too.")] = False,
     as_json: JsonOption = False,
     as_markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
     form: Annotated[_Format | None, Option("--format", help="The output's format.")] = None,
@@ -246,17 +273,17 @@ def coverage(
     if len(forms) > 1:
         raise input_error("option", "more than one format is asked for", "choose one")
     home, site = gate_home(), load_site_option(config)
-    warnings: list[str] = []
-    runs = load_runs(home, None, None, warnings)
+    present = load_present(home, site=site)
+    warnings = present.warnings
     for name in clusters or ():
-        check_cluster(site, name, {run.cluster for run in runs})
+        check_cluster(site, name, {run.cluster for run in present.runs})
     if tags:
         tagged = {entry.name for entry in list_entries(site.root, tags)[0]}
         if not tagged:
             cause = f"no workload has the tag {' or '.join(tags)}"
             raise input_error("tag", cause, "`gate list` shows the tags")
-        runs = [run for run in runs if run.workload in tagged]
-    suites = measure_coverage(home, runs, clusters or [], warnings)
+        present = replace(present, states=[s for s in present.states if s.track.workload in tagged])
+    suites = measure_coverage(home, present, clusters or [])
     shown = {tally.cluster for suite in suites for tally in suite.clusters}
     warnings += [f"no suite has results on {name}" for name in clusters or [] if name not in shown]
     print_warnings(warnings)
@@ -265,8 +292,8 @@ def coverage(
     elif not suites:
         print("No suite has results yet. Try `gate run torch-distributed-tests --cluster local`.")
     elif "markdown" in forms:
-        print(markdown(suites))
+        print(markdown(suites, passing))
     else:
-        for at, table in enumerate(table for suite in suites for table in tables(suite)):
+        for at, table in enumerate(table for suite in suites for table in tables(suite, passing)):
             print(f"\n{table.title}" if at else table.title)
             print_table(table.headings, table.rows)

@@ -1,57 +1,21 @@
 """A week in brief: the scheduled workloads, incidents, alerts, baseline changes and node-hours."""
 
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
 
 from gate.config.site import Site
 from gate.core.enums import Verdict
-from gate.core.naming import describe, describe_build
+from gate.core.naming import describe
+from gate.core.plan import UNNAMED
 from gate.report.links import night
 from gate.report.triage import state_symptom
 from gate.store.baseline_log import ACCEPT, read_changes
-from gate.store.home import Home, acceptance_times, load_all_accepted
+from gate.store.home import Home, load_all_accepted
 from gate.store.past_runs import PastRun
-from gate.trends.alerts import Alert, collect_alerts, group_by, iso_time
-from gate.trends.history import load_runs
-from gate.trends.scheduled import Incident, TrackState, find_states
-
-_DAY = 86400
-
-
-@dataclass(frozen=True)
-class _Leg:
-    workload: str
-    cluster: str
-    nodes: int | None
-    schedule: str
-    planned: bool  # gate.yaml has this leg
-
-
-@dataclass(frozen=True)
-class WorkloadState(_Leg):
-    state: str  # a verdict, or "not run"
-    # Of the last run that counts, however old it is.
-    run: str | None
-    date: str | None
-    verdict: str | None
-    summary: str
-    verdicts: dict[str, int]  # how many runs of the period had each
-    missed: list[str]  # the days on which it was due and did not run
-
-
-@dataclass(frozen=True)
-class IncidentReport(_Leg):
-    verdict: str  # regression if any of its runs was, or else error
-    since: str
-    until: str  # the day of its last bad run
-    runs: list[str]
-    summary: str
-    first_bad: str | None  # errors blame no build
-    ended: str | None  # None while it lasts
-    ended_by: str | None  # a run
-    new_baseline: bool  # the run that ended it had another baseline
+from gate.trends.alerts import Alert, group_by, iso_time
+from gate.trends.history import load_present
+from gate.trends.state import Incident, TrackState
+from gate.trends.state_records import IncidentRecord, StateRecord, record_incident, record_state
 
 
 @dataclass(frozen=True)
@@ -83,8 +47,8 @@ class Digest:
 
     start: str
     end: str
-    workloads: list[WorkloadState]  # the worst first
-    incidents: list[IncidentReport]  # those that last first, then the red, then the newest
+    workloads: list[StateRecord]  # the worst first
+    incidents: list[IncidentRecord]  # those that last first, then the red, then the newest
     alerts: list[Alert]  # the newest first
     baseline_changes: list[BaselineMove]  # the newest first
     node_hours: NodeHours
@@ -93,75 +57,44 @@ class Digest:
 
 def make_digest(site: Site, home: Home, days: int, now: float) -> Digest:
     """Gather what happened in the `days` before `now`."""
-    start = now - days * _DAY
-    warnings: list[str] = []
-    runs = load_runs(home, None, None, warnings)
-    states = find_states(site, runs, start, now)
+    present = load_present(home, site=None if site.document.findings else site, days=days, now=now)
+    start, warnings = present.start, present.warnings
+    states = [state for state in present.states if _is_news(state, start)]
     incidents = [
         _report_incident(state, incident)
         for state in states
         for incident in state.incidents
-        if incident.ended_by is None or incident.ended_by.created >= start
+        if (incident.ended_by.created >= start if incident.ended_by else not state.retired)
     ]
     incidents.sort(key=lambda each: each.since, reverse=True)
     incidents.sort(key=lambda each: (bool(each.ended), each.verdict != Verdict.REGRESSION))
+    alerts = [alert for state in states for alert in state.alerts]
+    paid = [run for run in present.runs if run.created >= start and not run.imported]
     return Digest(
         start=iso_time(start),
         end=iso_time(now),
-        workloads=[_report_state(state, start) for state in states],
+        workloads=[record_state(state, start) for state in states],
         incidents=incidents,
-        alerts=_find_live_alerts(home, runs, states, start),
+        alerts=sorted(alerts, key=lambda alert: alert.since, reverse=True),
         baseline_changes=_find_baseline_moves(site, home, start, warnings),
-        node_hours=_add_node_hours([r for r in runs if r.created >= start and not r.imported]),
+        node_hours=_add_node_hours(paid),
         warnings=warnings,
     )
 
 
-def _find_live_alerts(
-    home: Home, runs: list[PastRun], states: list[TrackState], start: float
-) -> list[Alert]:
-    """Return the current alerts, less those of series that are neither scheduled nor still run."""
-    live = [run for run in runs if run.created >= start and run.counts]
-    live += [run for state in states for run in state.runs]
-    series = {(run.workload, run.cluster, run.fingerprint) for run in live}
-    alerts, _ = collect_alerts(runs, acceptance_times(home))
-    return [a for a in reversed(alerts) if (a.workload, a.cluster, a.fingerprint) in series]
+def _is_news(state: TrackState, start: float) -> bool:
+    """Tell whether a track needs attention, is still expected to run, or ran in the period."""
+    has_run = any(run.created >= start for run in state.runs[-1:])
+    return has_run or state.needs_attention or (state.is_regular and not state.retired)
 
 
-def _report_state(state: TrackState, start: float) -> WorkloadState:
-    last = state.runs[-1] if state.runs else None
-    return WorkloadState(
-        *state.track,
-        planned=state.planned,
-        state=state.state,
-        run=last.run if last else None,
-        date=night(last.created) if last else None,
-        verdict=last.verdict if last else None,
-        summary=last.summary if last else "",
-        verdicts=dict(Counter(str(run.verdict) for run in state.runs if run.created >= start)),
-        missed=list(dict.fromkeys(map(night, state.missed))),
-    )
-
-
-def _report_incident(state: TrackState, incident: Incident) -> IncidentReport:
-    leading, end = incident.leading, incident.ended_by
-    symptom = state_symptom(leading)
-    blamed = leading.candidate if incident.verdict == Verdict.REGRESSION else None
-    runs = (*incident.runs, *filter(None, [end]))
-    baselines = [run.baseline_identity for run in runs if run.baseline]
-    return IncidentReport(
-        *state.track,
-        planned=state.planned,
-        verdict=incident.verdict,
-        since=night(incident.runs[0].created),
-        until=night(incident.runs[-1].created),
-        runs=[run.run for run in incident.runs],
-        summary=symptom.removeprefix(f"{leading.workload} ") if symptom else leading.summary,
-        first_bad=describe_build(blamed) if blamed else None,
-        ended=night(end.created) if end else None,
-        ended_by=end.run if end else None,
-        new_baseline=bool(end) and any(old != new for old, new in pairwise(baselines[-2:])),
-    )
+def _report_incident(state: TrackState, incident: Incident) -> IncidentRecord:
+    """Record an incident, with its symptom in few words."""
+    record, symptom = record_incident(state, incident), state_symptom(incident.leading)
+    rest = symptom.removeprefix(f"{record.workload} ") if symptom else record.summary
+    is_unnamed = symptom and all(each.name == UNNAMED for each in incident.leading.variants)
+    brief = f"it {rest}" if is_unnamed else rest
+    return replace(record, summary=brief)
 
 
 def _find_baseline_moves(

@@ -7,10 +7,10 @@ from textwrap import shorten
 
 from gate.core.text import list_some
 from gate.report.blocks import Block, blocks_as_markdown, table_blocks, text_blocks
-from gate.report.digest import BaselineMove, Digest, IncidentReport, NodeHours, WorkloadState
+from gate.report.digest import BaselineMove, Digest, NodeHours
 from gate.store.baseline_log import UNDO
 from gate.trends.alerts import group_by
-from gate.trends.scheduled import NOT_RUN
+from gate.trends.state_records import IncidentRecord, StateRecord, TrackRecord
 from gate.verdict.metrics import format_figure, plural
 
 _MOST_ROWS, _MOST_NAMES = 10, 30
@@ -23,7 +23,7 @@ def digest_markdown(digest: Digest) -> str:
     incidents = [*map(_describe_incident, digest.incidents)]
     blocks = chain(
         text_blocks("paragraph", [_sum_up(digest)]),
-        text_blocks("heading", ["Scheduled workloads"]),
+        text_blocks("heading", ["Workloads"]),
         _state_blocks(digest.workloads),
         _section("Incidents", incidents, _MOST_INCIDENTS),
         _section("Alerts", [alert.summary for alert in digest.alerts], _MOST_ALERTS),
@@ -53,11 +53,11 @@ def _section(heading: str, lines: Sequence[str], most: int | None = None) -> Ite
     yield from text_blocks("list", shown) if shown else text_blocks("paragraph", ["None."])
 
 
-def _state_blocks(states: list[WorkloadState]) -> Iterator[Block]:
+def _state_blocks(states: list[StateRecord]) -> Iterator[Block]:
     """Give the worst a row each, and name the others by their state."""
     if not states:
-        yield from text_blocks("paragraph", ["No schedule is in use."])
-    head = ("Workload", "Cluster", "Nodes", "Schedule", "State", "Runs", "Last run")
+        yield from text_blocks("paragraph", ["No schedule is in use, and nothing has run."])
+    head = ("Workload", "Cluster", "Nodes", "Schedule", "State", "Runs", "Why")
     yield from table_blocks(head, [_state_row(state) for state in states[:_MOST_ROWS]])
     for state, alike in group_by(states[_MOST_ROWS:], lambda each: each.state).items():
         places = group_by(alike, _name_place).items()
@@ -68,32 +68,28 @@ def _state_blocks(states: list[WorkloadState]) -> Iterator[Block]:
         yield from text_blocks("paragraph", [f"Further, {state}: {'; '.join(lists)}."])
 
 
-def _state_row(state: WorkloadState) -> tuple[str, ...]:
+def _state_row(state: StateRecord) -> tuple[str, ...]:
     counts = _list_counts(state.verdicts | {"missed": len(state.missed)})
-    last = f"{state.date}: {_shorten(state.summary or state.verdict or '')}"
-    if state.state == NOT_RUN:
-        due = f"It was due on {state.missed[-1]}. " if state.missed else ""
-        last = due + (
-            f"Last: {state.verdict} on {state.date}." if state.run else "No verdict so far."
-        )
-    place = state.workload, state.cluster, str(state.nodes or "-"), _name_schedule(state)
-    return *place, state.state, counts or "none", last
+    place = state.workload, state.cluster, str(state.nodes or "-"), _name_schedule(state) or "-"
+    return *place, state.state, counts or "none", _shorten(state.summary)
 
 
 def _list_counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {word}" for word, count in counts.items() if count)
 
 
-def _name_place(leg: WorkloadState | IncidentReport) -> str:
+def _name_place(leg: TrackRecord) -> str:
     facts = plural(leg.nodes, "node") if leg.nodes else None, _name_schedule(leg)
-    return f"on {leg.cluster} ({', '.join(filter(None, facts))})"
+    return f"on {leg.cluster} ({', '.join(filter(None, facts))})".removesuffix(" ()")
 
 
-def _name_schedule(leg: WorkloadState | IncidentReport) -> str:
+def _name_schedule(leg: TrackRecord) -> str:
+    if not leg.schedule:
+        return "imported" if leg.imported else ""
     return leg.schedule if leg.planned else f"{leg.schedule}, not in gate.yaml"
 
 
-def _describe_incident(incident: IncidentReport) -> str:
+def _describe_incident(incident: IncidentRecord) -> str:
     since, until = incident.since, incident.until
     days = f"on {since}" if since == until else f"from {since} to {until}"
     state = f"Over since {incident.ended}" if incident.ended else "Open"

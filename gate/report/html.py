@@ -1,15 +1,16 @@
 """The static report: which pages it has, what each shows, and writing them."""
 
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from gate.config.site import Site
 from gate.core.durations import format_duration
-from gate.core.enums import EXIT_CODES, overall
 from gate.core.errors import InputError, input_error
 from gate.core.naming import describe
 from gate.core.plan import UNNAMED
@@ -17,17 +18,29 @@ from gate.core.rundir import RunFolder
 from gate.core.team import share
 from gate.core.text import printable_lines
 from gate.report import links, time_spent, triage
-from gate.report.charts import MOST_RUNS, change_axis, eras
-from gate.report.links import night
+from gate.report.charts import change_axis
+from gate.report.overview import (
+    Row,
+    find_neighbours,
+    lay_out_days,
+    lay_out_rows,
+    list_other_alerts,
+    rank_runs,
+)
 from gate.report.ranking import tabulate_rankings
-from gate.report.run_page import compare_builds, gather_run_page, group_proofs, sort_by_urgency
+from gate.report.run_logs import LogCopier
+from gate.report.run_page import gather_run_page
+from gate.report.trend_charts import MOST_RUNS, eras
 from gate.store.home import Home
 from gate.store.imported import load_imported_runs
 from gate.store.past_runs import PastRun, load_past_run
 from gate.trends.alerts import group_by
-from gate.trends.coverage import measure_coverage, row_groups
-from gate.trends.history import History, load_history
+from gate.trends.coverage import measure_coverage, passing_title, row_groups
+from gate.trends.events import Event, list_events
+from gate.trends.history import History, Present, load_history, load_present
 from gate.verdict import metrics as wording
+
+_OVERVIEW_TITLE = "<title>Overview · gate</title>"
 
 
 @dataclass(frozen=True)
@@ -38,47 +51,134 @@ class Written:
 
 
 def write_run_report(home: Home, reference: str, out: Path) -> Written:
-    """Write one run's page, which links to no other."""
-    page = gather_run_page(*_find_run(home, reference))
-    html = _load_templates(alone=True).get_template("run.html").render(page)
-    return _write_pages(out, [(links.INDEX, html)], [])
+    """Write one run's page: as index.html, or under its own name where that is an overview."""
+    run, folder = _find_run(home, reference)
+    present = load_present(home, run.workload, run.cluster)
+    run = next((known for known in present.runs if known.run == run.run), run)
+    name = links.run_file(run.run) if _has_overview(out) else links.INDEX
+    is_linked = (
+        name != links.INDEX and (out / links.workload_file(run.workload, run.cluster)).exists()
+    )
+    names = {each.run: links.run_file(each.run) for each in present.runs if is_linked}
+    files = {each: file for each, file in names.items() if (out / file).exists()}
+    _make_folder(out)
+    pages = _RunPages(present, list_events(present), files, out, alone=not is_linked)
+    return _write_pages(out, [(name, pages.render(run, folder))], name, [])
 
 
-def write_report(home: Home, out: Path, nights: int = 30, most_pages: int = 200) -> Written:
-    """Write the overview, the coverage, each workload's page and those of the newest runs."""
-    history = load_history(home)
-    return _write_pages(out, _render_pages(home, history, nights, most_pages), history.warnings)
+def _has_overview(out: Path) -> bool:
+    with suppress(OSError):
+        return _OVERVIEW_TITLE.encode() in (out / links.INDEX).read_bytes()
+    return False
+
+
+def write_report(
+    home: Home, out: Path, nights: int = 30, most_pages: int = 200, site: Site | None = None
+) -> Written:
+    """Write the overview, the coverage, each workload's page and those of the runs that matter."""
+    history = load_history(home, site=site, days=nights)
+    _make_folder(out)
+    pages = _render_pages(home, history, out, nights, most_pages)
+    return _write_pages(out, pages, links.INDEX, history.warnings)
 
 
 def _render_pages(
-    home: Home, history: History, nights: int, most: int
+    home: Home, history: History, out: Path, nights: int, most: int
 ) -> Iterator[tuple[str, str]]:
     """Yield each page's file name and HTML."""
-    shown_nights = sorted({night(run.created) for run in history.runs if run.created})[-nights:]
-    rows = _grid_rows(history.runs, shown_nights)
-    suites = measure_coverage(home, history.runs, (), history.warnings)
-    templates = _load_templates(alone=False)
-    files = {}
-    for run in _runs_with_pages(rows, shown_nights, history.runs)[:most]:
-        try:
-            page = gather_run_page(run, home.folder(run.run))
-            html = templates.get_template("run.html").render(page)
-        except Exception as error:  # noqa: BLE001  # one run's odd records must not cost the rest
-            history.warnings.append(f"{run.run} gets no page: {error!r}")
-            continue
-        files[run.run] = links.run_file(run.run)
-        yield files[run.run], html
-    shared = {"files": files, "history": history, "rows": rows, "nights": shown_nights}
-    alerts = group_by(history.alerts + history.past_alerts, lambda a: (a.workload, a.cluster))
-    for row in rows:
-        key, shown = (row.workload, row.cluster), row.runs[-MOST_RUNS:]
-        trends = eras(shown, alerts.get(key, []), files)
-        html = templates.get_template("workload.html").render(
-            shared, runs=shown, total=len(row.runs), last=row.latest, eras=trends
-        )
-        yield links.workload_file(*key), html
+    calendar, rows = lay_out_days(history, nights), lay_out_rows(history)
+    events, suites = list_events(history), measure_coverage(home, history, ())
+    chosen = rank_runs(history, rows, events, calendar.days)[:most]
+    files = {run.run: links.run_file(run.run) for run in chosen}
+    pages = _RunPages(history, events, files, out, alone=False)
+    yield from pages.render_all(home, chosen, history.warnings)
+    templates, shared = pages.templates, {"files": files, "history": history}
+    for (workload, cluster), own in group_by(rows, lambda row: row.track[:2]).items():
+        page = _gather_workload_page(history, own, events, files)
+        html = templates.get_template("workload.html").render(shared | page)
+        yield links.workload_file(workload, cluster), html
     yield links.COVERAGE, templates.get_template("coverage.html").render(shared, suites=suites)
-    yield links.INDEX, templates.get_template("overview.html").render(shared)
+    overview = templates.get_template("overview.html").render(
+        shared,
+        rows=rows,
+        calendar=calendar,
+        other_alerts=list_other_alerts(history.states, events),
+        past=[
+            event
+            for event in events
+            if event.ended and links.night(event.ended) >= calendar.days[0]
+        ],
+    )
+    yield links.INDEX, overview
+
+
+def _gather_workload_page(
+    history: History, rows: list[Row], events: list[Event], files: dict[str, str]
+) -> dict[str, object]:
+    place = workload, cluster = rows[0].track[:2]
+    runs = sorted((run for row in rows for run in row.runs), key=lambda run: run.created)
+    states = [row.state for row in rows if row.state]
+    leads = [state.deciding for state in states if state.deciding and not state.retired]
+    alerts = [a for a in history.alerts + history.past_alerts if (a.workload, a.cluster) == place]
+    own = [event for event in events if event.track[:2] == place]
+    return {
+        "workload": workload,
+        "cluster": cluster,
+        "states": states,
+        "other_alerts": list_other_alerts(states, own),
+        "past": [event for event in own if event.ended],
+        "eras": eras(runs, alerts, files, leads),
+        "runs": runs[-MOST_RUNS:],
+        "total": len(runs),
+    }
+
+
+class _RunPages:
+    """Renders runs' pages, each linked to its neighbours and its alerts."""
+
+    def __init__(
+        self, present: Present, events: list[Event], files: dict[str, str], out: Path, alone: bool
+    ) -> None:
+        self.templates = _load_templates(alone)
+        self._neighbours = dict(find_neighbours(present.states))
+        self._events, self._files, self._alone = events, files, alone
+        self._copier = LogCopier(out)
+
+    def render(self, run: PastRun, folder: RunFolder) -> str:
+        previous, following = (
+            (each, self._files.get(each.run)) if each else None
+            for each in self._neighbours.get(run.run, (None, None))
+        )
+        page = links.workload_file(run.workload, run.cluster)
+        own_alerts = [
+            (event.summary, None if self._alone else f"{page}#{'past' if event.ended else 'now'}")
+            for event in self._events
+            if run.run in event.runs
+        ]
+        return self.templates.get_template("run.html").render(
+            gather_run_page(run, folder, self._copier),
+            previous=previous,
+            following=following,
+            own_alerts=own_alerts,
+        )
+
+    def render_all(
+        self, home: Home, runs: list[PastRun], warnings: list[str]
+    ) -> Iterator[tuple[str, str]]:
+        """Yield each run's file and HTML. A run that fails is taken out of the files."""
+        queue = deque(runs)
+        while queue:
+            run = queue.popleft()
+            if run.run not in self._files:
+                continue
+            try:
+                html = self.render(run, home.folder(run.run))
+            except Exception as error:  # noqa: BLE001  # one run's odd records must not cost the rest
+                warnings.append(f"{run.run} gets no page: {error!r}")
+                del self._files[run.run]
+                queue.extend(filter(None, self._neighbours.get(run.run, ())))  # they may link to it
+            else:
+                yield self._files[run.run], html
 
 
 def _find_run(home: Home, reference: str) -> tuple[PastRun, RunFolder]:
@@ -95,17 +195,22 @@ def _find_run(home: Home, reference: str) -> tuple[PastRun, RunFolder]:
     raise input_error("run", f"{name} has no verdict yet", f"`gate attach {name}` waits for it")
 
 
-def _write_pages(out: Path, pages: Iterable[tuple[str, str]], warnings: list[str]) -> Written:
+def _make_folder(out: Path) -> None:
     try:
         out.mkdir(parents=True, exist_ok=True)
     except (FileExistsError, NotADirectoryError) as error:
         raise input_error("option", f"--out {out} is not a folder", "name a folder") from error
-    count = 0
+
+
+def _write_pages(
+    out: Path, pages: Iterable[tuple[str, str]], first: str, warnings: list[str]
+) -> Written:
+    names = set()
     for name, html in pages:
         (out / name).write_text(printable_lines(html), encoding="utf-8")
-        count += 1
+        names.add(name)
     share(out)
-    return Written(str(out.absolute() / links.INDEX), count, warnings)
+    return Written(str(out.absolute() / first), len(names), warnings)
 
 
 def _load_templates(alone: bool) -> Environment:
@@ -126,51 +231,10 @@ def _load_templates(alone: bool) -> Environment:
         time_spent=time_spent,
         format_duration=format_duration,
         change_axis=change_axis,
-        compare_builds=compare_builds,
         describe=describe,
-        group_proofs=group_proofs,
-        sort_by_urgency=sort_by_urgency,
         row_groups=row_groups,
+        passing_title=passing_title,
         tabulate_rankings=tabulate_rankings,
         UNNAMED=UNNAMED,
     )
     return templates
-
-
-# The overview's grid
-
-
-@dataclass(frozen=True)
-class GridRow:
-    workload: str
-    cluster: str
-    runs: list[PastRun]
-    by_night: dict[str, list[PastRun]]
-    cells: dict[str, PastRun]  # by night, the run whose verdict is shown
-    latest: PastRun
-
-
-def _grid_rows(runs: list[PastRun], nights: list[str]) -> list[GridRow]:
-    """Lay out each workload on each cluster over the nights. `runs` are oldest first."""
-    rows = []
-    for (workload, cluster), own in group_by(runs, lambda run: (run.workload, run.cluster)).items():
-        by_night = group_by(own, lambda run: night(run.created))
-        cells = {day: _lead(by_night[day]) for day in nights if day in by_night}
-        newest = next((run for run in reversed(own) if run.counts), own[-1])
-        latest = _lead(by_night[night(newest.created)])
-        rows.append(GridRow(workload, cluster, own, by_night, cells, latest))
-    return sorted(rows, key=lambda row: (row.latest.scaled_down, row.cluster, row.workload))
-
-
-def _lead(runs: list[PastRun]) -> PastRun:
-    """Return a night's worst scheduled run, or else its newest. A trial hides no other run."""
-    kept = [run for run in runs if run.counts] or [run for run in runs if not run.set_aside] or runs
-    scheduled = {run.verdict: run for run in kept if run.schedule and run.verdict in EXIT_CODES}
-    return scheduled[overall(scheduled)] if scheduled else kept[-1]
-
-
-def _runs_with_pages(rows: list[GridRow], nights: list[str], runs: list[PastRun]) -> list[PastRun]:
-    """Rank each workload's latest run, then the cells' runs, then the rest, each newest first."""
-    cells = (row.cells[day] for day in reversed(nights) for row in rows if day in row.cells)
-    ranked = chain((row.latest for row in rows), cells, reversed(runs))
-    return list({run.run: run for run in ranked}.values())

@@ -49,6 +49,9 @@ class Summary:
     warnings: tuple[str, ...] = ()
     cut_after: int | None = None  # characters, not counting markup; see `shorten`
     brief: bool = False  # only the first lines of each explanation
+    # How its workloads stand now, where the verdict does not tell: see `add_standing`.
+    standing: tuple[str, ...] = ()
+    title_marks: tuple[str, ...] = ()
 
     @property
     def leading(self) -> Result | None:
@@ -70,6 +73,8 @@ class Summary:
         title = self._headline() + (" (A/A)" if is_a_a else "")
         if not self.is_schedule and (marks := [m for r in self.results for m in _marks(r)]):
             title += f" ({', '.join(marks)})"
+        if self.title_marks:
+            title += f" ({'; '.join(self.title_marks)})"
         since = min(filter(None, (r.no_new_build_since for r in self.results)), default=None)
         return printable(f"{title} (no new build since {since})" if since else title)
 
@@ -142,6 +147,7 @@ def _all_blocks(summary: Summary) -> Iterator[Block]:
     triage = text_blocks("lines", triage_lines(first, summary.brief) if first else ())
     sentence = text_blocks("paragraph", [summary.sentence])
     yield from chain(triage, sentence) if first and first.onsets else chain(sentence, triage)
+    yield from text_blocks("lines", summary.standing)
     if first and first.url:
         yield Block("link", ((printable(first.label or first.url), first.url),))
     yield from text_blocks("list", [*_warning_lines(summary.warnings), *summary.notes])
@@ -222,7 +228,8 @@ def _changed_tests(variants: Sequence[VariantResult]) -> Iterator[Block]:
 
 def markdown(summary: Summary) -> str:
     """Return a summary as GitHub's Markdown, ready to post."""
-    return blocks_as_markdown(summary.title, _blocks(summary), _build_paths(summary))
+    labels = [result.label for result in summary.results if result.label]
+    return blocks_as_markdown(summary.title, _blocks(summary), _build_paths(summary), labels)
 
 
 def _build_paths(summary: Summary) -> Iterator[str]:

@@ -1,5 +1,6 @@
-"""The results of the runs that have ended, as the history reads them."""
+"""The runs as the history reads them: those that have ended, and those that have not."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,7 @@ from gate.core.text import list_some
 from gate.store.accounts import owner_of
 from gate.store.home import Home, set_aside_reason
 
+_LONGEST_WAIT = 7 * 86400  # in the queue or on the nodes, where a plan sets no limit
 _Scales = dict[str, dict[str, int]]  # fields of a result, by its fingerprint
 
 
@@ -21,6 +23,9 @@ class PastRun(Result):
     node_count: int = 0  # an imported run may have a scale and name no nodes
     set_aside: str | None = None  # the reason
     imported: bool = False
+    # Of a run with no schedule, as `trends.trials.mark_trials` tells from the runs around it.
+    from_cron: bool = False
+    beside_nights: bool = False  # it was started by hand, and the workload has regular runs
 
     @property
     def baseline_identity(self) -> str:
@@ -33,8 +38,9 @@ class PastRun(Result):
 
     @property
     def is_trial(self) -> bool:
-        """Whether it is a search, a quick run or a pull request's, and so speaks for no night."""
-        return not self.is_comparable or bool((self.label or self.url) and not self.schedule)
+        """Whether it is a search, a quick run, a pull request's or one beside the regular runs."""
+        is_labelled = bool((self.label or self.url) and not self.schedule)
+        return self.beside_nights or is_labelled or not self.is_comparable
 
     @property
     def counts(self) -> bool:
@@ -47,9 +53,21 @@ class PastRun(Result):
         return "sweep" if self.candidates and self.verdict != Verdict.ERROR else self.verdict
 
     @property
+    def headline(self) -> str:
+        """Its summary, and the cause of each failed variant that the summary leaves out."""
+        names: dict[str, list[str]] = {}
+        for each in self.variants if len(self.variants) > 1 and not self.is_search else ():
+            is_told = each.cause == self.cause or f" {each.name}: " in f" {self.summary}"
+            if each.cause and not is_told:
+                names.setdefault(each.cause.kind.replace("_", " "), []).append(each.name)
+        others = (f"{list_some(alike)}: {kind}." for kind, alike in names.items())
+        return " ".join(filter(None, (self.summary, *others)))
+
+    @property
     def marks(self) -> list[str]:
         """What sets it apart from an ordinary run, in a few words each."""
         marks = (
+            self.is_trial and self.is_comparable and "trial",
             self.bisection and "bisect",
             self.candidates and f"sweep of {len(self.candidates)}",
             self.quick and f"quick: {' '.join(self.quick)}",
@@ -57,6 +75,54 @@ class PastRun(Result):
             self.set_aside and f"set aside: {self.set_aside}",
         )
         return [mark for mark in marks if mark]
+
+
+@dataclass(frozen=True)
+class PendingRun:
+    """A run with no result yet, as far as its folder tells. Only `gate status` asks Slurm."""
+
+    run: str
+    workload: str
+    cluster: str
+    nodes: int
+    schedule: str | None
+    created: float
+    state: str  # queued, running, or lost: its time is up
+
+    @property
+    def is_lost(self) -> bool:
+        return self.state == "lost"
+
+    @property
+    def summary(self) -> str:
+        if self.is_lost:
+            return f"It never got a verdict; `gate attach {self.run}` closes it."
+        return f"It is {self.state}, and has no verdict yet."
+
+
+def load_pending_runs(
+    home: Home, workload: str | None, ended: Collection[str], now: float
+) -> list[PendingRun]:
+    """Read the runs that have a plan and no result. `ended` names some that need no look."""
+    runs = []
+    for folder in (home.folder(name) for name in home.run_ids(workload) if name not in ended):
+        with suppress(OSError, GateError):  # it is being planned, or `gate status` tells more
+            if not folder.result_file.exists():
+                runs.append(_read_pending(folder, now))
+    return runs
+
+
+def _read_pending(folder: RunFolder, now: float) -> PendingRun:
+    plan, submissions = folder.plan(), folder.submissions()
+    attempt = submissions[-1].attempt if submissions else 1
+    job = next((each for each in folder.allocations() if each.attempt == attempt), None)
+    submitted = submissions[-1].submitted if submissions else plan.created
+    start = job.started if job and job.started else submitted + (plan.budget.queue or _LONGEST_WAIT)
+    state = "running" if job else "queued"
+    if now > start + (plan.budget.time_limit or _LONGEST_WAIT):
+        state = "lost"
+    place = plan.workload, plan.cluster, plan.job.nodes, plan.schedule
+    return PendingRun(folder.path.name, *place, plan.created, state)
 
 
 def load_past_runs(home: Home, workload: str | None, warnings: list[str]) -> list[PastRun]:

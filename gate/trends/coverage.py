@@ -1,7 +1,8 @@
 """Which tests of each suite pass on each cluster, and why the others do not."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import NamedTuple
@@ -10,10 +11,13 @@ from gate.core.errors import GateError
 from gate.core.plan import UNNAMED, Plan
 from gate.core.records import ComparedTest, Expectation, Result
 from gate.core.rundir import load_if_present
-from gate.core.text import printable
+from gate.core.text import list_some, printable
 from gate.store.home import Home
 from gate.store.past_runs import PastRun
 from gate.trends.alerts import group_by
+from gate.trends.history import Present
+from gate.trends.state import BAD, TrackState
+from gate.verdict.metrics import plural
 from gate.verdict.suites import NOT_ENABLED, PASSING, expectation_for
 
 # An underscore within a word, and brackets with no address after them, are plain text already.
@@ -24,7 +28,7 @@ _MARKUP = re.compile(r"[\\|`*<>&~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\(")
 class Standing:
     """How one test does on one cluster."""
 
-    status: str  # passed, failed, flaky, gone, absent, or that of its expectation
+    status: str  # passed, failed, flaky, gone, absent, no_results, or that of its expectation
     reason: str = ""
     ticket: str | None = None
 
@@ -38,11 +42,14 @@ class Tally:
     passed: int
     enabled: int
     not_enabled: int
-    percent: int | None
+    percent: int | None  # None also where the suite has since failed to give results
     summary: str
     run: str
     date: str
     build: str
+    state: str  # as in the overview
+    last_run: str  # the newest that counts, with or without results
+    problem: str | None  # why the counts above are not the whole of tonight's
 
 
 @dataclass(frozen=True)
@@ -57,43 +64,60 @@ class SuiteCoverage:
     clusters: list[Tally]
     gap: list[Row]  # tests that pass on some of the clusters
     passing_nowhere: list[Row]
+    passing: list[str]  # on every cluster
 
 
 @dataclass(frozen=True)
 class _Source:
-    result: Result
+    result: PastRun  # the newest that has tests, or else the newest
     tests: dict[str, Standing]
     expectations: Sequence[Expectation]
+    failed: list[PastRun]  # the runs since then, which gave no results; oldest first
+    state: TrackState
 
 
-def measure_coverage(
-    home: Home, runs: Iterable[PastRun], clusters: Sequence[str], warnings: list[str]
-) -> list[SuiteCoverage]:
+def measure_coverage(home: Home, present: Present, clusters: Sequence[str]) -> list[SuiteCoverage]:
     """Compare each suite's newest results between clusters.
 
-    `runs` are oldest first. `clusters`, if any, choose the columns and their order.
+    `clusters`, if any, choose the columns and their order.
     """
     suites = []
-    usable = (run for run in runs if run.counts)
-    for suite, own in sorted(group_by(usable, lambda run: run.workload).items()):
-        by_cluster = group_by(own, lambda run: run.cluster)
-        chosen = dict.fromkeys(clusters or sorted(by_cluster))
-        found = (_load_newest(home, by_cluster.get(cluster, []), warnings) for cluster in chosen)
+    states = (state for state in present.states if state.runs)
+    for suite, own in sorted(group_by(states, lambda state: state.track.workload).items()):
+        by_cluster = group_by(own, lambda state: state.track.cluster)
+        chosen = [
+            name for name in dict.fromkeys(clusters or sorted(by_cluster)) if name in by_cluster
+        ]
+        found = (_load_source(home, by_cluster[name], present.warnings) for name in chosen)
         if sources := [source for source in found if source]:
             suites.append(_suite(suite, sources))
     return suites
 
 
-def _load_newest(home: Home, runs: list[PastRun], warnings: list[str]) -> _Source | None:
-    """Load the newest of the runs that has tests, with its expectations."""
+def _load_source(home: Home, states: list[TrackState], warnings: list[str]) -> _Source | None:
+    """Load the newest run that has tests, or return None if the workload is no suite."""
+    runs = sorted((run for state in states for run in state.runs), key=lambda run: run.created)
+    failed: list[PastRun] = []
     for run in reversed(runs):
         if tests := _standings(run):
             try:
                 plan = load_if_present(home.folder(run.run).plan_file, Plan)
-                return _Source(run, tests, plan.rules.expectations if plan else ())
+                expectations = plan.rules.expectations if plan else ()
+                return _Source(run, tests, expectations, failed[::-1], states[0])
             except (GateError, OSError) as error:
                 warnings.append(f"{run.run} is left out: {error}")
+        elif run.verdict in BAD:
+            failed.append(run)
+    if len(failed) == len(runs) and _is_planned_as_suite(home, failed):
+        return _Source(runs[-1], {}, (), runs, states[0])
     return None
+
+
+def _is_planned_as_suite(home: Home, runs: list[PastRun]) -> bool:
+    for run in runs:
+        with suppress(GateError, OSError):  # it failed before it had a plan
+            return home.folder(run.run).plan().launcher.log_format == "junit"
+    return False
 
 
 def _standings(result: Result) -> dict[str, Standing]:
@@ -117,6 +141,8 @@ def _standing_in(source: _Source, test: str) -> Standing:
     """Look a test up. One that a cluster does not even collect may still have a reason there."""
     if test in source.tests:
         return source.tests[test]
+    if not source.tests:
+        return Standing("no_results")
     expected = expectation_for(test, source.expectations, _day(source.result))
     if expected and expected.status in NOT_ENABLED:
         return Standing(expected.status, expected.reason, expected.ticket)
@@ -126,19 +152,28 @@ def _standing_in(source: _Source, test: str) -> Standing:
 def _suite(suite: str, sources: list[_Source]) -> SuiteCoverage:
     gap: list[Row] = []
     nowhere: list[Row] = []
+    passing = []
     for test in sorted({test for source in sources for test in source.tests}):
         row = Row(test, {source.result.cluster: _standing_in(source, test) for source in sources})
         passes = [standing.status == "passed" for standing in row.clusters.values()]
-        if not all(passes):
+        if all(passes):
+            passing.append(test)
+        else:
             (gap if any(passes) else nowhere).append(row)
-    return SuiteCoverage(suite, [_tally(source) for source in sources], gap, nowhere)
+    return SuiteCoverage(suite, [_tally(source) for source in sources], gap, nowhere, passing)
 
 
 def _tally(source: _Source) -> Tally:
     result, statuses = source.result, [standing.status for standing in source.tests.values()]
     passed, enabled = statuses.count("passed"), sum(s not in NOT_ENABLED for s in statuses)
-    percent = _percent(passed, enabled) if enabled else None
-    summary = f"{passed} of {enabled} enabled tests pass, {percent}%"
+    problem = _describe_problem(source)
+    percent = _percent(passed, enabled) if enabled and not problem else None
+    summary = "no test is enabled"
+    if problem:
+        counts = f" On {_day(result)}, {passed} of {enabled} enabled tests passed."
+        summary = problem + (counts if source.tests else "")
+    elif enabled:
+        summary = f"{passed} of {enabled} enabled tests pass, {percent}%"
     return Tally(
         cluster=result.cluster,
         gpu=result.gpu,
@@ -146,11 +181,26 @@ def _tally(source: _Source) -> Tally:
         enabled=enabled,
         not_enabled=len(statuses) - enabled,
         percent=percent,
-        summary=summary if enabled else "no test is enabled",
+        summary=summary,
         run=result.run,
         date=_day(result).isoformat(),
         build=result.candidate.label if result.candidate else "",
+        state=source.state.state,
+        last_run=(source.failed or [result])[-1].run,
+        problem=problem,
     )
+
+
+def _describe_problem(source: _Source) -> str | None:
+    """Say why the suite, or a part of it, has no results."""
+    if source.failed:
+        first, last = source.failed[0], source.failed[-1]
+        cause = last.cause or next((each.cause for each in last.variants if each.cause), None)
+        why = cause.kind.replace("_", " ") if cause else last.verdict
+        return f"No results in {plural(len(source.failed), 'run')}, since {_day(first)}: {why}."
+    empty = {each.name: each.cause for each in source.result.variants if not each.tests}
+    lost = [f"{name} ({cause.kind.replace('_', ' ')})" for name, cause in empty.items() if cause]
+    return f"No results from {list_some(lost)}." if lost else None
 
 
 def _percent(passed: int, enabled: int) -> int:
@@ -181,16 +231,25 @@ def row_groups(suite: SuiteCoverage) -> list[tuple[str, list[Row]]]:
     return [(title, rows) for title, rows in groups if rows]
 
 
-def tables(suite: SuiteCoverage) -> Iterator[Table]:
+def passing_title(suite: SuiteCoverage) -> str:
+    title = "Passing on every cluster" if len(suite.clusters) > 1 else "Passing"
+    is_old = any(tally.last_run != tally.run for tally in suite.clusters)
+    return f"{title}, as of the last results" if is_old else title
+
+
+def tables(suite: SuiteCoverage, with_passing: bool = False) -> Iterator[Table]:
     """Yield a suite's tallies, and then a table for each group of tests."""
     tallies = [
-        (t.cluster, t.gpu, t.summary, str(t.not_enabled), t.date, t.build) for t in suite.clusters
+        (t.cluster, t.gpu, t.state, t.summary, str(t.not_enabled), t.date, t.build)
+        for t in suite.clusters
     ]
-    headings = "cluster", "GPU", "coverage", "not enabled", "date", "build"
+    headings = "cluster", "GPU", "state", "coverage", "not enabled", "date", "build"
     yield Table(suite.suite, headings, tallies)
     for title, rows in row_groups(suite):
         cells = [(row.test, *map(_standing_text, row.clusters.values())) for row in rows]
         yield Table(title, ("test", *rows[0].clusters), cells)
+    if with_passing and suite.passing:
+        yield Table(passing_title(suite), ("test",), [(test,) for test in suite.passing])
 
 
 def _standing_text(standing: Standing) -> str:
@@ -199,11 +258,11 @@ def _standing_text(standing: Standing) -> str:
     return standing.status.replace("_", " ") + reason + ticket
 
 
-def markdown(suites: Sequence[SuiteCoverage]) -> str:
+def markdown(suites: Sequence[SuiteCoverage], with_passing: bool = False) -> str:
     """Return the suites' tables as Markdown."""
     blocks = []
     for suite in suites:
-        for at, table in enumerate(tables(suite)):
+        for at, table in enumerate(tables(suite, with_passing)):
             rows = (table.headings, ["---"] * len(table.headings), *table.rows)
             blocks.append(f"{'####' if at else '###'} {_escape(table.title)}")
             blocks.append("\n".join(f"| {' | '.join(map(_escape, row))} |" for row in rows))

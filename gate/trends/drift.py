@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, pairwise
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 from gate.verdict.samples import FLOOR, learn_noise, require_positive
@@ -20,6 +20,9 @@ BASELINE_NIGHTS = 30  # the baseline's own ratio is 1, and stands as that many n
 HINDSIGHT = 5  # nights after an alarm that help to place its start
 RAMP_ROUNDS = 4
 PARAMETER_COST = 4  # in variances: what one more parameter must add to a fit
+RECENT_NIGHTS = 13  # in which a recovery is looked for that is too new to be a change point
+LASTING_GAIN = 14  # nights; to lose a gain after so long is a slowdown of its own
+LEVEL_MARGIN = 2.5  # standard errors within which two levels are the same
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,14 @@ class Change:
     kind: str  # "step" (a shift) or "drift"
     index: int  # the first night that has it
     change: float  # from the level before to the level after: -0.025 is 2.5% slower
+
+
+@dataclass(frozen=True)
+class Episode(Change):
+    """A change, followed until the ratios come back."""
+
+    end: int | None = None  # the first night that no longer has it
+    is_rest: bool = False  # it is what a partial recovery left
 
 
 class _Fit(NamedTuple):
@@ -167,3 +178,68 @@ def _peak(fit: Callable[[int], _Fit], nights: range) -> int:
     stride = math.isqrt(len(nights))
     near = nights.index(max(nights[::stride], key=fit))
     return max(nights[max(0, near - stride) : near + stride], key=fit)
+
+
+# Episodes: a change and the one that takes it back are one thing
+
+
+def find_episodes(ratios: Sequence[float]) -> list[Episode]:
+    """Find the changes, and end each where the ratios come back. A recovery is no speed-up."""
+    changes = find_alerts(ratios)
+    if not changes:
+        return []
+    logs = [math.log(ratio) for ratio in ratios]
+    scatter = _scatter(ratios, logs, EVERYDAY_NOISE)
+    episodes = _follow_changes(changes, logs, scatter)
+    is_slower = any(each.change < 0 and each.end is None for each in episodes)
+    if is_slower and (recovery := _find_recent_recovery(logs, changes[-1].index, scatter)):
+        episodes = _follow_changes(changes + recovery, logs, scatter)
+        # So few nights can end an alert, but start none.
+        episodes = [each for each in episodes if each.change < 0 or each.index < recovery[0].index]
+    return sorted(episodes, key=lambda each: each.index)
+
+
+def _follow_changes(changes: list[Change], logs: list[float], scatter: float) -> list[Episode]:
+    edges = [0, *(change.index for change in changes), len(logs)]
+    stretches = [logs[start:end] for start, end in pairwise(edges)]
+    level = median(stretches[0]) if len(stretches[0]) >= LEAST_NIGHTS else 0.0
+    ended: list[Episode] = []
+    lasting: list[tuple[Episode, float]] = []  # all in one direction, each with the level before it
+    for change, stretch in zip(changes, stretches[1:], strict=True):
+        nights = (stretch[-LEAST_NIGHTS:] if change.kind == "drift" else stretch) or [level]
+        before, level = level, median(nights)
+        episode = Episode(change.kind, change.index, change.change)
+        if not lasting or (change.change < 0) == (lasting[-1][0].change < 0):
+            lasting.append((episode, before))
+        elif change.change < 0 and change.index - lasting[-1][0].index >= LASTING_GAIN:
+            ended += [replace(gain, end=change.index) for gain, _ in lasting]
+            lasting = [(episode, before)]
+        else:
+            margin = max(LEAST_CHANGE, LEVEL_MARGIN * scatter / math.sqrt(len(nights)))
+            kept = _count_kept([start for _, start in lasting], level, change.change, margin)
+            first, start = lasting[kept]
+            del lasting[kept:]
+            ended.append(replace(first, change=math.expm1(before - start), end=change.index))
+            if abs(level - start) > margin:
+                rest = math.expm1(level - start)
+                is_rest = (rest < 0) == (first.change < 0)
+                lasting.append((Episode("step", change.index, rest, is_rest=is_rest), start))
+    return [*ended, *(episode for episode, _ in lasting)]
+
+
+def _count_kept(starts: list[float], level: float, direction: float, margin: float) -> int:
+    """Count the earlier changes that a move back to `level` leaves whole. Each has its start."""
+    ahead = sum(math.copysign(1, direction) * (start - level) > margin for start in starts)
+    is_at_a_start = ahead < len(starts) and abs(starts[ahead] - level) <= margin
+    return ahead if is_at_a_start else max(ahead - 1, 0)
+
+
+def _find_recent_recovery(logs: list[float], since: int, scatter: float) -> list[Change]:
+    """Return a step up in the latest nights, if any. One night shows that a large shift is over."""
+    series, end = _Series(logs), len(logs)
+    firsts = range(max(since + 1, end - RECENT_NIGHTS), end)
+    fits = (series.shift(max(since, first - RECENT_NIGHTS), first, end) for first in firsts)
+    best = max((fit for fit in fits if fit.rise > 0), default=None)
+    if not best or best.explained <= (THRESHOLD * scatter) ** 2:
+        return []
+    return [Change("step", best.first, math.expm1(best.rise))]

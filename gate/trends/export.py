@@ -16,6 +16,7 @@ from gate.core.text import printable
 from gate.store.past_runs import PastRun
 from gate.trends.alerts import iso_time
 from gate.trends.history import History
+from gate.trends.state_records import record_incident, record_state
 from gate.verdict.metrics import METRICS
 
 _TEXT, _NUMBER = "string", "float64"
@@ -33,8 +34,12 @@ _NEWEST_COLUMNS = {
     "node_count": "int64",
     **dict.fromkeys(("required_nodes", "gpus_per_node"), "Int64"),
     **dict.fromkeys(("owner", "label", "url", "quick", "left_out"), _TEXT),
-    "sweep": "bool",
+    **dict.fromkeys(("sweep", "trial"), "bool"),
 }
+_HISTORY_KEYS = (
+    *("alerts", "past_alerts", "fingerprint_changes", "slow_nodes", "warnings"),
+    *("scaling", "in_flight"),
+)
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -44,7 +49,14 @@ def history_json(history: History) -> str:
         _run_keys(run) | {"variants": [*map(_variant_keys, run.variants)]}
         for run in map(_without_losers, history.runs)
     ]
-    document = {"format": FORMAT, **vars(history), "runs": runs}
+    incidents = [record_incident(s, each) for s in history.states for each in s.incidents]
+    document = {
+        "format": FORMAT,
+        "runs": runs,
+        **{key: getattr(history, key) for key in _HISTORY_KEYS},
+        "states": [record_state(state, history.start) for state in history.states],
+        "incidents": sorted(incidents, key=lambda incident: incident.since),
+    }
     return json.dumps(document, default=vars, check_circular=False)
 
 
@@ -88,6 +100,7 @@ def _run_keys(run: PastRun) -> dict[str, Any]:
         "quick": run.quick,
         "left_out": run.left_out,
         "sweep": bool(run.candidates),
+        "trial": run.is_trial,
     }
 
 

@@ -1,5 +1,6 @@
 """Past runs, and what they show together."""
 
+import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -9,23 +10,36 @@ from gate.config.workload import find_workload, load_workload, workload_files
 from gate.core.errors import InputError, input_error
 from gate.store.home import Home, acceptance_times, workload_of
 from gate.store.imported import load_imported_runs, load_measurements
-from gate.store.past_runs import PastRun, load_past_runs
-from gate.trends.alerts import Alert, collect_alerts
+from gate.store.past_runs import PastRun, PendingRun, load_past_runs, load_pending_runs
+from gate.trends.alerts import DAY, Alert, collect_alerts
 from gate.trends.fingerprints import FingerprintChange, Setups, find_changes
 from gate.trends.scaling import Scaling, measure_scaling
 from gate.trends.slow_nodes import SlowNode, find_slow_nodes
+from gate.trends.state import TrackState, find_states
+from gate.trends.trials import mark_trials
 
 
 @dataclass(frozen=True)
-class History:
-    """Past runs and what they show together, as `gate history --json` gives them."""
+class Present:
+    """The runs, and how each workload stands by them."""
 
     runs: list[PastRun]  # oldest first
     alerts: list[Alert]  # the current ones
-    past_alerts: list[Alert]  # against a baseline or a fingerprint that was since replaced
+    past_alerts: list[Alert]  # the ratios came back, or the baseline or fingerprint was replaced
+    warnings: list[str]  # what could not be read
+    states: list[TrackState]  # the worst first
+    in_flight: list[PendingRun]
+    # The period in which missed runs are listed.
+    start: float
+    now: float
+
+
+@dataclass(frozen=True)
+class History(Present):
+    """All that past runs show together, as `gate history` gives it."""
+
     fingerprint_changes: list[FingerprintChange]
     slow_nodes: list[SlowNode]
-    warnings: list[str]  # what could not be read
     scaling: list[Scaling]
 
 
@@ -34,17 +48,54 @@ def load_runs(
 ) -> list[PastRun]:
     """Read the recorded and imported runs, oldest first. Name the unreadable in `warnings`."""
     runs = load_imported_runs(home, workload, warnings) + load_past_runs(home, workload, warnings)
-    return sorted((run for run in runs if cluster in (None, run.cluster)), key=lambda r: r.created)
+    chosen = (run for run in runs if cluster in (None, run.cluster))
+    return mark_trials(sorted(chosen, key=lambda run: run.created))
 
 
-def load_history(home: Home, workload: str | None = None, cluster: str | None = None) -> History:
-    """Read the runs, and find their alerts, changes of fingerprint, slow nodes and scaling."""
+def load_present(
+    home: Home,
+    workload: str | None = None,
+    cluster: str | None = None,
+    site: Site | None = None,
+    days: int = 30,
+    now: float | None = None,
+) -> Present:
+    """Read the runs, and find their alerts and each workload's state."""
     warnings: list[str] = []
+    now = now or time.time()
     runs = load_runs(home, workload, cluster, warnings)
+    pending = load_pending_runs(home, workload, {run.run for run in runs}, now)
+    start = max(now - days * DAY, 0)
+    pending = [run for run in pending if cluster in (None, run.cluster)]
+    pending = [run for run in pending if run.created >= start or not run.is_lost]
     alerts, past_alerts = collect_alerts(runs, acceptance_times(home))
+    # With no gate.yaml, the shipped schedules need not be the ones that made these runs.
+    site = site if site and site.file else None
+    states = [
+        state
+        for state in find_states(site, runs, pending, alerts, start, now)
+        if workload in (None, state.track.workload) and cluster in (None, state.track.cluster)
+    ]
+    return Present(runs, alerts, past_alerts, warnings, states, pending, start, now)
+
+
+def load_history(
+    home: Home,
+    workload: str | None = None,
+    cluster: str | None = None,
+    site: Site | None = None,
+    days: int = 30,
+) -> History:
+    """Load the present, and find the changes of fingerprint, the slow nodes and the scaling."""
+    present = load_present(home, workload, cluster, site, days)
+    runs = present.runs
     setups = Setups(home, runs)
-    changes, scaling = find_changes(runs, setups), measure_scaling(runs, setups)
-    return History(runs, alerts, past_alerts, changes, find_slow_nodes(runs), warnings, scaling)
+    return History(
+        **vars(present),
+        fingerprint_changes=find_changes(runs, setups),
+        slow_nodes=find_slow_nodes(runs),
+        scaling=measure_scaling(runs, setups),
+    )
 
 
 # The names that a user types

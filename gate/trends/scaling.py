@@ -1,5 +1,6 @@
 """Throughput per GPU at each scale, and its efficiency against the smallest."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +19,10 @@ from gate.verdict.metrics import format_figure, speed_metric
 NEWEST_RUNS = 10  # of a build at a scale
 _SERIES_TRIED = 4  # at each scale, in the search for equal settings
 _PER_GPU = re.compile(r"(/|(?<![a-z])per[ _-])\s*(gpu|device)(?![a-z])", re.IGNORECASE)
+_PER_SECOND = re.compile(r"(/|(?<![a-z])per[ _-])\s*s(ec(ond)?)?$", re.IGNORECASE)
+# A bandwidth does not add up over the GPUs, and a figure per node or user is not the whole job's.
+_NOT_THE_JOBS = re.compile(r"(?<![a-z])([kmgt]i?)?(b|bits?|bytes?)(?![a-z])|bandwidth|bw", re.I)
+_DIVISOR = re.compile(r"/|(?<![a-z])per[ _-]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -49,11 +54,14 @@ class Scaling:
     per_gpu: bool  # whether it is a throughput per GPU; nothing else has an efficiency
     build: str  # the one that is compared
     scales: list[ScalePoint]
+    divided: bool = False  # the log's figure was taken as the whole job's, and divided by its GPUs
 
     @property
     def caption(self) -> str:
         """Say which build is compared, and why there is no efficiency where there is none."""
         why = "" if self.per_gpu else "; no efficiency, since this is no throughput per GPU"
+        if self.divided:
+            why = "; the log's figure is taken as the whole job's, and divided by its GPUs"
         return f"with {self.build}{why}"
 
 
@@ -63,6 +71,7 @@ class _Kind(NamedTuple):
     variant: str
     unit: str
     higher_is_better: bool
+    divided: bool
 
 
 class _Reading(NamedTuple):
@@ -101,8 +110,18 @@ def _readings(run: PastRun) -> Iterator[tuple[_Kind, _Reading]]:
             if build and (metric := speed_metric(score)) and (value := metric.read(score)):
                 unit = (score.unit or "") if metric.unit is None else metric.unit
                 higher = score.higher_is_better if metric.unit is None else metric.higher_is_better
+                gpus = math.prod(_scale_of(run))
+                divided = bool(gpus) and higher and _is_jobs_throughput(unit)
+                if divided:
+                    unit, value = f"{unit}/GPU", value / gpus
                 reading = _Reading(run, build, score is variant.baseline, value)
-                yield _Kind(variant.name, unit, higher), reading
+                yield _Kind(variant.name, unit, higher, divided), reading
+
+
+def _is_jobs_throughput(unit: str) -> bool:
+    """Tell whether a unit counts things per second and per nothing else, as `samples/s` does."""
+    is_rate = bool(_PER_SECOND.search(unit)) and len(_DIVISOR.findall(unit)) == 1
+    return is_rate and not _NOT_THE_JOBS.search(unit)
 
 
 def _compare_scales(kind: _Kind, readings: list[_Reading], setups: Setups) -> Scaling:
@@ -122,7 +141,8 @@ def _compare_scales(kind: _Kind, readings: list[_Reading], setups: Setups) -> Sc
             series = _split_series(_choose_build(alike))[0]
             points.append(_point(series, None, f"another build: {describe_build(series[0].build)}"))
     run, build = own[-1].run, describe_build(own[-1].build)
-    return Scaling(run.workload, run.cluster, kind.variant, kind.unit, per_gpu, build, points)
+    place = run.workload, run.cluster, kind.variant
+    return Scaling(*place, kind.unit, per_gpu, build, points, kind.divided)
 
 
 def _choose_build(readings: list[_Reading]) -> list[_Reading]:

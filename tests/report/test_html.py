@@ -1,7 +1,6 @@
 """The report's pages, as files and in a real browser."""
 
 import re
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,6 +27,7 @@ from gate.report.links import run_file, workload_file
 from gate.store.home import Home, mark_set_aside
 from gate.store.imported import Measurement, store_measurements
 from scripts.simulated_runs import launches_of, plan_of, store
+from tests.support.past import dead_links
 from tests.support.traces import MIB, write_side
 
 MARKUP = "</title></script>\"'><img src=x id=injected onerror=alert(1)>{{7*7}}"
@@ -167,35 +167,6 @@ def report(tmp_path_factory):
     return {kind: out / name for kind, name in files.items()}
 
 
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def page(browser):
-    page, faults = browser.new_page(offline=True), []
-    page.on("request", lambda request: request.url.startswith("file:") or faults.append(request))
-    page.on("console", lambda message: faults.append(message.text))
-    for event in ("pageerror", "dialog", "requestfailed"):
-        page.on(event, lambda fault: faults.append(fault))
-    yield page
-    page.close()
-    assert faults == []
-
-
-def dead_links(out):
-    texts = (file.read_text() for file in out.iterdir())
-    targets = {
-        link for text in texts for link in re.findall(r'(?:<a [^>]*href|data-link)="(.*?)"', text)
-    }
-    return {link for link in targets if not (out / link).is_file()}
-
-
 @pytest.mark.parametrize(
     ("kind", "texts"),
     [
@@ -227,7 +198,7 @@ def test_each_page_says_what_it_should(report, kind, texts):
 
 def test_a_scaled_down_run_never_shares_a_chart(report):
     charts = re.findall(r"<figure.*?</figure>", report["workload"].read_text(), re.DOTALL)
-    linked = [set(re.findall(r'data-link="(.*?)"', chart)) for chart in charts]
+    linked = [set(re.findall(r'<a href="(.*?)"', chart)) for chart in charts]
     assert [runs for runs in linked if report["small"].name in runs] == [{report["small"].name}] * 3
 
 
@@ -262,11 +233,11 @@ def test_a_cell_leads_to_its_run_and_a_trial_does_not_take_it(report, page):
 @pytest.mark.slow
 def test_losing_trials_are_grey_and_the_scales_have_their_efficiency(report, page):
     page.goto(report["overview"].as_uri())
-    row = page.locator(".nights tr", has=page.get_by_role("link", name="scaled", exact=True))
-    kinds = [cell.get_attribute("class") for cell in row.locator("a.cell").all()]
-    assert kinds == ["cell pass", "cell pass", "cell aside", "cell aside"]
-    row.locator("th a").click()
-    assert page.inner_text(".lead .status").endswith("pass")
+    rows = page.locator(".nights tr", has=page.get_by_role("link", name="scaled", exact=True))
+    kinds = [cell.get_attribute("class") for cell in rows.locator("a.cell").all()]
+    assert kinds == ["cell pass", "cell aside", "cell aside", "cell pass"]  # at 2 nodes, then at 4
+    rows.first.locator("th a").click()
+    assert page.inner_text("#now").count("which ended as pass") == 2
     assert page.locator("#scaling td.number").all_inner_texts()[4:] == [
         "4",
         "32",

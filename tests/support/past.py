@@ -1,6 +1,7 @@
 """Results of past nights, written straight into a GATE_HOME."""
 
 import random
+import re
 from dataclasses import replace
 
 from gate.core.enums import overall
@@ -53,3 +54,10 @@ def ratios(step=0.0, nights=60, since=30):
     """Return noisy nightly ratios, shifted by `step` from the day `since` on."""
     noise = random.Random(1)
     return [noise.gauss(1 + step * (day >= since), 0.004) for day in range(nights)]
+
+
+def dead_links(out):
+    """Return the links of a report that lead to no file in its folder."""
+    texts = (file.read_text() for file in out.glob("*.html"))
+    targets = {link for text in texts for link in re.findall(r'<a [^>]*href="([^"#]+)', text)}
+    return {link for link in targets if not (out / link).is_file()}

@@ -179,13 +179,17 @@ def test_the_efficiency_is_of_one_build_in_sound_runs(home):
     [
         (("samples/s/GPU",) * 2, True, [1, 0.5]),
         (("images_per_gpu",) * 2, True, [1, 0.5]),
-        (("tok/s",) * 2, True, [None, None]),
+        (("tok/s",) * 2, True, [1, 0.25]),  # the whole job's, and so divided by its GPUs
+        (("samples_per_second",) * 2, True, [1, 0.25]),
+        (("tok/s/user",) * 2, True, [None, None]),
+        (("samples/node/s",) * 2, True, [None, None]),
+        (("accuracy",) * 2, True, [None, None]),
         (("GB/s",) * 2, True, [None, None]),
         (("ms/GPU",) * 2, False, [None, None]),
         (("samples/s/GPU", "images/s/GPU"), True, []),
     ],
 )
-def test_only_a_throughput_per_gpu_has_an_efficiency(home, units, higher, efficiencies):
+def test_only_a_throughput_has_an_efficiency(home, units, higher, efficiencies):
     for nodes, unit in zip((2, 4), units, strict=True):
         score = Score(1, {"value": 8 / nodes}, unit, higher_is_better=higher)
         at_scale(home, nodes, nodes, variants=(VariantResult("x", "pass", 1, None, score, score),))

@@ -1,0 +1,52 @@
+"""What a message says of its workloads' state, so that it agrees with the overview."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gate.core.enums import Verdict
+from gate.core.records import Result
+from gate.report.summary import Summary
+from gate.store.home import Home
+from gate.trends.history import load_present
+from gate.trends.state import BAD, DRIFT, TrackState
+
+# What a title gains, the most urgent first.
+_STILL_RED, _STILL_FAILING, _OVER = "still red", "still failing", "the incident is over"
+_MARKS = (_STILL_RED, _STILL_FAILING, _OVER, DRIFT)
+
+
+def add_standing(summary: Summary, home: Home) -> Summary:
+    """Add what the runs' own verdicts do not tell: an incident that they end, or leave open."""
+    found: dict[str, str] = {}  # each sentence, with its mark
+    own = [result for result in summary.results if not result.is_search]
+    for workload, cluster in dict.fromkeys((result.workload, result.cluster) for result in own):
+        try:
+            states = load_present(home, workload, cluster).states
+        except OSError:
+            continue  # the verdict must go out all the same
+        for state in states:
+            found |= _describe_state(state, own)
+    said = "\n".join(summary.warnings)  # a schedule names its alerts itself
+    lines = [line for line in found if line not in said]
+    # A pull request answers for its own build only.
+    is_labelled = not summary.is_schedule and any(result.label or result.url for result in own)
+    is_marked = summary.verdict not in BAD and not is_labelled
+    marks = [mark for mark in _MARKS if mark in found.values() and is_marked]
+    return replace(summary, standing=tuple(lines), title_marks=tuple(marks))
+
+
+def _describe_state(state: TrackState, results: list[Result]) -> Iterator[tuple[str, str]]:
+    ids, name = {result.run for result in results}, state.track.name
+    for incident in state.incidents:
+        if incident.ended_by and incident.ended_by.run in ids and not state.open_incident:
+            word = "red" if incident.verdict == Verdict.REGRESSION else "failing"
+            yield f"The incident is over: {name} was {word} {incident.dates}.", _OVER
+    if state.retired:
+        return
+    if (lasting := state.open_incident) and lasting.latest.run not in ids:
+        mark = _STILL_RED if lasting.verdict == Verdict.REGRESSION else _STILL_FAILING
+        what = "a scheduled run" if state.track.schedule else "a regular run"
+        text = f"{name} is {mark} {lasting.dates}, until {what} passes: {lasting.latest.headline}"
+        yield text, mark
+    elif state.state == DRIFT and state.runs[-1].run in ids:
+        yield from ((alert.summary, DRIFT) for alert in state.slowdowns)
