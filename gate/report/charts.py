@@ -112,11 +112,3 @@ def heights(series: Iterable[Series]) -> list[float]:
 
 def caption_unit(unit: str, higher_is_better: bool) -> str:
     return unit if higher_is_better else f"{unit}; lower is better".removeprefix("; ")
-
-
-def __getattr__(name):  # SHIM
-    from gate.report import trend_charts
-
-    if name in ("eras", "MOST_RUNS"):
-        return getattr(trend_charts, name)
-    raise AttributeError(name)

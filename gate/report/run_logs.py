@@ -25,13 +25,15 @@ class LogLink(NamedTuple):
 
 
 class RunLogs(NamedTuple):
-    """A run's logs, and the copies that the report has of them."""
+    """The copies that a report has of one run's logs."""
 
-    count: int
-    copies: dict[Path, LogLink]  # by the original
+    total: int  # of the logs, with those that have no copy
+    by_launch: dict[Path, list[LogLink]]  # by the launch's folder
+    others: list[LogLink]  # the job's own, and those of traced launches
 
-    def within(self, folder: Path) -> list[LogLink]:
-        return [link for file, link in self.copies.items() if file.parent == folder]
+    @property
+    def copied(self) -> int:
+        return len(self.others) + sum(map(len, self.by_launch.values()))
 
 
 @dataclass
@@ -46,15 +48,19 @@ class LogCopier:
         try:
             sizes = {file: file.stat().st_size for file in log_files(folder, None, None)}
         except (InputError, OSError):  # they were pruned
-            return RunLogs(0, {})
-        room, copies = min(self.room, _RUN_BYTES), {}
+            return RunLogs(0, {}, [])
+        logs = RunLogs(len(sizes), {folder.launch(launch): [] for launch in launches}, [])
+        room = min(self.room, _RUN_BYTES)
         for file in _sort_by_interest(list(sizes), folder, launches):
-            fits = sizes[file] <= room and len(copies) < _MOST_FILES
-            if fits and (href := self._copy_file(file, folder)):
-                copies[file] = LogLink(file.name, format_bytes(sizes[file]), href)
+            if logs.copied == _MOST_FILES:
+                break
+            if sizes[file] <= room and (href := self._copy_file(file, folder)):
+                name = file.name if file.parent in logs.by_launch else file.relative_to(folder.path)
+                link = LogLink(str(name), format_bytes(sizes[file]), href)
+                logs.by_launch.get(file.parent, logs.others).append(link)
                 room -= sizes[file]
                 self.room -= sizes[file]
-        return RunLogs(len(sizes), copies)
+        return logs
 
     def _copy_file(self, file: Path, folder: RunFolder) -> str | None:
         """Return the copy's address, or None if the log cannot be copied."""

@@ -10,7 +10,7 @@ from gate.core.naming import describe_sides
 from gate.core.records import BuildSummary, Cause, ComparedTest, Launch, Proof, VariantResult
 from gate.core.rundir import RunFolder
 from gate.report.launch_charts import launch_charts
-from gate.report.run_logs import LogCopier, RunLogs
+from gate.report.run_logs import LogCopier
 from gate.store.past_runs import PastRun
 from gate.trends.alerts import group_by
 from gate.verdict.blame import attribute, valid_launches
@@ -29,9 +29,7 @@ class SuiteTests(NamedTuple):
     passing: dict[str, list[str]]  # names, by where they pass
 
 
-def gather_run_page(
-    run: PastRun, folder: RunFolder, copier: LogCopier | None = None
-) -> dict[str, Any]:
+def gather_run_page(run: PastRun, folder: RunFolder, copier: LogCopier) -> dict[str, Any]:
     """Gather what run.html shows, with the run's launches and logs where the folder has them."""
     remarks = [f"This run is set aside: {run.set_aside}"] if run.set_aside else []
     state = None
@@ -59,7 +57,7 @@ def gather_run_page(
         "proofs": _group_proofs(state.launches if state else ()),
         "launch_charts": launch_charts(state.plan, state.launches) if state else {},
         "is_pruned": is_pruned,
-        "logs": copier.copy(folder, state.launches if state else ()) if copier else RunLogs(0, {}),
+        "logs": copier.copy(folder, state.launches if state else ()),
     }
 
 
@@ -126,6 +124,3 @@ def _compare_builds(
         values = (shlex.quote(side.env[name]) if name in side.env else None for side in (old, new))
         rows.append((name, *values))
     return [row for row in rows if any(row[1:])]
-
-
-compare_builds, group_proofs, sort_by_urgency = _compare_builds, _group_proofs, sorted  # SHIM

@@ -1,5 +1,6 @@
 // Charts: values by pointer and by key, and labels that keep clear of each other.
 const REACH = 40, OVERLAP = 7, LANE = 14, GAP = 6; // pixels
+const MOST_LINES = 16; // in a tooltip; with more, the neighbouring steps are left to their own
 const MOST_LANES = 4; // of labels above a chart; a mark's tooltip repeats its label
 
 const placeOf = (mark) => ({ x: mark.x.baseVal.value, y: mark.y.baseVal.value });
@@ -48,7 +49,9 @@ function follow(plot) {
     const mark = event.target.closest(".mark") ?? findNearest(marks, pointer);
     if (!mark) return choose([]);
     const place = placeOf(mark);
-    choose([mark, ...marks.filter((x) => x !== mark && distance(placeOf(x), place) < OVERLAP)]);
+    const others = marks.filter((x) => x !== mark && distance(placeOf(x), place) < OVERLAP);
+    const crowded = others.length >= MOST_LINES;
+    choose([mark, ...others.filter((other) => !crowded || placeOf(other).x === place.x)]);
   }
 
   function move(by) {

@@ -61,7 +61,7 @@ addEventListener("focusin", ({ target }) => {
   const hint = target.closest("[data-arrows]") ? "The arrow keys move on." : "";
   if (target.matches(TITLED)) showTip([target], hint);
 });
-addEventListener("focusout", hideTip);
+addEventListener("focusout", () => shown?.byKey && hideTip());
 addEventListener("keydown", ({ key }) => key === "Escape" && hideTip());
 addEventListener("scroll", () => (shown?.byKey ? placeTip() : hideTip()), true);
 
@@ -104,7 +104,7 @@ function shareTabStop(group, items, pickFirst = (rows) => rows[0][0]) {
   });
 }
 
-for (const group of document.querySelectorAll("table, .launches, .bars")) {
+for (const group of document.querySelectorAll("table, .launches, dd .files, .bars")) {
   const find = (selector) => [...group.querySelectorAll(selector)];
   if (group.matches(".nights")) {
     shareTabStop(group, find(".cell:is(a, [title])"), (rows) => rows[0].at(-1));
