@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gate.core.enums import Verdict
 from gate.core.records import Result
 from gate.report.summary import Summary
 from gate.store.home import Home
@@ -11,8 +10,8 @@ from gate.trends.history import load_present
 from gate.trends.state import BAD, DRIFT, TrackState
 
 # What a title gains, the most urgent first.
-_STILL_RED, _STILL_FAILING, _OVER = "still red", "still failing", "the incident is over"
-_MARKS = (_STILL_RED, _STILL_FAILING, _OVER, DRIFT)
+_OVER = "the incident is over"
+_MARKS = ("still red", "still failing", _OVER, DRIFT)
 
 
 def add_standing(summary: Summary, home: Home) -> Summary:
@@ -39,13 +38,12 @@ def _describe_state(state: TrackState, results: list[Result]) -> Iterator[tuple[
     ids, name = {result.run for result in results}, state.track.name
     for incident in state.incidents:
         if incident.ended_by and incident.ended_by.run in ids and not state.open_incident:
-            word = "red" if incident.verdict == Verdict.REGRESSION else "failing"
-            yield f"The incident is over: {name} was {word} {incident.dates}.", _OVER
+            yield f"The incident is over: {name} was {incident.word} {incident.dates}.", _OVER
     if state.retired:
         return
     if (lasting := state.open_incident) and lasting.latest.run not in ids:
-        mark = _STILL_RED if lasting.verdict == Verdict.REGRESSION else _STILL_FAILING
-        what = "a scheduled run" if state.track.schedule else "a regular run"
+        mark = f"still {lasting.word}"
+        what = "a scheduled run" if state.track.schedule else "a later run"
         text = f"{name} is {mark} {lasting.dates}, until {what} passes: {lasting.latest.headline}"
         yield text, mark
     elif state.state == DRIFT and state.runs[-1].run in ids:

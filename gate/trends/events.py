@@ -45,7 +45,9 @@ def _is_told_by(alert: Event, incident: Event) -> bool:
 
 
 def _incident_event(state: TrackState, incident: Incident) -> Event:
-    summary = f"{state.track.name}, {incident.dates}: {incident.leading.headline}"
+    verb = "was" if incident.ended_by else "has been"
+    summary = f"{state.track.name} {verb} {incident.word} {incident.dates}."
+    summary += f" The first: {incident.leading.headline}" if incident.leading.headline else ""
     ended = incident.runs[-1].created if incident.ended_by or state.retired else None
     runs = frozenset(run.run for run in incident.runs)
     return Event(incident.verdict, summary, state.track, incident.leading, runs, ended)

@@ -45,6 +45,10 @@ class Incident:
         return next(run for run in reversed(self.runs) if run.verdict == self.verdict)
 
     @property
+    def word(self) -> str:
+        return "red" if self.verdict == Verdict.REGRESSION else "failing"
+
+    @property
     def dates(self) -> str:
         """Say when it was, as in `from DATE to DATE, 3 runs`."""
         since, until = iso_day(self.runs[0].created), iso_day(self.runs[-1].created)
@@ -65,6 +69,7 @@ class TrackState:
     in_flight: list[PendingRun]
     missed: list[float]  # the times in the period at which it was due, and did not run
     overdue: bool  # it did not run when it was last due
+    silent_days: int  # since the last run that counts
     retired: bool = False  # it was dropped or replaced, so no run will ever clear it
 
     @property
@@ -111,8 +116,7 @@ class TrackState:
         if last and self.retired:
             return [f"It ran until {iso_day(last.created)}, and ended as {last.verdict}."]
         if incident:
-            word = "Red" if incident.verdict == Verdict.REGRESSION else "Failing"
-            lines += [incident.latest.headline, f"{word} {incident.dates}."]
+            lines += [incident.latest.headline, f"{incident.word.capitalize()} {incident.dates}."]
             if last and last is not incident.latest:
                 day = iso_day(last.created)
                 why = "an A/A" if last.same_build and last.verdict.is_green else last.verdict
@@ -129,10 +133,10 @@ class TrackState:
     def _describe_silence(self) -> Iterator[str]:
         if self.runs:
             last = self.runs[-1]
-            verdict = "" if self.open_incident else f", which ended as {last.verdict}"
-            yield f"No run has counted since that of {iso_day(last.created)}{verdict}."
+            days = plural(self.silent_days, "day")
+            yield f"No verdict for {days}; the last was {last.verdict}, on {iso_day(last.created)}."
         else:
-            yield "No run has counted so far."
+            yield "No verdict so far."
         if self.missed:
             yield f"It was last due on {iso_day(self.missed[-1])}."
 
@@ -164,9 +168,9 @@ def find_states(
         missed, overdue = _check_times(own, in_flight, duties.get(track), start, now)
         found = [alert for run in counted for alert in alerts_by_run.get(run.run, ())]
         incidents, planned = find_incidents(counted), track in duties
-        states.append(
-            TrackState(track, planned, counted, incidents, found, in_flight, missed, overdue)
-        )
+        silence = int(now // DAY - counted[-1].created // DAY) if counted else 0
+        timing = in_flight, missed, overdue, silence
+        states.append(TrackState(track, planned, counted, incidents, found, *timing))
     groups = group_by(states, lambda state: state.track[:2])
     return sorted(
         (replace(s, retired=_is_retired(s, groups[s.track[:2]], site, now)) for s in states),
@@ -250,13 +254,14 @@ def _is_retired(state: TrackState, others: list[TrackState], site: Site | None, 
     is_own = site and track.schedule in site.schedules and not is_shipped(site, track.schedule)
     if is_own and now - last > _GRACE:
         return True
-    for other in others:
-        if not other.runs or other.runs[-1].created <= last or other.track.imported:
-            continue
-        takes_over = bool(other.track.schedule) and other.track.nodes == track.nodes
-        if not track.schedule and (takes_over or track.imported) and other.runs[0].created > last:
-            return True
-        is_successor = other.is_regular and other.runs[0].created > last
-        if is_successor and other.runs[-1].created - last > _allow_silence(state.runs):
-            return True
-    return False
+    successors = (other for other in others if other.runs and other.runs[0].created > last)
+    return any(_replaces(other, state) for other in successors if not other.track.imported)
+
+
+def _replaces(new: TrackState, old: TrackState) -> bool:
+    """Tell whether a track that began after another's last run has taken its place."""
+    is_now_scheduled = bool(new.track.schedule) and new.track.nodes == old.track.nodes
+    if old.track.imported or (is_now_scheduled and not old.track.schedule):
+        return True
+    has_outlasted = new.runs[-1].created - old.runs[-1].created > _allow_silence(old.runs)
+    return has_outlasted and (new.is_regular or not old.is_regular)

@@ -138,6 +138,12 @@ def test_the_page_names_the_build_the_alert_and_the_baseline_but_no_path(space):
     assert [text for text in ("/home/ann", "on old") if text in page] == []
 
 
+def test_an_incident_of_an_unnamed_variant_is_a_sentence(space):
+    space.site()
+    night(space.home, TODAY, variants=(variant("default", 0.9, "regression"),))
+    assert "1 run: it is 10.0% slower." in digest_markdown(digest(space))
+
+
 def test_a_leg_that_was_taken_out_says_so_and_then_goes(space):
     schedule(space, {"workload": "scripted"})
     tell(space.home, "rr--", workload="former")

@@ -237,7 +237,7 @@ def test_losing_trials_are_grey_and_the_scales_have_their_efficiency(report, pag
     kinds = [cell.get_attribute("class") for cell in rows.locator("a.cell").all()]
     assert kinds == ["cell pass", "cell aside", "cell aside", "cell pass"]  # at 2 nodes, then at 4
     rows.first.locator("th a").click()
-    assert page.inner_text("#now").count("which ended as pass") == 2
+    assert page.inner_text("#now").count("the last was pass") == 2
     assert page.locator("#scaling td.number").all_inner_texts()[4:] == [
         "4",
         "32",

@@ -1,12 +1,17 @@
 """How a workload stands now, in `gate history` and `gate coverage`."""
 
+import time
+from dataclasses import replace
+
 import pytest
 
-from gate.core.enums import Verdict
-from gate.core.records import Cause, ComparedTest, Score, VariantResult
+from gate.core.enums import CauseKind, Verdict
+from gate.core.records import Allocation, Cause, ComparedTest, Score, VariantResult
 from gate.store.home import Home, mark_set_aside
+from gate.store.imported import Measurement, store_measurements
 from gate.trends.history import load_present
-from tests.support.past import build
+from scripts.simulated_runs import plan_of, store
+from tests.support.past import DAY, build
 from tests.support.troubles import (
     RED,
     crash_suite,
@@ -150,6 +155,22 @@ def test_a_run_with_no_verdict_is_in_flight_until_its_time_is_up(home, hours, st
     tell(home, "w", [1] * 3, ago=10)
     start_run(home, "w", hours)
     assert states(home) == [("2 nodes, nightly", state)]
+
+
+def test_imported_runs_stand_until_the_gate_has_its_own(home):
+    line = Measurement("k", "k", "w", "local", time.time() - 9 * DAY, "BF16", "candidate", False)
+    store_measurements(home, [replace(line, tokens_per_s_per_gpu=1500, ratio=RED)])
+    assert states(home) == [("imported", "regression")]
+    tell(home, "w", [1])
+    assert states(home) == [("2 nodes, nightly", "pass"), ("imported", "retired")]
+
+
+def test_a_suite_that_never_gave_results_is_listed(space):
+    refused = [Allocation(1, cause=Cause(CauseKind.QUEUE, "the job never started"))]
+    store(space.home, plan_of("suite", log_format="junit"), [], refused)
+    store(space.home, plan_of("training"), [], refused)
+    [suite] = space.gate("coverage", "--json").json["suites"]
+    assert suite["clusters"][0]["summary"] == "No results in 1 run, since 2026-01-01: queue."
 
 
 def test_a_broken_site_file_hides_no_state(space):
