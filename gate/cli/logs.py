@@ -51,7 +51,8 @@ def parse(
     """Read a log's steps or figures, and what ended it."""
     from gate.run.outside_launch import parse_launch, settings_for
 
-    parsed = parse_launch(logs, settings_for(_load_workload(workload, config), log_format))
+    rules = _load_workload(workload, config)
+    parsed = parse_launch(logs, settings_for(rules, log_format), rules)
     if as_json:
         print_json(_as_document(parsed.reading) | {"findings": parsed.findings})
     else:

@@ -98,6 +98,8 @@ def _compose(file: Path, content: bytes) -> yaml.Node | None:
             raise _depth_error(file, line) from error
         cause = ", ".join(filter(None, (error.context, error.problem)))
         fix = "indent with spaces, not tabs, and quote a value that holds `: `, `#` or brackets"
+        if "escape" in cause or "hexdecimal" in cause:  # so libyaml spells it
+            fix = "put a value that holds a backslash in single quotes, as in 'rate: (\\d+)'"
         if (at := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
             line, fix = content.count(b"\n", 0, at) + 1, "replace the no-break space in this line"
         raise _read_error(file, line, cause, fix) from error

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
@@ -62,6 +62,17 @@ def scored_variants(workload: Workload) -> dict[str, VariantSettings]:
             tolerance = metric.tolerance or variant.tolerance
             scored[f"{name}/{point}"] = replace(variant, point=point, tolerance=tolerance)
     return scored
+
+
+def variants_behind(workload: Workload, given: Collection[str]) -> dict[str, VariantSettings]:
+    """Return the variants of the launches that give any of these points, or else all."""
+
+    def launch_of(variant: VariantSettings) -> VariantSettings:
+        return replace(variant, point=None, better=None, tolerance=None, step_time=None)
+
+    scored = scored_variants(workload)
+    shown = [launch_of(variant) for variant in scored.values() if variant.point in given]
+    return {name: each for name, each in scored.items() if launch_of(each) in shown} or scored
 
 
 def own_metrics(workload: Workload) -> tuple[OwnMetric, ...]:

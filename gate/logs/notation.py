@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Optional
 
 from gate.logs.tables import find_decimal_mark, is_blank, to_point_notation
+from gate.logs.units import convert
 
 _FIGURE = re.compile(
     r"'?([-+]?(?:\d(?:[\d.,'\u2019]|\s(?=\d))*|[.,]\d+)(?:[eE][-+]?\d+)?)"
@@ -16,7 +17,6 @@ _FIGURE = re.compile(
 )
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 _NOT_FINITE = re.compile(r"(?i)[-+]?(?:nan|inf|infinity)")
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600}
 # Programs write a point. A comma is for thousands unless semicolons make room for a decimal one.
 _LIKELY_MARKS = {",": {".": ".", ",": "."}, ";": {",": ","}}
 
@@ -48,7 +48,10 @@ class Notation:
             value = float(to_point_notation(number, mark))
         except ValueError:
             raise ValueError(f"{text.strip()!r} is not a number") from None
-        return value * _factor(text.strip(), own_unit, unit)
+        try:
+            return convert(value, own_unit, unit)
+        except ValueError as error:
+            raise ValueError(f"{text.strip()!r} {error}") from None
 
     def _decimal_mark(self, number: str) -> str:
         if either := _EITHER_WAY.fullmatch(number):
@@ -68,20 +71,3 @@ def notation_of(cells: Iterable[str], delimiter: str, stated: str | None = None)
     """Return the notation that a file's cells show, unless the workload states the mark."""
     numbers = (figure[0].lstrip("-+") for figure in map(split_figure, cells) if figure)
     return Notation(stated or find_decimal_mark(numbers), delimiter)
-
-
-def _factor(text: str, own_unit: str, unit: str) -> float:
-    """Return what turns a cell's own unit into the metric's. Only times are converted."""
-    own, wanted = _spell_unit(own_unit), _spell_unit(unit)
-    if own in ("", "%", wanted):
-        return 1
-    if own in _SECONDS and wanted in _SECONDS:
-        return _SECONDS[own] / _SECONDS[wanted]
-    stated = f"the metric is in {unit}" if unit else "the metric has no `unit`"
-    raise ValueError(f"{text!r} is in {own_unit}, and {stated}")
-
-
-def _spell_unit(unit: str) -> str:
-    unit = re.sub(r"[ _]per[ _]", "/", unit.lower()).replace(" ", "")
-    unit = re.sub("[\u00b5\u03bc]|micro", "u", unit).replace("milli", "m")
-    return re.sub(r"sec(?:ond)?s?\b", "s", unit)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
+from gate.core.own_metrics import OwnMetric
 from gate.core.plan import Plan, Recipe
 from gate.core.rundir import RunFolder
 from gate.core.text import list_some, shorten_text
@@ -86,6 +87,7 @@ def describe_differences(old: Setup, new: Setup, variant: str | None = None) -> 
     launches = _describe_recipes(old, new, moved, variant)
     scripts = _describe_scripts(old, new, same_launches=not launches)
     said += [*_describe_image(old.plan, new.plan), *launches, *scripts]
+    said += _describe_metrics(old, new)
     doubtful = [text for text in said if text.endswith(_DOUBTFUL)]
     for own, other, verb in () if variant else ((new, old, "added"), (old, new, "removed")):
         unknown = [name for name in own.recipes if name not in other.recipes]
@@ -100,6 +102,27 @@ def describe_differences(old: Setup, new: Setup, variant: str | None = None) -> 
 
 def _settings(plan: Plan) -> dict[str, object]:
     return {"the GPU": plan.gpu, "steps": plan.launcher.steps}
+
+
+def _describe_metrics(old: Setup, new: Setup) -> Iterator[str]:
+    """Say what changed in how the workload's own figures are read."""
+    launchers = old.plan.launcher, new.plan.launcher
+    yield from describe_setting("`log_format`", *(each.log_format for each in launchers))
+    before, after = ({metric.name: metric for metric in each.metrics} for each in launchers)
+    for name in (name for name in after if name in before):
+        was, now = _metric_keys(before[name]), _metric_keys(after[name])
+        for key in now:
+            subject = f"`{key}` of {name}" if name else "`multiple_results`"
+            yield from describe_setting(subject, was[key], now[key])
+    for name in sorted(before.keys() ^ after.keys()):
+        if name not in old.recipes.keys() ^ new.recipes.keys():  # else it is said of the variant
+            subject = f"the metric {name}" if name else "`multiple_results`"
+            yield f"{subject} was {'added' if name in after else 'removed'}"
+
+
+def _metric_keys(metric: OwnMetric) -> dict[str, object]:
+    keys = {key: getattr(metric, key) for key in ("pattern", "file", "key", "unit", "decimal_mark")}
+    return keys | {"better": "higher" if metric.higher_is_better else "lower"}
 
 
 def _describe_image(old: Plan, new: Plan) -> list[str]:

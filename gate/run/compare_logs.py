@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gate.config.metrics import scored_variants
+from gate.config.metrics import variants_behind
 from gate.config.workload import Workload
 from gate.core.enums import CauseKind, Fault, Side, Verdict, overall
 from gate.core.errors import InputError, input_error
-from gate.core.own_metrics import CUSTOM, OWN_FORMATS
+from gate.core.own_metrics import CUSTOM, MADENGINE, OWN_FORMATS
 from gate.core.plan import UNNAMED, LaunchSettings, Recipe, Rules, Variant
 from gate.core.records import Cause, Launch, Reading, VariantResult
 from gate.run.outside_launch import (
@@ -50,7 +50,7 @@ def compare_logs(
     stated = settings_for(workload)
     outside = [_read_launch(path, stated) for _, path in logs]
     settings, readings = _common_settings(outside), [each.reading for each in outside]
-    recipe = Recipe(UNNAMED, (), _variants(settings, tolerance, workload))
+    recipe = Recipe(UNNAMED, (), _variants(settings, tolerance, workload, outside))
     if workload:
         noise, loss = rules.default_noise or workload.noise, workload.loss_tolerance
         rules = replace(rules, default_noise=noise, loss_tolerance=rules.loss_tolerance or loss)
@@ -98,15 +98,32 @@ def _common_settings(launches: Sequence[OutsideLaunch]) -> LaunchSettings:
 
 
 def _variants(
-    settings: LaunchSettings, tolerance: float | None, workload: Workload | None
+    settings: LaunchSettings,
+    tolerance: float | None,
+    workload: Workload | None,
+    launches: Sequence[OutsideLaunch],
 ) -> tuple[Variant, ...]:
-    usual = tolerance or (workload or Workload).tolerance
-    if not workload or settings.log_format != CUSTOM:
-        return (Variant(UNNAMED, usual),)
-    scored = scored_variants(workload)
-    names = [metric.name for metric in settings.metrics]
-    own = {name: scored.get(name, workload.metrics[name]).tolerance for name in names}
-    return tuple(Variant(name, tolerance or own[name] or usual, name) for name in names)
+    """Return what a run would score. Where the logs may be of several, the strictest holds."""
+    if not workload:
+        return (Variant(UNNAMED, tolerance or Workload.tolerance),)
+    given = {name for launch in launches for name in launch.point_names()}
+    if settings.log_format == CUSTOM:
+        given = {metric.name for metric in settings.metrics}
+    by_point: dict[str | None, list[Variant]] = {}
+    for name, each in variants_behind(workload, given).items():
+        if each.point in (None, *given) or settings.log_format == MADENGINE:
+            own = Variant(name, tolerance or each.tolerance or workload.tolerance, each.point)
+            by_point.setdefault(each.point, []).append(own)
+    if not by_point and settings.log_format == CUSTOM:
+        cause = f"no variant of {workload.name} scores {', '.join(sorted(given))}"
+        raise input_error("metrics", cause, "give each launch's folder")
+    if None in by_point or not by_point:
+        tolerances = (variant.tolerance for variant in by_point.get(None, ()))
+        return (Variant(UNNAMED, min(tolerances, default=tolerance or workload.tolerance)),)
+    return tuple(
+        Variant(point or "", min(x.tolerance for x in alike), point) if alike[1:] else alike[0]
+        for point, alike in by_point.items()
+    )
 
 
 def _require_figures(launches: Sequence[Launch], path: Path) -> None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gate.config.metrics import check_metrics, own_metrics
+from gate.config.metrics import check_metrics, own_metrics, variants_behind
 from gate.config.site import Site
 from gate.config.workload import Workload, find_workload, load_workload
 from gate.core.errors import Finding, input_error
@@ -32,6 +32,12 @@ class OutsideLaunch:
     @property
     def reading(self) -> Reading:
         return merge_readings(self.readings.values())
+
+    def point_names(self) -> set[str]:
+        points = self.reading.points
+        if self.settings.log_format in OWN_FORMATS:
+            points, _ = gather_figures(self.settings, (), self.readings.values(), self.outputs)
+        return {point.name for point in points}
 
 
 @dataclass(frozen=True)
@@ -61,13 +67,20 @@ def settings_for(workload: Workload | None, log_format: str | None = None) -> La
     return LaunchSettings(log_format or "", 1)
 
 
-def parse_launch(paths: Sequence[Path], settings: LaunchSettings) -> Parsed:
+def parse_launch(
+    paths: Sequence[Path], settings: LaunchSettings, workload: Workload | None = None
+) -> Parsed:
     """Read a launch's steps or figures, and say which of its metrics have none."""
     launch = read_launch(paths, settings)
     own = launch.settings
     if own.log_format not in OWN_FORMATS:
         return Parsed(launch.reading, [])
-    points, gaps = gather_figures(own, (), launch.readings.values(), launch.outputs)
+    wanted: list[str] = []
+    if workload and own.log_format == workload.log_format == MADENGINE:
+        variants = variants_behind(workload, launch.point_names()).values()
+        if all(variant.point for variant in variants):
+            wanted = list(dict.fromkeys(variant.point or "" for variant in variants))
+    points, gaps = gather_figures(own, wanted, launch.readings.values(), launch.outputs)
     findings = [as_finding(", ".join(map(str, paths)), gap) for gap in gaps]
     untried = [describe_untried(metric) for metric in settings.metrics if metric not in own.metrics]
     findings += [Finding("metrics", cause, severity="notice") for cause in untried]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,9 +15,13 @@ from gate.core.own_metrics import MADENGINE, OwnMetric
 from gate.core.plan import LaunchSettings
 from gate.core.records import Launch, Point, Reading
 from gate.core.text import list_some
+from gate.logs.base import plain_text, read_blocks, without_note
+from gate.logs.formats.custom import read_matches
 from gate.logs.formats.madengine import COLUMNS, read_results
-from gate.logs.metric_files import read_text, read_values
+from gate.logs.metric_files import read_points, read_text
 from gate.logs.nearest import nearest_lines
+from gate.logs.quoting import excerpt
+from gate.logs.units import is_same_unit
 from gate.verdict.metrics import measured
 from gate.verdict.samples import WARMUP_STEPS
 
@@ -73,12 +78,16 @@ def gather_figures(
             *outputs.files,
         ):
             continue
+        unclear: list[Gap] = []
         if metric.file:
-            own = join_sources(_read_files(metric, outputs.files[metric.file], gaps))
+            given = list(_read_files(metric, outputs.files[metric.file], gaps))
         else:
-            own = join_sources(point for point in points if point.name == metric.name)
-            gaps += [] if own else [_describe_no_match(metric, outputs.logs)]
-        gaps += _find_unusable(own)
+            given = [point for point in points if point.name == metric.name]
+            gaps += [] if given else [_describe_no_match(metric, outputs.logs)]
+            if any(math.isnan(point.value) for point in given):
+                unclear = _find_unclear_match(metric, outputs.logs)
+        own = join_sources(given)
+        gaps += [*unclear, *_find_mixed_units(given), *_find_unusable(own)][:1]
         joined += [point for point in own if math.isfinite(point.value)]
     return tuple(joined), gaps
 
@@ -105,8 +114,7 @@ def _read_files(metric: OwnMetric, files: Sequence[Path], gaps: list[Gap]) -> It
         gaps.append(Gap(f"wrote no {metric.file} to GATE_OUTPUT, for {metric.name}"))
     for file in files:
         try:
-            for step, value in enumerate(read_values(file, metric), 1):
-                yield Point(metric.name, value, metric.unit, metric.higher_is_better, step=step)
+            yield from read_points(file, metric)
         except ValueError as error:
             gaps.append(Gap(f"gave no figure for {metric.name} in {file.name} ({error})"))
 
@@ -116,6 +124,24 @@ def _describe_no_match(metric: OwnMetric, logs: Sequence[Path]) -> Gap:
     return Gap(message, _quote_nearest(metric.pattern or "", logs))
 
 
+def _find_unclear_match(metric: OwnMetric, logs: Sequence[Path]) -> list[Gap]:
+    """Say why the first match that could not be read is unclear, if there is one."""
+    pattern = re.compile(metric.pattern or "")
+    for raw in (raw for log in logs for block in read_blocks(log) for raw in block.splitlines()):
+        line = without_note(plain_text(raw))
+        try:
+            list(read_matches(metric, pattern, line))
+        except ValueError as error:
+            return [Gap(f"gave no clear figure for {metric.name} ({error})", (excerpt(line),))]
+    return []
+
+
+def _find_mixed_units(given: Sequence[Point]) -> Iterator[Gap]:
+    units = list(dict.fromkeys(point.unit for point in given if point.unit))
+    if not all(is_same_unit(unit, units[0]) for unit in units):
+        yield Gap(f"gave {given[0].name} in {list_some(units)}; set the metric's `unit`")
+
+
 def _quote_nearest(pattern: str, logs: Sequence[Path]) -> tuple[str, ...]:
     # Figures come from all nodes, from the first or from the last.
     return tuple(nearest_lines(pattern, logs if len(logs) < 5 else [logs[0], logs[-1]]))
@@ -123,7 +149,8 @@ def _quote_nearest(pattern: str, logs: Sequence[Path]) -> tuple[str, ...]:
 
 def _find_unusable(own: Sequence[Point]) -> Iterator[Gap]:
     """Yield a gap for a metric with no ratio, or one that stops being finite after its warm-up."""
-    late = [point for point in own[WARMUP_STEPS:] if not math.isfinite(point.value)]
+    warmup = min(WARMUP_STEPS, (len(own) + 1) // 2)
+    late = [point for point in own[warmup:] if not math.isfinite(point.value)]
     for point in (late if measured(own) else own[-1:])[:1]:
         figure = f"{point.value:g} {point.unit}".rstrip()
         where = f" at step {point.step}" if point.step else ""

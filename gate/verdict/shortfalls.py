@@ -13,6 +13,7 @@ from statistics import fmean
 
 from gate.core.enums import CauseKind, Side
 from gate.core.records import Cause, Launch
+from gate.logs.units import is_same_unit
 from gate.verdict.metrics import measured, point_sample
 from gate.verdict.mishaps import FAILURE_WORDS
 from gate.verdict.units import find_other_prompts, speed_fields
@@ -108,10 +109,21 @@ def _shortfalls(launch: Launch, baseline: Sequence[Launch]) -> Iterator[Cause]:
     yield from missing_output(launch, baseline)
     yield from _missing_reports(launch, baseline)
     yield from _other_work(launch, baseline)
+    yield from _other_units(launch, baseline)
     if speed_fields(baseline) and not speed_fields([launch, *baseline]):
         # It may be as fast as ever, so this blames no build.
         message = "cannot be compared: the sides' logs share neither step times nor throughput"
         yield Cause(CauseKind.PROOF, message)
+
+
+def _other_units(launch: Launch, baseline: Sequence[Launch]) -> Iterator[Cause]:
+    """Find a figure whose unit is the output's own choice, and differs from the baseline's."""
+    usual = dict.fromkeys((p.name, p.unit) for other in baseline for p in other.points if p.unit)
+    own = {point.name: point.unit for point in launch.points}
+    for name, unit in usual:
+        if own.get(name) and not is_same_unit(own[name], unit):
+            cause = f"it gave {name} in {own[name]}, and the baseline in {unit}"
+            yield Cause(CauseKind.PROOF, f"cannot be compared: {cause} (print one unit)")
 
 
 def _missing_reports(launch: Launch, baseline: Sequence[Launch]) -> Iterator[Cause]:

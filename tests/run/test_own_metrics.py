@@ -187,6 +187,97 @@ def test_parse_joins_ranks_and_takes_whole_numbers(space, custom):
     assert "p99 is left out: give result.json" in outcome.stderr
 
 
+@pytest.mark.parametrize(
+    ("pattern", "keys", "line", "value"),
+    [
+        ("([0-9.]+) tokens/s", {}, "rate 12,345.6 tokens/s", 12345.6),
+        ("([0-9.]+) tokens/s", {}, "rate 1.2e+04 tokens/s", 12000),
+        ("step.*([0-9.]+) ms", {}, "step 1 took 125.5 ms", 125.5),
+        (r"(\d+)", {}, "took 1.9", 1.9),
+        (r"row,\d+,([0-9.]+)", {}, "row,8,125.5", 125.5),
+        ("r: ([0-9.]+)", {}, "r: 1.2k", 1200),
+        ("r: ([0-9.]+)", {"decimal_mark": ","}, "r: 12,9", 12.9),
+        ("r: ([0-9.]+)", {"decimal_mark": "."}, "r: 12,9", 12),
+        ("r: ([0-9.]+)", {"unit": "ms"}, "r: 1.9 s", 1900),
+        ("r: ([0-9.]+)", {"unit": "ms"}, "r: 12 min 3 max 20", 12),
+        ("r: ([0-9.]+)", {"unit": "tok/s"}, "r: 120 tokens per minute", 2),
+        ("r: ([0-9.]+)", {"unit": "it/s"}, "r: 2.0s/it", 0.5),
+        ("r: (.*)", {"unit": "GB/s"}, "r: 300 MB/s", 0.3),
+    ],
+)
+def test_a_match_is_a_whole_number_in_the_metrics_unit(tmp_path, pattern, keys, line, value):
+    (tmp_path / "log").write_text(line)
+    reading = read_logs([tmp_path / "log"], "custom", [OwnMetric("m", pattern=pattern, **keys)])
+    assert [point.value for point in reading.points] == pytest.approx([value])
+
+
+@pytest.mark.parametrize(
+    ("labels", "steps"),
+    [([0, 1, 0, 1], [1, 1, 2, 2]), ([0, 0, 1, 1], [1, 2, 1, 2]), ([0, 1, 2, 3], [1, 2, 3, 4])],
+)
+def test_sruns_labels_are_ranks_and_rising_numbers_are_steps(tmp_path, labels, steps):
+    (tmp_path / "log").write_text("".join(f" {label}: r: 5\n" for label in labels))
+    reading = read_logs([tmp_path / "log"], "custom", [OwnMetric("m", pattern=r"r: (\d+)")])
+    assert [point.step for point in reading.points] == steps
+
+
+@pytest.mark.parametrize(
+    ("last", "words"),
+    [
+        ("nan", "gave nan for m at step 9"),
+        ("-inf", "gave -inf for m at step 9"),
+        ("12,9", "set the metric's `decimal_mark`"),
+        ("1m2.5s", "'1m2.5s' is not a plain number"),
+        ("1.9 s", "gave m in ms and s; set the metric's `unit`"),
+    ],
+)
+def test_no_match_is_dropped_without_a_word(space, custom, last, words):
+    custom({"m": {"pattern": RATE["pattern"]}})
+    space.write("a.log", "samples/sec: 100 ms\n" * 8 + f"samples/sec: {last}\n")
+    outcome = parse(space, "a.log")
+    assert (outcome.status, words in outcome.stderr) == (2, True), outcome.stderr
+
+
+def compare_tables(space, old, new):
+    for name, rows in (("old.csv", old), ("new.csv", new)):
+        space.write(name, f"model,performance,metric,unit\n{rows}\n")
+    sides = ["--baseline", "old.csv", "--candidate", "new.csv"] * 2
+    return space.gate("compare", *sides, "--workload", "scripted", "--json")
+
+
+def test_sides_in_different_units_are_not_compared(space, model):
+    model()
+    outcome = compare_tables(space, "a,950,ttft,ms", "a,1.9,ttft,s")
+    assert outcome.json["verdict"] == "error"
+    assert "a/ttft in s, and the baseline in ms" in outcome.json["cause"]["message"]
+
+
+def test_parse_and_compare_go_by_the_variants(space, custom, model):
+    model(variants={"t": {"point": "a/x", "tolerance": 0.2}})
+    assert verdicts(compare_tables(space, "a,100,x\nb,100,x", "a,90,x\nb,50,x")) == {"t": "pass"}
+    model(variants={"t": {"point": "a/x"}, "u": {"point": "b/x", "args": ["b"]}})
+    assert verdicts(compare_tables(space, "a,100,x", "a,100,x")) == {"t": "pass"}
+    model(variants={"t": {"point": "a/x"}, "u": {"point": "typo"}})
+    outcome = parse(space, "old.csv")
+    assert (outcome.status, "for typo; it gave a/x" in outcome.stderr) == (2, True)
+    custom({"m": {"file": "r.csv", "key": "a"}}, variants={"bf16": {"tolerance": 0.2}})
+    assert verdicts(compare_tables(space, "a,100,x", "a,90,x")) == {"bf16/m": "pass"}
+
+
+def test_the_history_names_a_change_of_a_metric(space, custom):
+    for changes in ({}, {"unit": "s", "better": "higher"}):
+        custom({"p99": P99 | changes})
+        space.run()
+    text = " ".join(space.gate("history", "scripted").text.split())
+    assert "`unit` of p99 went from ms to s" in text
+    assert "`better` of p99 went from lower to higher" in text
+
+
+def test_a_backslash_needs_single_quotes(space):
+    space.write("w.yaml", 'metrics: {m: {pattern: "rate: (\\d+)"}}\n')
+    assert "single quotes" in space.gate("parse", "a.log", "--workload", "w.yaml").stderr
+
+
 def test_parse_takes_a_file_or_a_folder_and_shows_what_is_near(space, custom):
     space.write("launch/n1.log", "loading\nthroughput in samples / sec = 12\ndone\n")
     space.write("launch/output/n1/result.json", '{"p99": {"ms": 3}}')

@@ -22,16 +22,25 @@ _LINE = re.compile(rf"performance:\s+({NUMBER}|\.\d+)(?:,?\s*/[A-Za-z]+\s*)?,?\s
 # madengine falls back on the summary of Hugging Face's trainer.
 _TRAINER = re.compile(rf"train_samples_per_second['\"\s:=]+({NUMBER})")
 # Nothing states a metric's direction, so it goes by the words of its name and unit.
-_RATE = re.compile(r"(?:\bper |/ ?)(?:s|secs?|second|min|minute|hour)\b|throughput|bandwidth|flop")
+_RATE = re.compile(
+    r"(?:\bper |/ ?)(?:[mun\u00b5]?s|[mu]?secs?|(?:milli|micro)?second|min|minute|h|hr|hour)\b"
+    r"|throughput|bandwidth|flop|\b(?:[kmgt]i?bps|bw)\b"
+)
 _COST = re.compile(
     r"latenc|duration|elapsed|perplexity|memory|time\b|\b(?:ttft|tpot|itl|e2el|loss|ppl|wer|mem"
-    r"|errors?|failed|failures|[mun\u00b5]?s|m?secs?|usecs?|(?:milli|micro)?seconds|minutes)\b"
+    r"|errors?|failed|failures|[mun\u00b5]?s|m?secs?|usecs?|(?:milli|micro)?seconds|minutes|mins"
+    r"|hours?|hrs?)\b|(?:^|\()(?:min|h)(?:$|\)|/)"  # elsewhere, `min` is the least
 )
 
 
+def is_higher_better(metric: str, unit: str = "") -> bool:
+    """Guess a metric's direction from the words of its name and its unit."""
+    texts = [text.lower().replace("_", " ") for text in (metric, unit)]
+    return any(map(_RATE.search, texts)) or not any(map(_COST.search, texts))
+
+
 def _as_point(name: str, value: float, metric: str, unit: str = "") -> Point:
-    words = f"{metric} {unit}".lower().replace("_", " ")
-    return Point(name, value, unit or metric, bool(_RATE.search(words)) or not _COST.search(words))
+    return Point(name, value, unit or metric, is_higher_better(metric, unit))
 
 
 class _Lines:
