@@ -34,7 +34,7 @@ from gate.report.trend_charts import MOST_RUNS, eras
 from gate.store.home import Home
 from gate.store.imported import load_imported_runs
 from gate.store.past_runs import PastRun, load_past_run
-from gate.trends.alerts import group_by
+from gate.trends.alerts import group_by, iso_time
 from gate.trends.coverage import measure_coverage, passing_title, row_groups
 from gate.trends.events import Event, list_events
 from gate.trends.history import History, Present, load_history, load_present
@@ -121,7 +121,16 @@ def _gather_workload_page(
     leads = [state.deciding for state in states if state.deciding and not state.retired]
     alerts = [a for a in history.alerts + history.past_alerts if (a.workload, a.cluster) == place]
     own = [event for event in events if event.track[:2] == place]
+    # A scale that is added beside another replaces nothing: the earlier series goes on.
+    last_seen = {run.fingerprint: iso_time(run.created) for run in runs if run.counts}
+    changes = [
+        change
+        for change in history.fingerprint_changes
+        if (change.workload, change.cluster) == place
+        and last_seen.get(change.before, "") <= change.since
+    ]
     return {
+        "changes": changes,
         "workload": workload,
         "cluster": cluster,
         "states": states,

@@ -184,7 +184,7 @@ def report(tmp_path_factory):
         ("refused", ["The job never started.", "none was started"]),
         ("pruned", ["logs were pruned", "Step time"]),
         ("imported", ["was imported", "1,518.9"]),
-        ("workload", ["tok/s/GPU", "TFLOPS/GPU", "tolerance", "step -", "from older to"]),
+        ("workload", ["tok/s/GPU", "TFLOPS/GPU", "tolerance", "shift -", "from older to"]),
         ("scaled", ["nodes went from 2 to 4", "sweep of 1", "quick: --max-pairs 2"]),
         ("trial", ["started by ann", "A quick run", "Left out:</b> FP8"]),
         ("overview", ["slower since 2026-01-19", "example/trainer:v1 @5e5e"]),

@@ -71,6 +71,7 @@ def test_the_keyboard_leads_from_the_trouble_to_its_scale_and_its_run(report, pa
             page.keyboard.press("Enter")
         if text == "scales":
             places = page.locator("#now .place").all_inner_texts()
+            assert "began a new series" not in page.inner_text("#now")
             assert places == ["2 nodes, nightly", "64 nodes, nightly"]
             assert page.locator(".era[open] > summary").first.inner_text().startswith("2 nodes")
     assert page.url == report.uri(run_file(report.runs["scales"][-1].run))
