@@ -35,6 +35,7 @@ from gate.verdict.metrics import (
 
 MOST_RUNS = 120  # in one chart; more marks than that run into each other
 _LONGEST_CAUSE = 160  # characters, in a tooltip
+_SPANS = ("alert", "past", "moved")  # the most important first
 _WRONG = (Verdict.REGRESSION, Verdict.ERROR, Verdict.INCONCLUSIVE)
 
 
@@ -134,8 +135,8 @@ def _trends(
     moves, trends = list(_new_baselines(runs)), []
     for name, nights in group_by(_nights(runs, links), lambda each: each.variant.name).items():
         found = list(dict.fromkeys(_alert_spans(nights, alerts, name)))
-        # Where room is short the first get a label: the current alerts, and then the newest.
-        spans = sorted([*found, *moves], key=lambda span: (span.kind != "alert", -span.start))
+        # Where room is short, the first get a label.
+        spans = sorted([*found, *moves], key=lambda span: (_SPANS.index(span.kind), -span.start))
         crosses = Series("failures", [*map(_failure_mark, filter(_has_failed, nights))])
         charts = [*_ratio_charts(nights, x, spans), *_metric_charts(nights, x)]
         if charts:
@@ -185,7 +186,8 @@ def _alert_spans(nights: list[_Night], alerts: list[Alert], variant: str) -> Ite
         change = (alert.variants or {alert.variant: alert.change}).get(variant)
         if change is None or alert.run not in places:
             continue
-        start, label = places[alert.run] - 0.5, f"{alert.kind} {change:+.1%}"
+        word = "shift" if alert.kind == "step" else alert.kind
+        start, label = places[alert.run] - 0.5, f"{word} {change:+.1%}"
         if alert.until:
             end = places.get(alert.last_run or "", nights[-1].place) + 0.5
             yield Span(start, end, f"past {label}", "past")
