@@ -16,6 +16,7 @@ from gate.core.errors import GateError, input_error
 from gate.core.files import write_bytes
 from gate.core.records import BuildSummary, Score, VariantResult
 from gate.core.rundir import FORMAT, RunFolder, file_name
+from gate.logs.formats.madengine import is_higher_better
 from gate.store.home import Home, set_aside_reason
 from gate.store.past_runs import PastRun
 from gate.verdict.metrics import speed
@@ -180,7 +181,9 @@ def _score(lines: list[Measurement]) -> Score:
         tokens, tflops = tokens or line.tokens_per_s_per_gpu, tflops or line.tflops_per_gpu
         value, unit = value or line.value, unit or line.unit
     figures = {"tokens_per_s_per_gpu": tokens, "tflops_per_gpu": tflops, "value": value}
-    return Score(1 if any(figures.values()) else 0, figures, unit)
+    # Worked out on reading, so that earlier imports get their direction too.
+    higher = not unit or is_higher_better(lines[0].variant, unit)
+    return Score(1 if any(figures.values()) else 0, figures, unit, higher_is_better=higher)
 
 
 def _verdict(lines: list[Measurement], ratio: float | None) -> Verdict:

@@ -169,6 +169,13 @@ def test_madengine_rows_however_they_are_saved(space, saved):
     assert bring(space, table(perf() + perf(speed=1700.1) + perf(700.5))).runs == 2
 
 
+def test_an_imported_latency_is_better_when_lower(space):
+    bring(space, "model,performance,metric,unit\nm,40,median_ttft,ms\nm,900,rate,tok/sec\n")
+    (run,) = runs(space)
+    directions = {variant.name: variant.candidate.higher_is_better for variant in run.variants}
+    assert directions == {"median_ttft": False, "rate": True}
+
+
 def test_an_ambiguous_number_is_not_guessed(space):
     with pytest.raises(InputError, match="`performance` is '1,518'"):
         bring(space, "model;performance;metric\na;1,518;x\n")
