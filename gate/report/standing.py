@@ -18,17 +18,18 @@ def add_standing(summary: Summary, home: Home) -> Summary:
     """Add what the runs' own verdicts do not tell: an incident that they end, or leave open."""
     found: dict[str, str] = {}  # each sentence, with its mark
     own = [result for result in summary.results if not result.is_search]
+    # A pull request answers for its own build, and somebody's red experiment is nothing to it.
+    is_labelled = not summary.is_schedule and any(result.label or result.url for result in own)
     for workload, cluster in dict.fromkeys((result.workload, result.cluster) for result in own):
         try:
             states = load_present(home, workload, cluster).states
         except OSError:
             continue  # the verdict must go out all the same
         for state in states:
-            found |= _describe_state(state, own)
+            if state.is_regular or not is_labelled:
+                found |= _describe_state(state, own)
     said = "\n".join(summary.warnings)  # a schedule names its alerts itself
     lines = [line for line in found if line not in said]
-    # A pull request answers for its own build only.
-    is_labelled = not summary.is_schedule and any(result.label or result.url for result in own)
     is_marked = summary.verdict not in BAD and not is_labelled
     marks = [mark for mark in _MARKS if mark in found.values() and is_marked]
     return replace(summary, standing=tuple(lines), title_marks=tuple(marks))

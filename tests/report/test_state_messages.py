@@ -28,6 +28,13 @@ def test_a_message_tells_what_its_verdict_does_not(tmp_path, before, tonight, ti
     assert text in markdown(summary)
 
 
+def test_a_pull_request_is_not_told_of_a_red_experiment(tmp_path):
+    home = Home(tmp_path)
+    tell(home, "w", [RED], ago=1, schedule=None)
+    [result] = tell(home, "w", [1], schedule=None, label="PR 7")
+    assert add_standing(summarise_run(result), home).standing == ()
+
+
 def test_drift_is_in_the_title_and_is_told_once(tmp_path):
     home = Home(tmp_path)
     *_, result = tell(home, "w", noisy((1, 15), (0.98, 15)))
