@@ -354,9 +354,7 @@ class Plan:
     lookback: Optional[Lookback] = None  # of a scheduled run
     # A bisect was given a range, so it seeks whatever ails the last build.
     last_is_bad: bool = False
-    sweep: bool = (
-        False  # every candidate is judged, and all share the baseline's launches
-    )
+    sweep: bool = False  # every candidate is judged, and all share the baseline's launches
     # These go into the result as they are.
     owner: Optional[str] = None
     label: Optional[str] = None

@@ -167,9 +167,9 @@ def _look_up_in_list(data: list[Any], key: str, path: str) -> list[Any]:
     rows = [_fields_of(item, key) for item in data]
     for heading in dict.fromkeys([*find_labels(rows), *(name for row in rows for name in row)]):
         for name in dict.fromkeys(row.get(heading, "") for row in rows):
-            if rest := _after(name, key):
+            if within := _after(name, key):
                 named = [item for item, row in zip(data, rows) if row.get(heading) == name]
-                if found := _look_up(named, rest, f"{path}{name}."):
+                if found := _look_up(named, within, f"{path}{name}."):
                     return found
     return []
 
