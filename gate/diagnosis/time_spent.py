@@ -25,8 +25,8 @@ from gate.verdict.metrics import format_figure, steady_seconds
 
 RAW_TRACE = "trace.json.gz"  # in a traced launch's folder
 _HOW_TO_TRACE = (
-    "Under GATE_TRACE=1 a workload's own command is to write them into GATE_OUTPUT; "
-    "`explain: false` saves the launch."
+    "Have the workload's command write a PyTorch trace into $GATE_OUTPUT when GATE_TRACE is 1, "
+    "or skip this launch with `explain: false`."
 )
 _LEAST_BUSY, _MOST_COMPUTE = 0.5, 1.5  # as shares of the step time in the logs
 _MOST_OVERRUN = _MOST_EARLIER = 0.05  # as shares of the GPU's work

@@ -135,7 +135,7 @@ def _decide(seen: _Evidence, tolerance: float) -> tuple[Verdict, str, int | None
         if (missing := seen.launches_for_regression() - seen.count(Side.CANDIDATE)) > 0:
             return Verdict.INCONCLUSIVE, "slow launches could explain that", missing
         if not seen.pairs_agree(limit):
-            return Verdict.INCONCLUSIVE, "too few of the pairs show it, or not the last", 1
+            return Verdict.INCONCLUSIVE, "the pairs do not yet agree on it", 1
         if seen.surely_slower():
             because = " as it keeps stalling" if seen.stalling else ""
             return Verdict.REGRESSION, f"which is beyond {allowed}{because}", None

@@ -60,12 +60,22 @@ def summarise_variants(
         return _summarise_green(variants, deciding.verdict, same_build)
     if deciding.cause and deciding.cause == ending:
         return deciding.summary
-    by_cause = {deciding.cause.kind if deciding.cause else None: deciding}
+    red = [variant for variant in variants if variant.verdict == Verdict.REGRESSION]
+    red.sort(key=lambda variant: (bool(variant.cause), variant.ratio or 0))
+    leading = red[0] if red else deciding  # the slowest; those that fail follow, by their cause
+    by_cause = {leading.cause.kind if leading.cause else None: leading}
     for variant in variants:
         if variant.cause:
             by_cause.setdefault(variant.cause.kind, variant)
     named = list(by_cause.values())[: 1 + _MORE_CAUSES]
-    return " ".join(f"{variant.name}: {variant.summary}" for variant in named)
+    others = list_some([_name_red(variant) for variant in red if variant not in named])
+    text = " ".join(f"{variant.name}: {variant.summary}" for variant in named)
+    return f"{text} Red too: {others}." if others else text
+
+
+def _name_red(variant: VariantResult) -> str:
+    has_size = variant.ratio and not variant.cause
+    return f"{variant.name} ({_signed(variant.ratio or 1)})" if has_size else variant.name
 
 
 def _summarise_green(variants: Sequence[VariantResult], verdict: Verdict, same_build: bool) -> str:

@@ -62,3 +62,11 @@ def test_a_red_summary_names_a_second_variants_failure(space):
 def test_compute_is_shown_in_a_unit_that_suits_it(tflops, beside, shown):
     own, other = (Score(1, {"tflops_per_gpu": value}) for value in (tflops, beside))
     assert [str(figure) for figure in shown_figures(own, Detail.FULL, other)] == [shown]
+
+
+def test_a_red_summary_leads_with_the_slowest_variant_and_names_the_others(space):
+    worse = {"env": {"AT_START": "[[ -z $STEP_MS ]] || ms=1400"}}
+    space.workload(required_nodes=1, variants={"BF16": {}, "FP8": worse})
+    summary = space.run("--candidate", "env:STEP_MS=1150").json["summary"]
+    assert summary.startswith("FP8: The candidate is 28.6% slower")
+    assert summary.endswith("Red too: BF16 (-13.0%).")
