@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gate.config.site import Notification
+from gate.config.site import Notification, load_site
 from gate.core.errors import GateError, InputError
 from gate.core.records import Progress
 from gate.core.rundir import RunFolder, decode, encode
@@ -20,6 +20,7 @@ from gate.core.team import share
 from gate.core.tracing import hide_secrets
 from gate.plan.validate import notification_url
 from gate.report.notify import publish
+from gate.report.standing import add_standing
 from gate.report.summary import summarise_run
 from gate.run.supervisor import attach_run
 from gate.store.home import Home, gate_home
@@ -41,6 +42,7 @@ class Announcement:
     notifications: tuple[Notification, ...] = ()
     summary: str | None = None  # absolute paths
     junit: str | None = None
+    config: str | None = None  # gate.yaml, for its schedules
 
 
 def start_announcer(folder: RunFolder, home: Home, announcement: Announcement) -> None:
@@ -83,5 +85,9 @@ def main(path: str) -> None:
         sys.exit(hide_secrets(f"error: {error}"))
     summary, junit = (Path(f) if f else None for f in (announcement.summary, announcement.junit))
     notifications = () if result.bisection else announcement.notifications
-    for warning in publish(summarise_run(result), [folder], summary, junit, notifications):
+    site = None
+    with suppress(InputError, OSError):  # it may have gone with its checkout
+        site = load_site(Path(announcement.config)) if announcement.config else None
+    message = add_standing(summarise_run(result), gate_home(), site)
+    for warning in publish(message, [folder], summary, junit, notifications):
         print(f"warning: {warning}")

@@ -29,12 +29,14 @@ _MOST_TESTS = 20
 _NODE_HOURS = {"one_pair": "for one pair", "three_pairs": "for three", "limit": "at most"}
 
 
-def conclude_with(result: Result, as_json: bool, report_only: bool = False) -> Done:
+def conclude_with(
+    result: Result, as_json: bool, report_only: bool = False, standing: Sequence[str] = ()
+) -> Done:
     """Print a result, and return the exception that ends the command with its status."""
     if as_json:
         print_json(result)
     else:
-        print_result(result)
+        print_result(result, standing)
     return exit_for(result.verdict, report_only)
 
 
@@ -43,8 +45,8 @@ def exit_for(verdict: Verdict, report_only: bool = False) -> Done:
     return Done(0 if report_only and verdict == Verdict.REGRESSION else EXIT_CODES[verdict])
 
 
-def print_result(result: Result) -> None:
-    """Print the table first and the verdict last."""
+def print_result(result: Result, standing: Sequence[str] = ()) -> None:
+    """Print the table first and the verdict last. `standing` tells of the workload's state."""
     screen = console()
     screen.print()
     if result.bisection:
@@ -52,13 +54,7 @@ def print_result(result: Result) -> None:
     elif result.candidates:
         _print_rankings(result)
     else:
-        if result.baseline and result.candidate:
-            same = " (A/A)" if result.same_build else ""
-            baseline, candidate = describe_sides(result.baseline, result.candidate)
-            screen.print(f"{candidate} against {baseline}{same}")
-        for line in result.derived:
-            screen.print(f"differs: {line}")
-        print_variants(result.variants)
+        _print_comparison(result)
     for line in _describe_request(result):
         screen.print(line, soft_wrap=True)
     if result.scaled_down:
@@ -70,8 +66,21 @@ def print_result(result: Result) -> None:
         screen.print(f"{age.capitalize()}: {state_symptom(result)}", style="bold")
     for line in triage_lines(result):
         screen.print(line, soft_wrap=True)  # a command or a link must stay in one piece
+    for line in standing:
+        screen.print(line, style="bold", soft_wrap=True)
     waived = [f"`{name}` is waived: {reason}" for name, reason in result.waivers.items()]
     print_verdict(result.verdict, result.summary, result.cause, (*waived, *result.warnings))
+
+
+def _print_comparison(result: Result) -> None:
+    screen = console()
+    if result.baseline and result.candidate:
+        same = " (A/A)" if result.same_build else ""
+        baseline, candidate = describe_sides(result.baseline, result.candidate)
+        screen.print(f"{candidate} against {baseline}{same}")
+    for line in result.derived:
+        screen.print(f"differs: {line}")
+    print_variants(result.variants)
 
 
 def _describe_request(result: Result) -> Iterator[str]:

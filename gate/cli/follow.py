@@ -50,7 +50,7 @@ def run_or_detach(
         # GitHub has read the step's summary by the time of the verdict.
         files = (
             str(file.absolute()) if file and not is_step_summary(file) else None
-            for file in (summary, junit)
+            for file in (summary, junit, site.file)
         )
         try:
             start_announcer(ended, home, Announcement(site.notifications, *files))

@@ -45,8 +45,8 @@ def print_history(found: History, most: int) -> None:
     past = [event.summary for event in list_events(found) if event.ended]
     alerts = [f"{alert.kind}: {alert.summary}" for alert in found.alerts]
     sections = {
-        "What changed": [change.summary for change in found.fingerprint_changes[-most:]],
-        "Incidents and alerts that have ended": past[:most][::-1],
+        "What changed": _newest([each.summary for each in found.fingerprint_changes], most),
+        "Incidents and alerts that have ended": _newest(past[::-1], most),
         "Alerts": alerts or (["None."] if found.runs else []),
         "Slow nodes": [node.summary for node in found.slow_nodes],
         "With no verdict": [f"{run.run}: {run.summary}" for run in found.in_flight],
@@ -57,6 +57,12 @@ def print_history(found: History, most: int) -> None:
     if found.states:  # last, where a terminal leaves it in sight
         print("\nNow")
         print_table(_STATE_HEADINGS, map(_state_row, found.states))
+
+
+def _newest(lines: list[str], most: int) -> list[str]:
+    """Keep the last lines, and count the others."""
+    earlier = len(lines) - most
+    return [f"{earlier} earlier; --last shows more.", *lines[-most:]] if earlier > 0 else lines
 
 
 def _state_row(state: TrackState) -> tuple[str | Text, ...]:

@@ -13,7 +13,7 @@ from gate.cli.output import print_warnings
 from gate.core.errors import input_error
 
 if TYPE_CHECKING:
-    from gate.config.site import Notification, Site
+    from gate.config.site import Site
     from gate.core.rundir import RunFolder
     from gate.report.summary import Summary
 
@@ -124,9 +124,16 @@ def send_notifications(
     folders: Sequence[RunFolder],
     summary: Path | None,
     junit: Path | None,
-    notifications: tuple[Notification, ...],
-) -> None:
-    """Write and send the summary, and only then print warnings: the log's disk may be full."""
+    site: Site | None,
+    mute: bool,
+) -> tuple[str, ...]:
+    """Write and send the summary. Return what it says of how its workloads stand."""
     from gate.report.notify import publish
+    from gate.report.standing import add_standing
+    from gate.store.home import gate_home
 
+    message = add_standing(message, gate_home(), site)
+    notifications = site.notifications if site and not mute else ()
+    # Warnings are printed last, as the log's disk may be full.
     print_warnings(list(publish(message, folders, summary, junit, notifications)))
+    return message.standing

@@ -28,7 +28,7 @@ from gate.cli.options import (
 from gate.cli.output import print_json, print_warnings
 from gate.cli.reporting import ReportingCommand
 from gate.cli.run_options import RunOptions, with_run_options
-from gate.config.site import Notification
+from gate.config.site import Site
 from gate.core.enums import CauseKind
 from gate.core.errors import InputError, input_error
 from gate.plan.request import Request
@@ -95,11 +95,9 @@ def run(
         changes = Changes(asked.variants, variables, trace, asked.quick, label, url)
         request = api.Repeat(home.find(repeat, own=True), asked.slurm, changes)
     result = run_or_detach(site, request, detach, as_json, no_notify, summary, junit)
-    notifications = () if no_notify else site.notifications
-    send_notifications(
-        summarise_run(result), [home.folder(result.run)], summary, junit, notifications
-    )
-    raise conclude_with(result, as_json, report_only)
+    folders = [home.folder(result.run)]
+    standing = send_notifications(summarise_run(result), folders, summary, junit, site, no_notify)
+    raise conclude_with(result, as_json, report_only, standing)
 
 
 @commands.command()
@@ -142,19 +140,20 @@ def attach(
     folder = home.find(run, own=True)
     with live_display() as callbacks:
         result = attach_run(folder, home, callbacks.progress)
-    notifications = () if no_notify or result.is_search else _notifications(config)
-    send_notifications(summarise_run(result), [folder], summary, junit, notifications)
-    raise conclude_with(result, as_json, report_only)
+    mute = no_notify or result.is_search
+    site = _load_site_if_readable(config, mute)
+    standing = send_notifications(summarise_run(result), [folder], summary, junit, site, mute)
+    raise conclude_with(result, as_json, report_only, standing)
 
 
-def _notifications(config: Path | None) -> tuple[Notification, ...]:
-    """Return the site's notifications. A broken gate.yaml must not hide a run's verdict."""
+def _load_site_if_readable(config: Path | None, mute: bool) -> Site | None:
+    """Load the site, or warn: a broken gate.yaml must not hide a run's verdict."""
     try:
-        return load_site_option(config, valid=False).notifications
+        return load_site_option(config, valid=False)
     except InputError as error:
         first = error.findings[0]
-        print_warnings([f"nobody is notified: {first.file}: {first.cause}"])
-        return ()
+        print_warnings([] if mute else [f"nobody is notified: {first.file}: {first.cause}"])
+        return None
 
 
 @commands.command()

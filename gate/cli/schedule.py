@@ -24,6 +24,7 @@ from gate.cli.options import (
 from gate.cli.output import print_json, print_table, print_warnings, verdict_text
 from gate.cli.reporting import ReportingCommand
 from gate.core.errors import InputError
+from gate.core.text import printable
 from gate.report.notify import mute_run
 from gate.schedule.entries import make_entries
 from gate.schedule.export import Placement, export_entries, list_warnings
@@ -87,7 +88,7 @@ def run(
 ) -> None:
     """Run a schedule's legs one at a time, against one candidate."""
     site, home = load_site_option(config, valid=False), gate_home()
-    destinations = summary, junit, () if no_notify else site.notifications
+    destinations = summary, junit, site, no_notify
     try:
         with live_display() as callbacks:
             outcome = run_schedule(site, home, name, cluster, tuple(candidate or ()), callbacks)
@@ -100,16 +101,15 @@ def run(
     if no_notify:
         for folder in folders:
             mute_run(folder)
-    send_notifications(summarise_schedule(outcome), folders, *destinations)
+    standing = send_notifications(summarise_schedule(outcome), folders, *destinations)
     if as_json:
         print_json(outcome)
     else:
-        _print_outcome(outcome)
+        _print_outcome(outcome, standing)
     raise exit_for(outcome.verdict, report_only)
 
 
-def _print_outcome(outcome: ScheduleResult) -> None:
-
+def _print_outcome(outcome: ScheduleResult, standing: tuple[str, ...]) -> None:
     for leg in outcome.legs:
         print(f"\n== {leg.workload}", end="")
         print_result(leg)
@@ -118,8 +118,8 @@ def _print_outcome(outcome: ScheduleResult) -> None:
     if rows:
         print(f"\n== {outcome.schedule} on {outcome.cluster}")
         print_table(("leg", "verdict", "run"), rows)
-    for note in outcome.notes:
-        print(note)
+    for note in (*outcome.notes, *standing):
+        print(printable(note))
     print_verdict(outcome.verdict, outcome.summary, None, outcome.warnings)
 
 

@@ -55,5 +55,6 @@ def sweep(
     request = sweep_request(chosen.to_request(workload, baseline), builds or (), vary or ())
     site = load_site_option(config, valid=False)
     result = run_or_detach(site, request, detach, as_json, no_notify, summary, junit)
-    send_notifications(summarise_run(result), [gate_home().folder(result.run)], summary, junit, ())
+    folders = [gate_home().folder(result.run)]
+    send_notifications(summarise_run(result), folders, summary, junit, site, mute=True)
     raise conclude_with(result, as_json)

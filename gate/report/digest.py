@@ -57,7 +57,7 @@ class Digest:
 
 def make_digest(site: Site, home: Home, days: int, now: float) -> Digest:
     """Gather what happened in the `days` before `now`."""
-    present = load_present(home, site=None if site.document.findings else site, days=days, now=now)
+    present = load_present(home, site=site, days=days, now=now)
     start, warnings = present.start, present.warnings
     states = [state for state in present.states if _is_news(state, start)]
     incidents = [

@@ -10,6 +10,7 @@ from gate.report.blocks import Block, blocks_as_markdown, table_blocks, text_blo
 from gate.report.digest import BaselineMove, Digest, NodeHours
 from gate.store.baseline_log import UNDO
 from gate.trends.alerts import group_by
+from gate.trends.state import count_runs
 from gate.trends.state_records import IncidentRecord, StateRecord, TrackRecord
 from gate.verdict.metrics import format_figure, plural
 
@@ -97,8 +98,8 @@ def _describe_incident(incident: IncidentRecord) -> str:
     build = f" First bad build {incident.first_bad}." if incident.first_bad else ""
     return (
         f"{incident.workload} {_name_place(incident)}, {incident.verdict} {days}, "
-        f"{plural(len(incident.runs), 'run')}: {_shorten(incident.summary).removesuffix('.')}."
-        f"{build} {state}."
+        f"{count_runs(len(incident.runs), incident.errors)}: "
+        f"{_shorten(incident.summary).removesuffix('.')}.{build} {state}."
     )
 
 

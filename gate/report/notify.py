@@ -19,9 +19,7 @@ from gate.core.rundir import RunFolder
 from gate.core.team import share
 from gate.core.text import printable
 from gate.plan.validate import notification_url
-from gate.report.standing import add_standing
 from gate.report.summary import Summary, chat_markdown, chat_text, junit, mail, markdown, shorten
-from gate.store.home import gate_home
 
 if TYPE_CHECKING:
     from apprise import NotifyBase, NotifyFormat
@@ -42,10 +40,7 @@ def publish(
     notifications: Sequence[Notification] = (),
 ) -> Iterator[str]:
     """Deliver a summary to every destination, and yield warnings. `folders` are its runs'."""
-    step_summary = os.environ.get("GITHUB_STEP_SUMMARY")
-    if folders and (step_summary or markdown_file or notifications):
-        summary = add_standing(summary, gate_home())
-    if step_summary:
+    if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         yield from _write_file(Path(step_summary), _fit(summary, _LONGEST_STEP_SUMMARY), "ab")
     if markdown_file and not is_step_summary(markdown_file):
         is_comment = any(result.label or result.url for result in summary.results)

@@ -99,6 +99,7 @@ def rank_runs(
     notable = [*(event.first for event in events), *bad]
     ranked = chain(
         (run for run in troubled if run),
+        (state.runs[-1] for state in present.states if state.open_incident),
         (event.first for event in events if not event.ended),
         (run for run in notable if night(run.created) >= first_day),
         (row.latest for row in rows if row.latest),

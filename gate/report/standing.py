@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gate.config.site import Site
 from gate.core.records import Result
 from gate.report.summary import Summary
 from gate.store.home import Home
@@ -14,7 +15,7 @@ _OVER = "the incident is over"
 _MARKS = ("still red", "still failing", _OVER, DRIFT)
 
 
-def add_standing(summary: Summary, home: Home) -> Summary:
+def add_standing(summary: Summary, home: Home, site: Site | None = None) -> Summary:
     """Add what the runs' own verdicts do not tell: an incident that they end, or leave open."""
     found: dict[str, str] = {}  # each sentence, with its mark
     own = [result for result in summary.results if not result.is_search]
@@ -22,7 +23,7 @@ def add_standing(summary: Summary, home: Home) -> Summary:
     is_labelled = not summary.is_schedule and any(result.label or result.url for result in own)
     for workload, cluster in dict.fromkeys((result.workload, result.cluster) for result in own):
         try:
-            states = load_present(home, workload, cluster).states
+            states = load_present(home, workload, cluster, site).states
         except OSError:
             continue  # the verdict must go out all the same
         for state in states:
@@ -39,13 +40,14 @@ def _describe_state(state: TrackState, results: list[Result]) -> Iterator[tuple[
     ids, name = {result.run for result in results}, state.track.name
     for incident in state.incidents:
         if incident.ended_by and incident.ended_by.run in ids and not state.open_incident:
-            yield f"The incident is over: {name} was {incident.word} {incident.dates}.", _OVER
+            dates = incident.describe_dates()
+            yield f"The incident is over: {name} was {incident.word} {dates}.", _OVER
     if state.retired:
         return
     if (lasting := state.open_incident) and lasting.latest.run not in ids:
         mark = f"still {lasting.word}"
         what = "a scheduled run" if state.track.schedule else "a later run"
-        text = f"{name} is {mark} {lasting.dates}, until {what} passes: {lasting.latest.headline}"
-        yield text, mark
+        dates = lasting.describe_dates()
+        yield f"{name} is {mark} {dates}, until {what} passes: {lasting.latest.headline}", mark
     elif state.state == DRIFT and state.runs[-1].run in ids:
         yield from ((alert.summary, DRIFT) for alert in state.slowdowns)

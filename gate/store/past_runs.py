@@ -88,6 +88,7 @@ class PendingRun:
     schedule: str | None
     created: float
     state: str  # queued, running, or lost: its time is up
+    trial: bool = False  # its verdict will change no state
 
     @property
     def is_lost(self) -> bool:
@@ -97,7 +98,7 @@ class PendingRun:
     def summary(self) -> str:
         if self.is_lost:
             return f"It never got a verdict; `gate attach {self.run}` closes it."
-        return f"It is {self.state}, and has no verdict yet."
+        return f"{'This trial' if self.trial else 'It'} is {self.state}, and has no verdict yet."
 
 
 def load_pending_runs(
@@ -122,7 +123,8 @@ def _read_pending(folder: RunFolder, now: float) -> PendingRun:
     if now > start + (plan.budget.time_limit or _LONGEST_WAIT):
         state = "lost"
     place = plan.workload, plan.cluster, plan.job.nodes, plan.schedule
-    return PendingRun(folder.path.name, *place, plan.created, state)
+    is_trial = plan.is_search or plan.quick or ((plan.label or plan.url) and not plan.schedule)
+    return PendingRun(folder.path.name, *place, plan.created, state, bool(is_trial))
 
 
 def load_past_runs(home: Home, workload: str | None, warnings: list[str]) -> list[PastRun]:

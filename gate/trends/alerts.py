@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from operator import attrgetter
@@ -58,6 +58,7 @@ class _Move(NamedTuple):
     first: int
     last: int
     ended_by: int | None
+    is_removed: bool  # the workload no longer has the variant
 
 
 def iso_time(seconds: float) -> str:
@@ -69,9 +70,12 @@ def iso_day(seconds: float) -> str:
 
 
 def collect_alerts(
-    runs: list[PastRun], accepted: dict[str, float]
+    runs: list[PastRun], accepted: dict[str, float], retired: Collection[str] = ()
 ) -> tuple[list[Alert], list[Alert]]:
-    """Return the current alerts, and those that have ended. `accepted` holds times by run."""
+    """Return the current alerts, and those that have ended.
+
+    `accepted` holds times by run. `retired` names the runs of legs that no longer run.
+    """
     alerts: list[Alert] = []
     for group in group_by(runs, lambda run: (run.workload, run.cluster)).values():
         all_series = _nightly_series(group)
@@ -80,7 +84,7 @@ def collect_alerts(
         for series in all_series:
             for moves in _join_moves(_find_moves(series)):
                 last = series[-1]
-                is_replaced = last.created < max(acceptances, default=0)
+                is_replaced = last.run in retired or last.created < max(acceptances, default=0)
                 is_replaced = is_replaced or _has_successor(last, all_series)
                 alerts.append(_make_alert(moves, series, is_replaced, has_scales))
     alerts.sort(key=attrgetter("since", "workload", "cluster", "variant"))
@@ -107,12 +111,14 @@ def _find_moves(series: list[PastRun]) -> Iterator[_Move]:
         for variant in run.variants
         if variant.ratio and variant.ratio > 0 and variant.verdict != Verdict.ERROR
     )
+    present = {*(variant.name for variant in series[-1].variants), *series[-1].left_out}
     for name, nights in group_by(measured, lambda night: night[0].name).items():
         variants, ratios, places = zip(*nights, strict=True)
         for found in find_episodes(ratios):
             each = _end_if_cleared(found, variants)
             ended_by = places[each.end] if each.end else None
-            yield _Move(name, each, places[each.index], places[(each.end or 0) - 1], ended_by)
+            span = places[each.index], places[(each.end or 0) - 1]
+            yield _Move(name, each, *span, ended_by, not each.end and name not in present)
 
 
 def _end_if_cleared(episode: Episode, nights: Sequence[VariantResult]) -> Episode:
@@ -143,7 +149,10 @@ def _join_moves(moves: Iterable[_Move]) -> list[list[_Move]]:
 
 def _is_together(one: _Move, other: _Move) -> bool:
     nights = max(_TOGETHER[one.episode.kind], _TOGETHER[other.episode.kind])
-    traits = {(m.episode.change < 0, m.episode.is_rest, m.ended_by is None) for m in (one, other)}
+    traits = {
+        (move.episode.change < 0, move.episode.is_rest, move.ended_by is None, move.is_removed)
+        for move in (one, other)
+    }
     gaps = one.first - other.first, (one.ended_by or 0) - (other.ended_by or 0)
     return len(traits) == 1 and max(map(abs, gaps)) <= nights
 
@@ -153,7 +162,7 @@ def _make_alert(
 ) -> Alert:
     move = moves[0]
     run = series[move.first]
-    last = series[move.last] if is_replaced or move.ended_by else None
+    last = series[move.last] if is_replaced or move.ended_by or move.is_removed else None
     return Alert(
         kind=move.episode.kind,
         variant=move.variant,

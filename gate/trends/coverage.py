@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from itertools import takewhile
 from typing import NamedTuple
 
 from gate.core.errors import GateError
@@ -16,7 +17,7 @@ from gate.store.home import Home
 from gate.store.past_runs import PastRun
 from gate.trends.alerts import group_by
 from gate.trends.history import Present
-from gate.trends.state import BAD, TrackState
+from gate.trends.state import TrackState
 from gate.verdict.metrics import plural
 from gate.verdict.suites import NOT_ENABLED, PASSING, expectation_for
 
@@ -72,7 +73,7 @@ class _Source:
     result: PastRun  # the newest that has tests, or else the newest
     tests: dict[str, Standing]
     expectations: Sequence[Expectation]
-    failed: list[PastRun]  # the runs since then, which gave no results; oldest first
+    failed: list[PastRun]  # the latest runs that gave no results, at any scale; oldest first
     state: TrackState
 
 
@@ -97,20 +98,24 @@ def measure_coverage(home: Home, present: Present, clusters: Sequence[str]) -> l
 def _load_source(home: Home, states: list[TrackState], warnings: list[str]) -> _Source | None:
     """Load the newest run that has tests, or return None if the workload is no suite."""
     runs = sorted((run for state in states for run in state.runs), key=lambda run: run.created)
-    failed: list[PastRun] = []
+    current = [state for state in states if not state.retired] or states
+    failed = [run for state in current for run in takewhile(_has_failed, reversed(state.runs))]
+    failed.sort(key=lambda run: run.created)
     for run in reversed(runs):
         if tests := _standings(run):
             try:
                 plan = load_if_present(home.folder(run.run).plan_file, Plan)
                 expectations = plan.rules.expectations if plan else ()
-                return _Source(run, tests, expectations, failed[::-1], states[0])
+                return _Source(run, tests, expectations, failed, states[0])
             except (GateError, OSError) as error:
                 warnings.append(f"{run.run} is left out: {error}")
-        elif run.verdict in BAD:
-            failed.append(run)
-    if len(failed) == len(runs) and _is_planned_as_suite(home, failed):
+    if all(map(_has_failed, runs)) and _is_planned_as_suite(home, runs[::-1]):
         return _Source(runs[-1], {}, (), runs, states[0])
     return None
+
+
+def _has_failed(run: PastRun) -> bool:
+    return not (run.verdict.is_green or any(variant.tests for variant in run.variants))
 
 
 def _is_planned_as_suite(home: Home, runs: list[PastRun]) -> bool:
@@ -197,7 +202,10 @@ def _describe_problem(source: _Source) -> str | None:
         first, last = source.failed[0], source.failed[-1]
         cause = last.cause or next((each.cause for each in last.variants if each.cause), None)
         why = cause.kind.replace("_", " ") if cause else last.verdict
-        return f"No results in {plural(len(source.failed), 'run')}, since {_day(first)}: {why}."
+        runs = plural(len(source.failed), "run")
+        if last.scale and last.scale != source.result.scale:
+            runs += f" at {plural(last.scale, 'node')}"
+        return f"No results in {runs}, since {_day(first)}: {why}."
     empty = {each.name: each.cause for each in source.result.variants if not each.tests}
     lost = [f"{name} ({cause.kind.replace('_', ' ')})" for name, cause in empty.items() if cause]
     return f"No results from {list_some(lost)}." if lost else None

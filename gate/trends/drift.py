@@ -116,9 +116,10 @@ def _scatter(ratios: Sequence[float], logs: list[float], noise: float) -> float:
 def _without_spikes(logs: list[float], scatter: float) -> list[float]:
     """Replace a night that is far from the median of the five around it by that median."""
     cleaned, far = [], max(2.5 * scatter, 2 * LEAST_CHANGE)
+    padded = [0.0, 0.0, *logs]  # before the first night there is the baseline itself
     for night, value in enumerate(logs):
-        start = max(0, min(night - 2, len(logs) - 5))
-        around = sorted([*logs[start : start + 5], 0.0, 0.0][:5])
+        start = min(night, len(padded) - 5)
+        around = sorted(padded[start : start + 5])
         cleaned.append(around[2] if abs(value - around[2]) > far else value)
     return cleaned
 

@@ -45,17 +45,19 @@ def _is_told_by(alert: Event, incident: Event) -> bool:
 
 
 def _incident_event(state: TrackState, incident: Incident) -> Event:
-    verb = "was" if incident.ended_by else "has been"
-    summary = f"{state.track.name} {verb} {incident.word} {incident.dates}."
+    is_over = incident.ended_by or state.retired
+    dates = incident.describe_dates(state.retired)
+    dates += "" if incident.ended_by or not state.retired else ", and no longer runs"
+    summary = f"{state.track.name} {'was' if is_over else 'has been'} {incident.word} {dates}."
     summary += f" The first: {incident.leading.headline}" if incident.leading.headline else ""
-    ended = incident.runs[-1].created if incident.ended_by or state.retired else None
+    ended = incident.runs[-1].created if is_over else None
     runs = frozenset(run.run for run in incident.runs)
     return Event(incident.verdict, summary, state.track, incident.leading, runs, ended)
 
 
 def _alert_event(state: TrackState, alert: Alert, since: list[PastRun]) -> Event:
     end = next((at for at, run in enumerate(since, 1) if run.run == alert.last_run), len(since))
-    ended = since[end - 1].created if alert.until or state.retired else None
+    ended = since[end - 1].created if alert.until else None
     label = "gain" if alert.change > 0 else "shift" if alert.kind == "step" else "drift"
     runs = frozenset(run.run for run in since[:end])
     return Event(label, alert.summary, state.track, since[0], runs, ended)

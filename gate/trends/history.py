@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gate.config.loader import suggest
 from gate.config.site import Site
@@ -16,7 +16,7 @@ from gate.trends.fingerprints import FingerprintChange, Setups, find_changes
 from gate.trends.scaling import Scaling, measure_scaling
 from gate.trends.slow_nodes import SlowNode, find_slow_nodes
 from gate.trends.state import TrackState, find_states
-from gate.trends.trials import mark_trials
+from gate.trends.trials import mark_pending_trials, mark_trials
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,19 @@ def load_present(
     start = max(now - days * DAY, 0)
     pending = [run for run in pending if cluster in (None, run.cluster)]
     pending = [run for run in pending if run.created >= start or not run.is_lost]
-    alerts, past_alerts = collect_alerts(runs, acceptance_times(home))
+    accepted = acceptance_times(home)
+    alerts, past_alerts = collect_alerts(runs, accepted)
     # With no gate.yaml, the shipped schedules need not be the ones that made these runs.
-    site = site if site and site.file else None
+    site = site if site and site.file and not site.document.findings else None
     states = [
         state
         for state in find_states(site, runs, pending, alerts, start, now)
         if workload in (None, state.track.workload) and cluster in (None, state.track.cluster)
     ]
+    if retired := {run.run for s in states if s.retired and s.alerts for run in s.runs}:
+        alerts, past_alerts = collect_alerts(runs, accepted, retired)
+        states = [replace(state, alerts=[]) if state.retired else state for state in states]
+    pending = mark_pending_trials(pending, states)
     return Present(runs, alerts, past_alerts, warnings, states, pending, start, now)
 
 

@@ -49,12 +49,23 @@ class Incident:
         return "red" if self.verdict == Verdict.REGRESSION else "failing"
 
     @property
-    def dates(self) -> str:
+    def errors(self) -> list[PastRun]:
+        """The runs of a red streak that judged no build."""
+        return [run for run in self.runs if run.verdict != self.verdict]
+
+    def describe_dates(self, is_retired: bool = False) -> str:
         """Say when it was, as in `from DATE to DATE, 3 runs`."""
         since, until = iso_day(self.runs[0].created), iso_day(self.runs[-1].created)
         days = f"on {since}" if since == until else f"from {since} to {until}"
-        days = days if self.ended_by else f"since {since}"
-        return f"{days}, {plural(len(self.runs), 'run')}"
+        days = days if self.ended_by or is_retired else f"since {since}"
+        return f"{days}, {count_runs(len(self.runs), len(self.errors))}"
+
+
+def count_runs(runs: int, errors: int) -> str:
+    """Count an incident's runs, as in `2 red runs and 3 errors`."""
+    if not errors:
+        return plural(runs, "run")
+    return f"{plural(runs - errors, 'red run')} and {plural(errors, 'error')}"
 
 
 @dataclass(frozen=True)
@@ -116,8 +127,11 @@ class TrackState:
         if last and self.retired:
             return [f"It ran until {iso_day(last.created)}, and ended as {last.verdict}."]
         if incident:
-            lines += [incident.latest.headline, f"{incident.word.capitalize()} {incident.dates}."]
-            if last and last is not incident.latest:
+            since = f"{incident.word.capitalize()} {incident.describe_dates()}."
+            lines += [incident.latest.headline, since]
+            if last and last in incident.errors[-1:]:
+                lines.append(f"The run of {iso_day(last.created)} is an error: {last.headline}")
+            elif last and last is not incident.latest:
                 day = iso_day(last.created)
                 why = "an A/A" if last.same_build and last.verdict.is_green else last.verdict
                 why = f"it left out {list_some(last.left_out)}" if last.left_out else why

@@ -39,6 +39,7 @@ class IncidentRecord(TrackRecord):
     since: str
     until: str  # the day of its last bad run
     runs: list[str]
+    errors: int  # how many runs of a red streak were errors
     summary: str
     first_bad: str | None  # errors blame no build
     ended: str | None  # None while it lasts
@@ -74,6 +75,7 @@ def record_incident(state: TrackState, incident: Incident) -> IncidentRecord:
         since=iso_day(incident.runs[0].created),
         until=iso_day(incident.runs[-1].created),
         runs=[run.run for run in incident.runs],
+        errors=len(incident.errors),
         summary=leading.headline,
         first_bad=describe_build(blamed) if blamed else None,
         ended=iso_day(end.created) if end else None,

@@ -2,14 +2,19 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
+from statistics import median
 
-from gate.store.past_runs import PastRun
+from gate.store.past_runs import PastRun, PendingRun
 from gate.trends.alerts import DAY, HOUR, group_by, name_source, split_sources
+from gate.trends.state import BAD, TrackState
 
 # On so many days at one hour, runs with no schedule are taken for cron's.
 _CRON_DAYS, _CRON_DAYS_BESIDE_SCHEDULE = 3, 5
 # For so long after the last regular run, one by hand is a trial. A schedule may be monthly.
-_SCHEDULE_REACH, _CRON_REACH = 35 * DAY, 8 * DAY
+# Cron is only a guess, so it reaches for five of its usual gaps, within these bounds.
+_SCHEDULE_REACH, _LEAST_CRON_REACH, _CRON_GAPS = 35 * DAY, 8 * DAY, 5
+_CRON_SLACK = 2  # hours by which a clock change or a slow build may move cron's run
 
 
 def mark_trials(runs: list[PastRun]) -> list[PastRun]:
@@ -20,14 +25,43 @@ def mark_trials(runs: list[PastRun]) -> list[PastRun]:
         plain = [run for run in own if not run.schedule]
         from_cron = _find_cron_runs(own) if plain else set()
         ends = [run.created + _SCHEDULE_REACH for run in own if run.schedule]
-        ends += [run.created + _CRON_REACH for run in plain if run.run in from_cron]
-        until = max(ends, default=0)
+        until = max([*ends, _end_of_cron([run.created for run in plain if run.run in from_cron])])
         for run in plain:
             if run.run in from_cron:
                 marked[run.run] = replace(run, from_cron=True)
             elif run.created < until:
                 marked[run.run] = replace(run, beside_nights=True)
     return [marked.get(run.run, run) for run in runs]
+
+
+def mark_pending_trials(pending: list[PendingRun], states: list[TrackState]) -> list[PendingRun]:
+    """Mark the runs in flight that were started by hand beside a schedule."""
+    scheduled = {state.track[:2] for state in states if state.track.schedule and not state.retired}
+    return [
+        replace(run, trial=True)
+        if not run.schedule and (run.workload, run.cluster) in scheduled
+        else run
+        for run in pending
+    ]
+
+
+def _end_of_cron(times: list[float]) -> float:
+    """Return until when cron, which ran at these times, is taken to be in use."""
+    if len(times) < 2:
+        return 0
+    reach = _CRON_GAPS * median(b - a for a, b in pairwise(times))
+    return times[-1] + min(max(reach, _LEAST_CRON_REACH), _SCHEDULE_REACH)
+
+
+def _drop_reruns(nights: list[PastRun], hours: set[float]) -> list[PastRun]:
+    """Leave out a pass that follows a bad night far from cron's hours: someone ran it by hand."""
+    near = {(hour + off) % 24 for hour in hours for off in range(-_CRON_SLACK, _CRON_SLACK + 1)}
+    kept: list[PastRun] = []
+    for run in nights:
+        would_clear = kept and kept[-1].verdict in BAD and run.verdict.is_green
+        if not would_clear or run.created // HOUR % 24 in near:
+            kept.append(run)
+    return kept
 
 
 def _find_cron_runs(runs: list[PastRun]) -> set[str]:
@@ -45,7 +79,8 @@ def _find_cron_runs(runs: list[PastRun]) -> set[str]:
             hours = {hour for hour, count in days.items() if count >= max(least, len(nights) / 3)}
             if not hours:
                 continue
-            found.update(run.run for run in nights)
+            known = {hour for hour, count in days.items() if count >= least}
+            found.update(run.run for run in _drop_reruns(nights, known))
             # At those hours cron may also have failed before it had a build, or got a new name.
             found.update(
                 run.run

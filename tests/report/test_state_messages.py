@@ -53,3 +53,20 @@ def test_the_first_green_night_says_that_the_incident_is_over(space):
         space.gate("schedule", "run", "mine", "--candidate", candidate, "--summary", "night.md")
         titles.append((space.root / "night.md").read_text().splitlines()[0])
     assert ["the incident is over" in title for title in titles] == [False, True, False]
+
+
+def test_the_terminal_says_that_a_passing_trial_clears_nothing(space):
+    space.workload()
+    space.site(schedules={"mine": {"legs": [{"workload": "scripted"}]}})
+    space.gate("schedule", "run", "mine", "--candidate", "env:STEP_MS=1200")
+    *_, standing, verdict = space.gate("run", "scripted").stdout.splitlines()
+    assert ("is still red" in standing, verdict[:4]) == (True, "PASS")
+
+
+def test_a_message_knows_which_legs_were_dropped(space):
+    space.workload()
+    space.site(schedules={"mine": {"legs": [{"workload": "scripted", "nodes": 2}]}})
+    tell(space.home, "scripted", [1, RED], ago=9, schedule="mine", required_nodes=4)
+    space.gate("run", "scripted", "--summary", "run.md")
+    assert "retired" in space.gate("history").stdout
+    assert "still red" not in (space.root / "run.md").read_text()

@@ -205,3 +205,78 @@ def test_an_own_metric_keeps_its_unit_in_the_table(space):
     old, new = (Score(1, {"value": ms}, "ms", higher_is_better=False) for ms in (12.5, 25.0))
     tell(space.home, "w", [1], variants=(VariantResult("p99", "regression", 0.5, None, old, new),))
     assert "p99 -50.0% / 25.0 ms" in space.gate("history").stdout
+
+
+@pytest.mark.parametrize("good", [1, 2])
+def test_an_early_slowdown_blames_no_good_build(home, good):
+    runs = tell(home, "w", noisy((1, good), (RED, 5)))
+    assert [alert.run for alert in load_present(home).alerts] == [runs[good].run]
+
+
+@pytest.mark.parametrize(("every", "ago"), [(7, 10), (7, 3), (1, 1)])
+def test_no_run_by_hand_clears_a_red_run_of_cron(home, every, ago):
+    tell(home, "w", [1, 1, 1, RED], ago=ago, every=every, schedule=None)
+    tell(home, "w", [1], ago=0.45, schedule=None)
+    tell(home, "w", [1], ago=0.3, **BY_HAND)
+    assert states(home) == [("2 nodes", "regression")]
+
+
+def test_cron_at_a_new_hour_soon_counts_again(home):
+    tell(home, "w", [1] * 20 + [RED], ago=4, schedule=None)
+    tell(home, "w", [1] * 3, ago=0.7, schedule=None)
+    assert states(home) == [("2 nodes", "pass")]
+
+
+def test_errors_after_a_red_run_are_counted_and_named(space):
+    tell(space.home, "w", [1, RED, RED], ago=3)
+    lost = VariantResult("BF16", Verdict.ERROR, cause=Cause(CauseKind.OUT_OF_MEMORY, "no memory"))
+    *_, last = tell(space.home, "w", [1] * 3, variants=(lost,), summary="It ran out of memory.")
+    [state] = space.gate("history", "--json").json["states"]
+    assert "2 red runs and 3 errors" in state["summary"]
+    assert state["summary"].endswith("is an error: It ran out of memory.")
+    assert "2 red runs and 3 errors" in space.gate("report", "--digest").stdout
+    space.gate("report", "--out", "out")
+    assert f'{last.run}">Last run' in (space.root / "out/index.html").read_text()
+
+
+@pytest.mark.parametrize(("left_out", "state"), [((), "pass"), (("FP8",), "drift")])
+def test_the_alert_of_a_removed_variant_ends(home, left_out, state):
+    for day, ratio in enumerate(noisy((1, 15), (0.98, 15))):
+        tell(home, "w", [1], ago=30 - day, variants=(judged(1), judged(ratio, "FP8")))
+    tell(home, "w", [1], left_out=left_out)
+    assert states(home) == [("2 nodes, nightly", state)]
+
+
+def test_the_trouble_of_a_retired_leg_is_past(space):
+    tell(space.home, "w", noisy((1, 10), (RED, 6)), ago=8)
+    tell(space.home, "w", [1] * 8, required_nodes=4, fingerprint="f4")
+    found = space.gate("history", "--json").json
+    assert (len(found["alerts"]), len(found["past_alerts"])) == (0, 1)
+    text = space.gate("history").stdout
+    assert ("was red from" in text, "has been" in text) == (True, False)
+
+
+def test_a_short_table_counts_the_incidents_that_it_leaves_out(space):
+    tell(space.home, "w", [RED, 1, RED, 1, RED, 1])
+    assert "2 earlier; --last shows more." in space.gate("history", "--last", "1").stdout
+
+
+def test_a_run_by_hand_is_a_trial_while_it_is_in_flight(home):
+    tell(home, "w", [1, 1])
+    start_run(home, "w", schedule=None)
+    assert [run.summary[:10] for run in load_present(home).in_flight] == ["This trial"]
+
+
+@pytest.mark.parametrize(
+    ("lost", "problem"),
+    [
+        ({"required_nodes": 4, "verdict": Verdict.ERROR}, "No results in 2 runs at 4 nodes"),
+        ({"verdict": Verdict.INCONCLUSIVE, "ago": 0}, "No results in 2 runs, since"),
+    ],
+)
+def test_coverage_tells_of_every_run_that_gave_no_tests(space, lost, problem):
+    whole = VariantResult("default", Verdict.PASS, tests=(ComparedTest("sum", "passing"),))
+    tell(space.home, "suite", [1] * 2, ago=2, variants=(whole,))
+    tell(space.home, "suite", [1] * 2, **{"variants": (judged(1),), "ago": 2.1} | lost)
+    text = space.gate("coverage").stdout
+    assert (problem in text, "100%" in text) == (True, False)
