@@ -59,7 +59,7 @@ def history(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Show how each workload stands, its past runs, scaling, shifts and drift, and slow nodes."""
+    """Show each workload's state, runs, alerts and scaling."""
     if (None not in (aside, restore)) or (reason is not None and aside is None):
         raise input_error("option", "--reason goes with --set-aside, and --restore with neither")
     if aside is not None or restore is not None:
