@@ -57,6 +57,13 @@ def is_convertible(unit: str) -> bool:
     return _measure(unit)[0][0] in _KINDS
 
 
+def is_speed(unit: str | None) -> bool:
+    """Tell whether a figure is a rate or a time, unlike an accuracy. None is the unit of steps."""
+    if unit is None or re.search(r"(?i)\b[fiqrst]ps$|hz$", unit):
+        return True
+    return any(kind in ("s", "flop") for kind in _measure(unit)[0])
+
+
 def is_same_unit(one: str, other: str) -> bool:
     return one == other or _measure(one) == _measure(other)
 

@@ -70,7 +70,12 @@ def _markdown_link(block: Block) -> str:
 
 def _escape(text: str) -> str:
     escaped = _MARKUP.sub(r"\\\g<0>", html.escape(text.strip(), quote=False))
-    return _LIST_NUMBER.sub(r"\1\\\2", escaped)
+    return _defuse_mentions(_LIST_NUMBER.sub(r"\1\\\2", escaped))
+
+
+def _defuse_mentions(text: str) -> str:
+    """Keep `@team` in a log from calling everyone, with a space of no width."""
+    return re.sub(r"(?<!\w)@(?!\u200b)", "@\u200b", text)
 
 
 def _markdown_block(block: Block) -> str:
@@ -114,9 +119,7 @@ def _html_block(block: Block) -> str:
 
 def blocks_as_chat(blocks: Iterable[Block], as_markdown: bool) -> str:
     """Return plain text, or Markdown without tables or code blocks."""
-    text = "\n\n".join(_chat_block(block, as_markdown) for block in blocks)
-    # A space of no width keeps `@channel` in a log from calling everyone.
-    return re.sub(r"(?<!\w)@", "@\u200b", text)
+    return _defuse_mentions("\n\n".join(_chat_block(block, as_markdown) for block in blocks))
 
 
 def _chat_block(block: Block, as_markdown: bool) -> str:

@@ -216,7 +216,7 @@ def _ratio_charts(nights: list[_Night], x: Axis, spans: list[Span]) -> Iterator[
     rules = [(0, ""), (-tolerance, "tolerance")] if tolerance else [(0.0, "")]
     values = [value for mark in marks for value in (mark.y, *mark.interval)]
     y = value_axis([*values, *(height for height, _ in rules)], "+.{}%")
-    unit = "with its 90% interval; above 0 is faster"
+    unit = "with its 90% interval; above 0 is better"
     unit += f"; dashed: the {100 * tolerance:g}% tolerance" if tolerance else ""
     yield Chart("Candidate against baseline", unit, x, y, [Series("ratio", marks)], spans, rules)
 

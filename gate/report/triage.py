@@ -6,6 +6,7 @@ from gate.core.plan import UNNAMED
 from gate.core.records import Result, VariantResult
 from gate.verdict.metrics import plural
 from gate.verdict.onset import SLOWDOWN, red_variants, symptom_of
+from gate.verdict.wording import name_change
 
 _LINES_IN_A_MESSAGE = 2  # of the explanation
 _MOST_NAMES = 3
@@ -54,7 +55,8 @@ def state_symptom(result: Result) -> str | None:
 def _symptom(variant: VariantResult) -> str:
     if variant.cause:
         return _SYMPTOMS.get(variant.cause.kind, "fails")
-    return f"is {1 - variant.ratio:.1%} slower" if variant.ratio else "is slower"
+    word = name_change(False, variant.candidate.unit)
+    return f"is {1 - variant.ratio:.1%} {word}" if variant.ratio else f"is {word}"
 
 
 def onset_lines(result: Result) -> list[str]:

@@ -16,6 +16,7 @@ from gate.core.text import list_some
 from gate.store.past_runs import PastRun
 from gate.trends.drift import Episode, find_episodes
 from gate.verdict.metrics import plural
+from gate.verdict.wording import name_change
 
 HOUR, DAY = 3600, 86400
 # What changes in a build's name each night: a date, a number, a commit, the day of the week.
@@ -191,7 +192,8 @@ def _describe_moves(
     subject = run.workload if names == UNNAMED else f"{names} of {run.workload}"
     scale = f" at {plural(run.scale, 'node')}" if has_scales and run.scale else ""
     sizes = dict.fromkeys(f"{abs(move.episode.change):.1%}" for move in (moves[-1], moves[0]))
-    size = f"{' to '.join(sizes)} {'slower' if episode.change < 0 else 'faster'}"
+    unit = next(each.candidate.unit for each in run.variants if each.name == moves[0].variant)
+    size = f"{' to '.join(sizes)} {name_change(episode.change > 0, unit)}"
     since = iso_day(run.created)
     if last:
         verb = "drifted" if episode.kind == "drift" else "was" if is_one else "were"

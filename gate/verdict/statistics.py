@@ -105,13 +105,14 @@ def judge(
     questions: int = 1,
     shared: bool = False,
     same_build: bool = False,
+    unit: str | None = None,
 ) -> Comparison:
     """Judge launches, each given as a sample. The error rates allow for asking after each pair.
 
     `order` has the side of each launch as they ran, with None for one that failed. `questions` is
     how many figures these launches are judged by: they share one chance of a false red. `shared`
     says that the baseline's launches lie around the candidate's, as in a sweep, and form no pairs.
-    `same_build` changes only the words.
+    `same_build` and `unit` change only the words.
     """
     order = order or _alternate(Side.BASELINE, len(baseline), len(candidate))
     seen = _Evidence(baseline, candidate, noise, order, model, ALPHA / questions, shared)
@@ -123,7 +124,7 @@ def judge(
         low += sum(seen.slow_launches(Side.CANDIDATE, tolerance).values()) / len(candidate)
     ratio, low, high = (round(math.exp(gain), 6) for gain in (seen.best, low, seen.high))
     discounted = _name_outliers(seen, tolerance)
-    sentence = describe_comparison(ratio, (low, high), reason, more_pairs, same_build)
+    sentence = describe_comparison(ratio, (low, high), reason, more_pairs, same_build, unit)
     sentence += "".join(f" {line.capitalize()}." for line in discounted)
     return Comparison(verdict.value, ratio, (low, high), sentence, more_pairs, discounted)
 

@@ -305,9 +305,8 @@ def _judge_variant(
     model = model_of(rules.history.get(variant.name, ()))
     old, new = _samples(variant, baseline), _samples(variant, candidate)
     questions, shared = questions * max(1, criteria.sharing), bool(criteria.sharing)
-    comparison = judge(
-        old, new, variant.tolerance, noise, order, model, questions, shared, criteria.same_build
-    )
+    words = criteria.same_build, result.candidate.unit
+    comparison = judge(old, new, variant.tolerance, noise, order, model, questions, shared, *words)
     result = replace(
         result,
         verdict=Verdict(comparison.verdict),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from gate.core.enums import Verdict, overall
 from gate.core.records import Cause, VariantResult
 from gate.core.text import list_some
+from gate.logs.units import is_speed
 
 MOST_PAIRS = 99
 # The reason that comes with an estimate from which the candidate's slow launches are left out.
@@ -14,13 +15,25 @@ SLOW_UNSURE = "they may be the build's doing"
 _MORE_CAUSES = 2  # of other variants, in a run's summary
 
 
+def name_change(is_gain: bool, unit: str | None) -> str:
+    """Return "faster" or "slower", or "better" or "worse" for a figure that is no speed."""
+    loss, gain = ("slower", "faster") if is_speed(unit) else ("worse", "better")
+    return gain if is_gain else loss
+
+
 def describe_comparison(
-    ratio: float, interval: Sequence[float], reason: str, more_pairs: int | None, same_build: bool
+    ratio: float,
+    interval: Sequence[float],
+    reason: str,
+    more_pairs: int | None,
+    same_build: bool,
+    unit: str | None,
 ) -> str:
     """Say what was measured and what follows. `more_pairs` is None where that is settled."""
     low, high = interval
     bounds = f"(90% interval {low - 1:+.1%} to {high - 1:+.1%})"
     size, change = f"{abs(ratio - 1):.1%}", _signed(ratio)
+    reason = reason if is_speed(unit) else reason.replace("slowdown", "worsening")
     if same_build and more_pairs is None:
         return f"No change: both sides are the same build, and their {size} gap is noise {bounds}."
     if same_build:
@@ -30,7 +43,7 @@ def describe_comparison(
     elif low <= 1 <= high:
         start = f"No {'measurable' if more_pairs is None else 'clear'} change: {change}"
     else:
-        start = f"The candidate is {size} {'faster' if ratio > 1 else 'slower'} than the baseline"
+        start = f"The candidate is {size} {name_change(ratio > 1, unit)} than the baseline"
     if more_pairs is None:
         return f"{start} {bounds}, {reason}."
     outlook = f"{more_pairs} more {'pair' if more_pairs == 1 else 'pairs'} should settle it"
@@ -95,7 +108,7 @@ def list_changes(variants: Sequence[VariantResult]) -> str:
     sizes = [(v.ratio - 1, v) for v in variants if v.ratio and _is_measurable(v)]
     return list_some(
         [
-            f"{variant.name} is {abs(size):.1%} {'faster' if size > 0 else 'slower'}"
+            f"{variant.name} is {abs(size):.1%} {name_change(size > 0, variant.candidate.unit)}"
             for size, variant in sorted(sizes, key=lambda pair: -abs(pair[0]))
             # One interval in ten leaves no change out by chance.
             if abs(size) > (variant.tolerance or 0) / 2

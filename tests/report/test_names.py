@@ -14,13 +14,18 @@ from gate.core.enums import CauseKind, Verdict
 from gate.core.naming import describe_sides
 from gate.core.records import BuildSummary, Cause, Result
 from gate.report.notify import publish
-from gate.report.summary import summarise_run
+from gate.report.summary import markdown, summarise_run
 from tests.support.inboxes import inbox
 from tests.support.past import variant
 
 OLD, NEW = (f"lib:builds/202612{day}/ (2.30.{day}, c0ffe{day})" for day in (17, 18))
 SLOW = variant(ratio=0.943, verdict=Verdict.REGRESSION)
 RED = Result("run-1", "llama", "mi355x", "7", (), Verdict.REGRESSION, variants=(SLOW,))
+
+
+def test_a_comment_mentions_nobody():
+    text = markdown(summarise_run(replace(RED, warnings=("ask @ROCm/rccl about a@sha256:1",))))
+    assert ("@ROCm" in text, "a@sha256:1" in text) == (False, True)
 
 
 def test_no_output_shows_the_pattern(pipeline, space):

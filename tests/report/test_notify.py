@@ -95,7 +95,7 @@ def test_any_name_stays_text_in_markdown(name):
     tokens = shape(name)
     assert [token.type for token in tokens] == [token.type for token in shape("plain")]
     texts = ["".join(child.content for child in token.children or ()) for token in tokens]
-    assert texts.count(printable(name).strip()) == 3
+    assert texts.count(printable(name).strip().replace("@", "@\u200b")) == 3
 
 
 @settings(derandomize=True, deadline=None, max_examples=100)

@@ -64,6 +64,17 @@ def verdicts(outcome):
     return {name: variant["verdict"] for name, variant in by_name(outcome).items()}
 
 
+@pytest.mark.parametrize(
+    ("unit", "word"),
+    [("ms", "slower"), ("items_per_second", "slower"), ("QPS", "slower"), ("GiB", "worse")],
+)
+def test_only_a_speed_is_called_slower(space, custom, unit, word):
+    custom({"p99": P99 | {"unit": unit}})
+    summary = space.run("--candidate", "env:P99=25", "--summary", "s.md").json["summary"]
+    assert summary.startswith(f"The candidate is 50.0% {word}")
+    assert f"p99 is 50.0% {word}" in (space.root / "s.md").read_text()
+
+
 def test_each_metric_is_a_variant_of_one_launch(space, custom):
     outcome = space.run("--candidate", "env:P99=25", "--summary", "summary.md")
     rate, p99 = by_name(outcome).values()
