@@ -68,6 +68,7 @@ def _accept(site: Site, run: str, reason: str, cluster: str | None, as_json: boo
         print(f"It was a quick run: {' '.join(result.quick)}")
     if set_aside:
         print(f"It is set aside: {set_aside}")
+        print("If you meant another run, `gate baseline undo` takes this back.")
     build = describe(now.label, now.name, now.library_version)
     print(f"The baseline of {now.workload} on {now.cluster} is now {build}.")
     print(f"Commit {file}.")

@@ -98,7 +98,8 @@ def print_verdict(
     """Print the warnings, the cause's log lines and the verdict's line."""
     screen = console()
     for warning in warnings:
-        screen.print(f"warning: {warning}", style="yellow")
+        if f"{warning.capitalize()}." not in summary:
+            screen.print(f"warning: {warning}", style="yellow")
     for line in cause.lines if cause else ():
         screen.print(f"  | {line}", style="dim")
     word = verdict.upper(), VERDICT_STYLES.get(verdict, "")

@@ -26,6 +26,7 @@ _RUN_HEADINGS = (
     "verdict",
     "against the baseline",
     "candidate",
+    "notes",
 )
 _STATE_HEADINGS = ("state", "workload", "cluster", ">nodes", "schedule", "why")
 _SCALE_HEADINGS = ("variant", ">nodes", ">GPUs", ">median", ">efficiency", ">runs", "last", "")
@@ -34,7 +35,7 @@ _SCALE_HEADINGS = ("variant", ">nodes", ">GPUs", ">median", ">efficiency", ">run
 def print_history(found: History, most: int) -> None:
     """Print the newest `most` runs, and then what all of them show together."""
     if found.runs:
-        print_table((*_RUN_HEADINGS, ""), map(_run_row, found.runs[-most:]))
+        print_table(_RUN_HEADINGS, map(_run_row, found.runs[-most:]))
     else:
         print("There are no such runs yet.")
     if len(found.runs) > most:
@@ -104,7 +105,7 @@ def _variant_cell(variant: VariantResult, has_room: bool) -> str:
     if variant.ratio:
         parts.insert(0, f"{variant.ratio - 1:+.1%}")
     if variant.cause:
-        parts.insert(0, variant.cause.kind.replace("_", " "))
+        parts.insert(0, f"failed ({variant.cause.kind.replace('_', ' ')})")
     return f"{variant.name} {' / '.join(parts)}" if parts else ""
 
 

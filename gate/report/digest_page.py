@@ -95,7 +95,7 @@ def _describe_incident(incident: IncidentRecord) -> str:
     days = f"on {since}" if since == until else f"from {since} to {until}"
     state = f"Over since {incident.ended}" if incident.ended else "Open"
     state += ", with a new baseline" if incident.new_baseline else ""
-    build = f" First bad build {incident.first_bad}." if incident.first_bad else ""
+    build = f" First red with {incident.first_bad}." if incident.first_bad else ""
     return (
         f"{incident.workload} {_name_place(incident)}, {incident.verdict} {days}, "
         f"{count_runs(len(incident.runs), incident.errors)}: "

@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gate.config.site import Site
+from gate.core.naming import describe_build
 from gate.core.records import Result
 from gate.report.summary import Summary
+from gate.report.triage import state_symptom
 from gate.store.home import Home
+from gate.store.past_runs import PastRun
 from gate.trends.history import load_present
 from gate.trends.state import BAD, DRIFT, TrackState
 
@@ -47,7 +50,14 @@ def _describe_state(state: TrackState, results: list[Result]) -> Iterator[tuple[
     if (lasting := state.open_incident) and lasting.latest.run not in ids:
         mark = f"still {lasting.word}"
         what = "a scheduled run" if state.track.schedule else "a later run"
-        dates = lasting.describe_dates()
-        yield f"{name} is {mark} {dates}, until {what} passes: {lasting.latest.headline}", mark
+        start = f"Apart from this run, {name} is {mark} {lasting.describe_dates()}"
+        yield f"{start}: {_describe_trouble(lasting.latest)}. That lasts until {what} passes.", mark
     elif state.state == DRIFT and state.runs[-1].run in ids:
         yield from ((alert.summary, DRIFT) for alert in state.slowdowns)
+
+
+def _describe_trouble(run: PastRun) -> str:
+    """Say what failed in another run. Its "the candidate" would be taken for the reader's."""
+    if run.candidate and (symptom := state_symptom(run)):
+        return f"{symptom} with {describe_build(run.candidate)}"
+    return f"the cause is `{run.cause.kind}`" if run.cause else f"see the run {run.run}"

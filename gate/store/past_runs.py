@@ -23,6 +23,7 @@ class PastRun(Result):
     node_count: int = 0  # an imported run may have a scale and name no nodes
     set_aside: str | None = None  # the reason
     imported: bool = False
+    accepted: bool = False  # its candidate was made the baseline
     # Of a run with no schedule, as `trends.trials.mark_trials` tells from the runs around it.
     from_cron: bool = False
     beside_nights: bool = False  # it was started by hand, and the workload has regular runs

@@ -63,12 +63,12 @@ def load_present(
     """Read the runs, and find their alerts and each workload's state."""
     warnings: list[str] = []
     now = now or time.time()
-    runs = load_runs(home, workload, cluster, warnings)
+    runs, accepted = load_runs(home, workload, cluster, warnings), acceptance_times(home)
+    runs = [replace(run, accepted=True) if run.run in accepted else run for run in runs]
     pending = load_pending_runs(home, workload, {run.run for run in runs}, now)
     start = max(now - days * DAY, 0)
     pending = [run for run in pending if cluster in (None, run.cluster)]
     pending = [run for run in pending if run.created >= start or not run.is_lost]
-    accepted = acceptance_times(home)
     alerts, past_alerts = collect_alerts(runs, accepted)
     # With no gate.yaml, the shipped schedules need not be the ones that made these runs.
     site = site if site and site.file and not site.document.findings else None

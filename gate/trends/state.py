@@ -129,6 +129,8 @@ class TrackState:
         if incident:
             since = f"{incident.word.capitalize()} {incident.describe_dates()}."
             lines += [incident.latest.headline, since]
+            if incident.latest.accepted:
+                lines.append("That build has been accepted, so the next pass ends this.")
             if last and last in incident.errors[-1:]:
                 lines.append(f"The run of {iso_day(last.created)} is an error: {last.headline}")
             elif last and last is not incident.latest:

@@ -67,7 +67,9 @@ def record_incident(state: TrackState, incident: Incident) -> IncidentRecord:
     leading, end = incident.leading, incident.ended_by
     blamed = leading.candidate if incident.verdict == Verdict.REGRESSION else None
     runs = (*incident.runs, *filter(None, [end]))
-    baselines = [run.baseline_identity for run in runs if run.baseline]
+    baselines = [
+        run.baseline_identity for run in runs if run.baseline and run.verdict != Verdict.ERROR
+    ]
     return IncidentRecord(
         *state.track,
         planned=state.planned,

@@ -28,6 +28,15 @@ def test_a_message_tells_what_its_verdict_does_not(tmp_path, before, tonight, ti
     assert text in markdown(summary)
 
 
+def test_another_runs_trouble_is_told_with_its_own_build(tmp_path):
+    home = Home(tmp_path)
+    _, red = tell(home, "w", [1, RED], ago=1)
+    [result] = tell(home, "w", [1], schedule=None, label="PR 7")
+    [line] = add_standing(summarise_run(result), home).standing
+    assert f"w BF16 is 13.0% slower with {red.candidate.label}." in line
+    assert "The candidate" not in line
+
+
 def test_a_pull_request_is_not_told_of_a_red_experiment(tmp_path):
     home = Home(tmp_path)
     tell(home, "w", [RED], ago=1, schedule=None)

@@ -7,7 +7,7 @@ import pytest
 
 from gate.core.enums import CauseKind, Verdict
 from gate.core.records import Allocation, Cause, ComparedTest, Score, VariantResult
-from gate.store.home import Home, mark_set_aside
+from gate.store.home import Home, mark_accepted, mark_set_aside
 from gate.store.imported import Measurement, store_measurements
 from gate.trends.history import load_present
 from scripts.simulated_runs import plan_of, store
@@ -109,6 +109,13 @@ def test_only_a_pass_of_what_was_red_clears_it(home, later, state):
     tell(home, "w", [1, 1, RED, RED, RED, RED, RED], ago=1)
     tell(home, "w", [1], **later)
     assert states(home) == [("2 nodes, nightly", state)]
+
+
+def test_a_red_state_says_that_its_build_was_accepted(home):
+    _, red = tell(home, "w", [1, RED])
+    mark_accepted(home, red.run, time.time())
+    [state] = load_present(home).states
+    assert (state.state, "has been accepted" in state.sentences[-1]) == ("regression", True)
 
 
 def test_each_schedule_answers_for_itself(home):
