@@ -229,7 +229,8 @@ def test_a_sweep_that_was_cancelled_goes_on_where_it_stopped(space):
     space.wait_for_launch(5)
     first.terminate()
     stopped = space.finish(first).json
-    assert [each["finished"] for each in stopped["candidates"]] == [False, True]
+    finished = [(each["build"], each["finished"]) for each in stopped["candidates"]]
+    assert finished == [("env:STEP_MS=1001", True), ("env:STEP_MS=900", False)]
     (space.state / "go").touch()
     resumed = sweep(space, *arguments)
     assert (resumed.json["run"], story(space, attempt=2)) == (stopped["run"], "b 2 b 2")
