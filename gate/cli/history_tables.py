@@ -69,11 +69,10 @@ def _newest(lines: list[str], most: int) -> list[str]:
 def _state_row(state: TrackState) -> tuple[str | Text, ...]:
     track = state.track
     place = track.workload, track.cluster, str(track.nodes or "-")
-    source = "imported" if track.imported else track.schedule or "-"
     word = verdict_text(state.state)
     if state.needs_attention and not word.style:
         word.style = "bold yellow"
-    return word, *place, source, " ".join(state.sentences)
+    return word, *place, track.source or "-", " ".join(state.sentences)
 
 
 def _run_row(run: PastRun) -> tuple[str | Text, ...]:

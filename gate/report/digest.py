@@ -90,9 +90,9 @@ def _is_news(state: TrackState, start: float) -> bool:
 
 def _report_incident(state: TrackState, incident: Incident) -> IncidentRecord:
     """Record an incident, with its symptom in few words."""
-    record, symptom = record_incident(state, incident), state_symptom(incident.leading)
+    record, symptom = record_incident(state, incident), state_symptom(incident.onset)
     rest = symptom.removeprefix(f"{record.workload} ") if symptom else record.summary
-    is_unnamed = symptom and all(each.name == UNNAMED for each in incident.leading.variants)
+    is_unnamed = symptom and all(each.name == UNNAMED for each in incident.onset.variants)
     brief = f"it {rest}" if is_unnamed else rest
     return replace(record, summary=brief)
 

@@ -86,7 +86,7 @@ def _name_place(leg: TrackRecord) -> str:
 
 def _name_schedule(leg: TrackRecord) -> str:
     if not leg.schedule:
-        return "imported" if leg.imported else ""
+        return "imported" if leg.imported else leg.cron_job
     return leg.schedule if leg.planned else f"{leg.schedule}, not in gate.yaml"
 
 

@@ -45,7 +45,7 @@ def state_symptom(result: Result) -> str | None:
     red = red_variants(result) if is_red(result) else []
     if not red:
         return None
-    leading = result.onsets[0].variants[0] if result.onsets else red[0].name
+    leading = next((name for onset in result.onsets for name in onset.variants), None)
     worst = next((variant for variant in red if variant.name == leading), red[0])
     more = f" (and {plural(len(red) - 1, 'more red variant')})" if len(red) > 1 else ""
     subject = result.workload if worst.name == UNNAMED else f"{result.workload} {worst.name}"

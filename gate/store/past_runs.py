@@ -26,6 +26,7 @@ class PastRun(Result):
     accepted: bool = False  # its candidate was made the baseline
     # Of a run with no schedule, as `trends.trials.mark_trials` tells from the runs around it.
     from_cron: bool = False
+    cron_job: str = ""  # a second job's builds, as in `lib:develop/#`
     beside_nights: bool = False  # it was started by hand, and the workload has regular runs
 
     @property

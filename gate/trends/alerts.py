@@ -250,15 +250,15 @@ def split_sources(runs: list[PastRun]) -> list[list[PastRun]]:
     """Group runs by source. An unscheduled day goes to its longest one; the rest are trials."""
     sources = group_by(runs, name_source).values()
     known = [nights for nights in sources if nights[0].schedule or nights[0].imported]
-    others = [_one_a_day(t) for t in sources if not (t[0].schedule or t[0].imported)]
+    others = [keep_one_a_day(t) for t in sources if not (t[0].schedule or t[0].imported)]
     taken = {run.created // DAY for nights in known for run in nights}
-    for nights in sorted(others, key=len, reverse=True):
-        known.append([run for run in nights if run.created // DAY not in taken])
+    for nights in sorted(others, key=lambda nights: (bool(nights[0].cron_job), -len(nights))):
+        known.append([run for run in nights if run.cron_job or run.created // DAY not in taken])
         taken.update(run.created // DAY for run in nights)
     return known
 
 
-def _one_a_day(runs: list[PastRun]) -> list[PastRun]:
+def keep_one_a_day(runs: list[PastRun]) -> list[PastRun]:
     """Keep each day's run nearest the usual hour: repeats are one piece of evidence."""
     hours = Counter(hour % 24 for hour in sorted({run.created // HOUR for run in runs}))
     usual = (hours.most_common(1)[0][0] + 0.5) * HOUR

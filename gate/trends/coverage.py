@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from itertools import takewhile
 from typing import NamedTuple
@@ -103,6 +103,7 @@ def _load_source(home: Home, states: list[TrackState], warnings: list[str]) -> _
     failed.sort(key=lambda run: run.created)
     for run in reversed(runs):
         if tests := _standings(run):
+            tests |= _fail_at_other_scales(current, run)
             try:
                 plan = load_if_present(home.folder(run.run).plan_file, Plan)
                 expectations = plan.rules.expectations if plan else ()
@@ -112,6 +113,18 @@ def _load_source(home: Home, states: list[TrackState], warnings: list[str]) -> _
     if all(map(_has_failed, runs)) and _is_planned_as_suite(home, runs[::-1]):
         return _Source(runs[-1], {}, (), runs, states[0])
     return None
+
+
+def _fail_at_other_scales(states: list[TrackState], newest: PastRun) -> dict[str, Standing]:
+    """Return the enabled tests that do not pass in another track's last results."""
+    found = {}
+    for state in states:
+        run = next((run for run in reversed(state.runs) if _standings(run)), newest)
+        for test, standing in _standings(run).items() if run is not newest else ():
+            if standing.status not in ("passed", *NOT_ENABLED):
+                reason = f"({state.track.detail}) {standing.reason}".strip()
+                found[test] = replace(standing, reason=reason)
+    return found
 
 
 def _has_failed(run: PastRun) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cronsim import CronSim
 
-from gate.config.schedule import cron_line, is_shipped, plan_legs
+from gate.config.schedule import PlannedLeg, cron_line, is_shipped, plan_legs
 from gate.config.site import Cluster, Site
 from gate.core.errors import InputError
 from gate.store.past_runs import PastRun
@@ -28,12 +28,17 @@ class Track(NamedTuple):
     nodes: int | None
     schedule: str  # empty for runs with no schedule
     imported: bool = False
+    cron_job: str = ""  # of a second job with no schedule
 
     @property
     def detail(self) -> str:
         """What tells it from its workload's other tracks, as in `2 nodes, nightly`."""
         nodes = plural(self.nodes, "node") if self.nodes else ""
-        return ", ".join(filter(None, (nodes, "imported" if self.imported else self.schedule)))
+        return ", ".join(filter(None, (nodes, self.source)))
+
+    @property
+    def source(self) -> str:
+        return "imported" if self.imported else self.schedule or self.cron_job
 
     @property
     def name(self) -> str:
@@ -76,8 +81,24 @@ def find_duties(
             starts, budget = _list_starts(schedule.cron, start, now), 0.0
             for leg in legs:
                 budget += leg.budget
-                nodes = leg.nodes or (leg.workload.required_nodes if leg.workload else None)
-                yield Track(leg.name, cluster.name, nodes, name), Duty(starts, budget)
+                workload, nodes = _name_leg(leg)
+                yield Track(workload, cluster.name, nodes, name), Duty(starts, budget)
+
+
+def is_listed(site: Site, track: Track) -> bool:
+    """Tell whether a schedule of the site's own has this leg, however long ago it last ran."""
+    schedule = site.schedules.get(track.schedule)
+    if not schedule or is_shipped(site, track.schedule):
+        return False
+    with suppress(InputError):  # its cluster is gone
+        legs = plan_legs(site, track.schedule, site.cluster(track.cluster))
+        is_here = schedule.cluster in (None, track.cluster)
+        return is_here and (track.workload, track.nodes) in map(_name_leg, legs)
+    return False
+
+
+def _name_leg(leg: PlannedLeg) -> tuple[str, int | None]:
+    return leg.name, leg.nodes or (leg.workload.required_nodes if leg.workload else None)
 
 
 def _find_clusters(site: Site, name: str, runs: list[PastRun], now: float) -> list[Cluster]:
@@ -115,7 +136,7 @@ def split_tracks(runs: list[PastRun], planned: list[Track]) -> dict[Track, list[
     """Group runs by track. One that failed before it had a scale takes one that its day lacks."""
     tracks: dict[Track, list[PastRun]] = {}
     legs = group_by(
-        runs, lambda r: Track(r.workload, r.cluster, None, r.schedule or "", r.imported)
+        runs, lambda r: Track(r.workload, r.cluster, None, r.schedule or "", r.imported, r.cron_job)
     )
     for leg, own in legs.items():
         intended = [track.nodes for track in planned if track._replace(nodes=None) == leg]

@@ -11,8 +11,9 @@ from gate.core.enums import Verdict
 from gate.core.text import list_some
 from gate.store.past_runs import PastRun, PendingRun
 from gate.trends.alerts import DAY, Alert, group_by, iso_day
-from gate.trends.scheduled import Duty, Track, find_duties, find_missed, split_tracks
+from gate.trends.scheduled import Duty, Track, find_duties, find_missed, is_listed, split_tracks
 from gate.verdict.metrics import plural
+from gate.verdict.onset import red_variants
 
 DRIFT, NOT_RUN, IN_FLIGHT, RETIRED = "drift", "not run", "in flight", "retired"
 BAD = (Verdict.REGRESSION, Verdict.ERROR)
@@ -45,6 +46,19 @@ class Incident:
         return next(run for run in reversed(self.runs) if run.verdict == self.verdict)
 
     @property
+    def onset(self) -> PastRun:
+        """Its first run, or while it lasts, the one since which today's worst variant is red."""
+        worst = red_variants(self.latest)[:1]
+        if self.ended_by or not worst:
+            return self.leading
+        found = self.latest
+        for run in reversed(self.runs):
+            if any(each.name == worst[0].name and each.verdict.is_green for each in run.variants):
+                break
+            found = run if run.verdict == self.verdict else found
+        return found
+
+    @property
     def word(self) -> str:
         return "red" if self.verdict == Verdict.REGRESSION else "failing"
 
@@ -73,7 +87,7 @@ class TrackState:
     """How one workload stands on one cluster, at one scale and in one schedule."""
 
     track: Track
-    planned: bool  # gate.yaml has this leg, so that its times are known
+    planned: bool  # gate.yaml has this leg
     runs: list[PastRun]  # those that count, oldest first
     incidents: list[Incident]  # oldest first
     alerts: list[Alert]  # the current ones
@@ -183,7 +197,8 @@ def find_states(
             continue
         missed, overdue = _check_times(own, in_flight, duties.get(track), start, now)
         found = [alert for run in counted for alert in alerts_by_run.get(run.run, ())]
-        incidents, planned = find_incidents(counted), track in duties
+        incidents = find_incidents(counted)
+        planned = track in duties or bool(site and is_listed(site, track))
         silence = int(now // DAY - counted[-1].created // DAY) if counted else 0
         timing = in_flight, missed, overdue, silence
         states.append(TrackState(track, planned, counted, incidents, found, *timing))
@@ -270,6 +285,8 @@ def _is_retired(state: TrackState, others: list[TrackState], site: Site | None, 
     is_own = site and track.schedule in site.schedules and not is_shipped(site, track.schedule)
     if is_own and now - last > _GRACE:
         return True
+    if track.cron_job:  # only a guess, so it is not awaited for ever
+        return now - last > max(_GRACE, 2 * _allow_silence(state.runs))
     successors = (other for other in others if other.runs and other.runs[0].created > last)
     return any(_replaces(other, state) for other in successors if not other.track.imported)
 

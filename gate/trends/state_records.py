@@ -17,6 +17,7 @@ class TrackRecord:
     nodes: int | None
     schedule: str  # empty for runs with no schedule
     imported: bool
+    cron_job: str  # the builds of a second job with no schedule, or else empty
     planned: bool  # gate.yaml has this leg
 
 
@@ -64,7 +65,7 @@ def record_state(state: TrackState, start: float) -> StateRecord:
 
 
 def record_incident(state: TrackState, incident: Incident) -> IncidentRecord:
-    leading, end = incident.leading, incident.ended_by
+    leading, end = incident.onset, incident.ended_by
     blamed = leading.candidate if incident.verdict == Verdict.REGRESSION else None
     runs = (*incident.runs, *filter(None, [end]))
     baselines = [

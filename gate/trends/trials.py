@@ -6,11 +6,12 @@ from itertools import pairwise
 from statistics import median
 
 from gate.store.past_runs import PastRun, PendingRun
-from gate.trends.alerts import DAY, HOUR, group_by, name_source, split_sources
+from gate.trends.alerts import DAY, HOUR, group_by, keep_one_a_day, name_source, split_sources
 from gate.trends.state import BAD, TrackState
 
 # On so many days at one hour, runs with no schedule are taken for cron's.
-_CRON_DAYS, _CRON_DAYS_BESIDE_SCHEDULE = 3, 5
+# Beside another job or a schedule it takes more, and most where both run on the same days.
+_CRON_DAYS, _CRON_DAYS_BESIDE_SCHEDULE, _SECOND_JOB_DAYS = 3, 5, 7
 # For so long after the last regular run, one by hand is a trial. A schedule may be monthly.
 # Cron is only a guess, so it reaches for five of its usual gaps, within these bounds.
 _SCHEDULE_REACH, _LEAST_CRON_REACH, _CRON_GAPS = 35 * DAY, 8 * DAY, 5
@@ -23,12 +24,12 @@ def mark_trials(runs: list[PastRun]) -> list[PastRun]:
     whole = (run for run in runs if not (run.is_trial or run.imported))
     for own in group_by(whole, lambda run: (run.workload, run.cluster)).values():
         plain = [run for run in own if not run.schedule]
-        from_cron = _find_cron_runs(own) if plain else set()
+        from_cron = _find_cron_runs(own) if plain else {}
         ends = [run.created + _SCHEDULE_REACH for run in own if run.schedule]
         until = max([*ends, _end_of_cron([run.created for run in plain if run.run in from_cron])])
         for run in plain:
             if run.run in from_cron:
-                marked[run.run] = replace(run, from_cron=True)
+                marked[run.run] = replace(run, from_cron=True, cron_job=from_cron[run.run])
             elif run.created < until:
                 marked[run.run] = replace(run, beside_nights=True)
     return [marked.get(run.run, run) for run in runs]
@@ -64,29 +65,53 @@ def _drop_reruns(nights: list[PastRun], hours: set[float]) -> list[PastRun]:
     return kept
 
 
-def _find_cron_runs(runs: list[PastRun]) -> set[str]:
-    """Return the runs with no schedule whose builds are named alike and that keep their hours."""
+def _find_cron_runs(runs: list[PastRun]) -> dict[str, str]:
+    """Return the runs with no schedule whose builds are named alike and that keep their hours.
+
+    Each comes with its job's name, which only a second job beside the first has.
+    """
     least = _CRON_DAYS_BESIDE_SCHEDULE if any(run.schedule for run in runs) else _CRON_DAYS
     plain = [run for run in runs if not run.schedule]
-    by_source = group_by(plain, name_source)
-    found: set[str] = set()
+    found: dict[str, str] = {}
     for alike in group_by(runs, lambda run: run.scale).values():
+        whole = {name: keep_one_a_day(own) for name, own in _by_source(alike).items()}
         for nights in split_sources(alike):
-            if len(nights) < least or nights[0].schedule:
-                continue
-            named_alike = by_source[name_source(nights[0])]
-            days = Counter(hour % 24 for hour in {run.created // HOUR for run in named_alike})
-            hours = {hour for hour, count in days.items() if count >= max(least, len(nights) / 3)}
-            if not hours:
-                continue
-            known = {hour for hour, count in days.items() if count >= least}
-            found.update(run.run for run in _drop_reruns(nights, known))
-            # At those hours cron may also have failed before it had a build, or got a new name.
-            found.update(
-                run.run
-                for run in plain
-                if run.created // HOUR % 24 in hours
-                and run.created >= nights[0].created
-                and run.scale in (None, nights[0].scale)
-            )
+            if nights and not nights[0].schedule:
+                own = whole.pop(name_source(nights[0]))
+                if 2 * len(nights) >= len(own):
+                    found |= dict.fromkeys(_find_job(nights, plain, least), "")
+                else:  # most of its days have another job's run too
+                    whole[name_source(nights[0])] = own
+        for name, nights in whole.items():
+            job = name.removeprefix("builds ")
+            found |= dict.fromkeys(_find_job(nights, plain, _SECOND_JOB_DAYS, False), job)
     return found
+
+
+def _by_source(runs: list[PastRun]) -> dict[str, list[PastRun]]:
+    return group_by((run for run in runs if not run.schedule), name_source)
+
+
+def _find_job(
+    nights: list[PastRun], plain: list[PastRun], least: int, is_first: bool = True
+) -> list[str]:
+    """Return the runs of the cron job that these nights show, or none if they keep no hour."""
+    if len(nights) < least:
+        return []
+    source, first = name_source(nights[0]), nights[0]
+    taken = {run.created // HOUR for run in plain if name_source(run) == source}
+    days = Counter(hour % 24 for hour in taken)
+    hours = {hour for hour, count in days.items() if count >= max(least, len(nights) / 3)}
+    if not hours:
+        return []
+    owners = {run.owner for run in nights}
+
+    def is_crons(run: PastRun) -> bool:
+        is_timely = run.created // HOUR % 24 in hours and run.created >= first.created
+        if not (is_timely and run.scale in (None, first.scale) and run.owner in owners):
+            return False
+        # In an hour that it left empty, cron may have got no build, or one with a new name.
+        return name_source(run) == source or (is_first and run.created // HOUR not in taken)
+
+    known = {hour for hour, count in days.items() if count >= least}
+    return [run.run for run in (*_drop_reruns(nights, known), *filter(is_crons, plain))]

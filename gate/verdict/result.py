@@ -24,7 +24,7 @@ from gate.verdict.sides import describe_derived, warn_of_networks
 from gate.verdict.sweep_result import name_builds, order_candidates, rank_variants, summarise_sweep
 from gate.verdict.variants import RunState, with_cause
 from gate.verdict.warnings import warn_of_attempts, warn_of_long_launches
-from gate.verdict.wording import deciding_variant, summarise_variants
+from gate.verdict.wording import deciding_variant, name_change, summarise_variants
 
 SAME_BUILD = "A/A: both sides have the same library, image and variables."
 NO_NEW_BUILD = "There has been no new build since {}."
@@ -233,5 +233,6 @@ def _conclude_bisect(result: Result, state: RunState, cause: Cause | None) -> Re
             f"No build is bad, but {suspects} could not be judged.",
         )
     else:
-        verdict, summary = Verdict.PASS, "The last build is not slower than the first."
+        word = name_change(False, next((each.candidate.unit for each in result.variants), None))
+        verdict, summary = Verdict.PASS, f"The last build is not {word} than the first."
     return replace(result, verdict=verdict, cause=None, summary=summary, bisection=bisection)

@@ -14,6 +14,7 @@ from gate.verdict.metrics import format_change, plural
 from gate.verdict.ranking import rank
 from gate.verdict.sweep import find_contenders
 from gate.verdict.variants import RunState
+from gate.verdict.wording import name_change
 
 _OUTCOMES = {
     Verdict.REGRESSION: "Worse than the baseline",
@@ -74,7 +75,8 @@ def _describe_best(candidates: Sequence[SweptBuild]) -> str:
         return f"{best.build}: {best.summary}"
     start = f"The best of {plural(len(candidates), 'candidate')} is {best.build}"
     if all(_is_no_gain(variant) for each in candidates for variant in each.variants):
-        return f"No candidate is surely faster than the baseline. {start}{_changes(measured)}."
+        word = name_change(True, measured[0].candidate.unit)
+        return f"No candidate is surely {word} than the baseline. {start}{_changes(measured)}."
     return f"{start}{_changes(measured)}."
 
 

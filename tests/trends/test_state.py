@@ -287,3 +287,50 @@ def test_coverage_tells_of_every_run_that_gave_no_tests(space, lost, problem):
     tell(space.home, "suite", [1] * 2, **{"variants": (judged(1),), "ago": 2.1} | lost)
     text = space.gate("coverage").stdout
     assert (problem in text, "100%" in text) == (True, False)
+
+
+@pytest.mark.parametrize("first", [None, "nightly"])
+@pytest.mark.parametrize("hours", [0.2, 3])
+def test_a_second_cron_job_answers_for_itself(home, first, hours):
+    tell(home, "w", [1] * 10, ago=1, schedule=first)
+    second = {"schedule": None, "candidate": build("lib:develop/1")}
+    tell(home, "w", [1] * 5 + [RED] * 5, ago=1 - hours / 24, **second)
+    found = load_present(home)
+    assert [(each.track.cron_job, each.state) for each in found.states] == [
+        ("lib:develop/#", "regression"),
+        ("", "pass"),
+    ]
+    assert len(found.alerts) == 1
+    assert load_present(home, now=time.time() + 10 * DAY).states[-1].state == "retired"
+
+
+@pytest.mark.parametrize(("nights", "by_hand", "state"), [(RED, 1, "regression"), (1, RED, "pass")])
+def test_a_run_by_hand_in_crons_hour_is_a_trial(home, nights, by_hand, state):
+    tell(home, "w", [1, 1, 1, nights], ago=1, schedule=None)
+    tell(home, "w", [by_hand], ago=0.98, **BY_HAND)
+    tell(home, "w", [by_hand], owner="ann", **BY_HAND)
+    assert states(home) == [("2 nodes", state)]
+
+
+def test_a_silent_leg_stays_red_while_gate_yaml_has_it(space):
+    space.workload()
+    space.site(schedules={"mine": {"legs": [{"workload": "scripted"}]}})
+    tell(space.home, "scripted", [1, RED], ago=40, schedule="mine")
+    [state] = space.gate("history", "--json").json["states"]
+    assert (state["state"], "No verdict for" in state["summary"]) == ("regression", True)
+
+
+def test_a_test_that_fails_at_one_scale_does_not_pass(space):
+    for nodes, change, verdict in ((2, "newly_failing", "regression"), (1, "passing", "pass")):
+        tests = ComparedTest("sum", "passing"), ComparedTest("copy", change)
+        told = {"variants": (VariantResult("default", verdict, tests=tests),)}
+        tell(space.home, "suite", [1] * 3, ago=nodes / 24, required_nodes=nodes, **told)
+    text = space.gate("coverage").stdout
+    assert ("50%" in text, "failed: (2 nodes, nightly)" in text) == (True, True)
+
+
+def test_an_open_incident_names_what_is_red_now(space):
+    tell(space.home, "w", [1] * 2, ago=2, variants=(judged(0.95), judged(1, "FP8")))
+    first, _ = tell(space.home, "w", [1] * 2, variants=(judged(1), judged(0.6, "FP8")))
+    page = space.gate("report", "--digest").stdout
+    assert f"4 runs: FP8 is 40.0% slower. First red with {first.candidate.label}. Open." in page
