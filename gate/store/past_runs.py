@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from gate.core.enums import Verdict
 from gate.core.errors import GateError
+from gate.core.plan import Plan
 from gate.core.records import Result, VariantResult
 from gate.core.rundir import RunFolder
 from gate.core.text import list_some
@@ -41,8 +42,7 @@ class PastRun(Result):
     @property
     def is_trial(self) -> bool:
         """Whether it is a search, a quick run, a pull request's or one beside the regular runs."""
-        is_labelled = bool((self.label or self.url) and not self.schedule)
-        return self.beside_nights or is_labelled or not self.is_comparable
+        return self.beside_nights or _is_labelled(self) or not self.is_comparable
 
     @property
     def counts(self) -> bool:
@@ -103,6 +103,11 @@ class PendingRun:
         return f"{'This trial' if self.trial else 'It'} is {self.state}, and has no verdict yet."
 
 
+def _is_labelled(run: Result | Plan) -> bool:
+    """Tell whether a run is a pull request's or the like. A schedule's never is."""
+    return bool((run.label or run.url) and not run.schedule)
+
+
 def load_pending_runs(
     home: Home, workload: str | None, ended: Collection[str], now: float
 ) -> list[PendingRun]:
@@ -125,7 +130,7 @@ def _read_pending(folder: RunFolder, now: float) -> PendingRun:
     if now > start + (plan.budget.time_limit or _LONGEST_WAIT):
         state = "lost"
     place = plan.workload, plan.cluster, plan.job.nodes, plan.schedule
-    is_trial = plan.is_search or plan.quick or ((plan.label or plan.url) and not plan.schedule)
+    is_trial = plan.is_search or plan.quick or _is_labelled(plan)
     return PendingRun(folder.path.name, *place, plan.created, state, bool(is_trial))
 
 

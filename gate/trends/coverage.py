@@ -119,8 +119,10 @@ def _fail_at_other_scales(states: list[TrackState], newest: PastRun) -> dict[str
     """Return the enabled tests that do not pass in another track's last results."""
     found = {}
     for state in states:
-        run = next((run for run in reversed(state.runs) if _standings(run)), newest)
-        for test, standing in _standings(run).items() if run is not newest else ():
+        run = next(filter(_has_tests, reversed(state.runs)), newest)
+        if run is newest:
+            continue
+        for test, standing in _standings(run).items():
             if standing.status not in ("passed", *NOT_ENABLED):
                 reason = f"({state.track.detail}) {standing.reason}".strip()
                 found[test] = replace(standing, reason=reason)
@@ -128,7 +130,11 @@ def _fail_at_other_scales(states: list[TrackState], newest: PastRun) -> dict[str
 
 
 def _has_failed(run: PastRun) -> bool:
-    return not (run.verdict.is_green or any(variant.tests for variant in run.variants))
+    return not (run.verdict.is_green or _has_tests(run))
+
+
+def _has_tests(run: PastRun) -> bool:
+    return any(variant.tests for variant in run.variants)
 
 
 def _is_planned_as_suite(home: Home, runs: list[PastRun]) -> bool:

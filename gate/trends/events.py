@@ -47,7 +47,8 @@ def _is_told_by(alert: Event, incident: Event) -> bool:
 def _incident_event(state: TrackState, incident: Incident) -> Event:
     is_over = incident.ended_by or state.retired
     dates = incident.describe_dates(state.retired)
-    dates += "" if incident.ended_by or not state.retired else ", and no longer runs"
+    if state.retired and not incident.ended_by:
+        dates += ", and no longer runs"
     summary = f"{state.track.name} {'was' if is_over else 'has been'} {incident.word} {dates}."
     summary += f" The first: {incident.leading.headline}" if incident.leading.headline else ""
     ended = incident.runs[-1].created if is_over else None

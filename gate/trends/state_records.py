@@ -65,8 +65,8 @@ def record_state(state: TrackState, start: float) -> StateRecord:
 
 
 def record_incident(state: TrackState, incident: Incident) -> IncidentRecord:
-    leading, end = incident.onset, incident.ended_by
-    blamed = leading.candidate if incident.verdict == Verdict.REGRESSION else None
+    onset, end = incident.onset, incident.ended_by
+    blamed = onset.candidate if incident.verdict == Verdict.REGRESSION else None
     runs = (*incident.runs, *filter(None, [end]))
     baselines = [
         run.baseline_identity for run in runs if run.baseline and run.verdict != Verdict.ERROR
@@ -79,7 +79,7 @@ def record_incident(state: TrackState, incident: Incident) -> IncidentRecord:
         until=iso_day(incident.runs[-1].created),
         runs=[run.run for run in incident.runs],
         errors=len(incident.errors),
-        summary=leading.headline,
+        summary=onset.headline,
         first_bad=describe_build(blamed) if blamed else None,
         ended=iso_day(end.created) if end else None,
         ended_by=end.run if end else None,

@@ -72,46 +72,42 @@ def _find_cron_runs(runs: list[PastRun]) -> dict[str, str]:
     """
     least = _CRON_DAYS_BESIDE_SCHEDULE if any(run.schedule for run in runs) else _CRON_DAYS
     plain = [run for run in runs if not run.schedule]
+    by_source = group_by(plain, name_source)
     found: dict[str, str] = {}
     for alike in group_by(runs, lambda run: run.scale).values():
-        whole = {name: keep_one_a_day(own) for name, own in _by_source(alike).items()}
-        for nights in split_sources(alike):
-            if nights and not nights[0].schedule:
-                own = whole.pop(name_source(nights[0]))
-                if 2 * len(nights) >= len(own):
-                    found |= dict.fromkeys(_find_job(nights, plain, least), "")
-                else:  # most of its days have another job's run too
-                    whole[name_source(nights[0])] = own
-        for name, nights in whole.items():
-            job = name.removeprefix("builds ")
-            found |= dict.fromkeys(_find_job(nights, plain, _SECOND_JOB_DAYS, False), job)
+        own_days = {name_source(each[0]): each for each in split_sources(alike) if each}
+        second_jobs: dict[str, str] = {}
+        for source, own in group_by((r for r in alike if not r.schedule), name_source).items():
+            nights, unshared = keep_one_a_day(own), own_days.get(source, [])
+            if 2 * len(unshared) >= len(nights):
+                found |= dict.fromkeys(_find_job(unshared, by_source[source], plain, least), "")
+            else:  # most of its days have another job's run too
+                job = _find_job(nights, by_source[source], [], _SECOND_JOB_DAYS)
+                second_jobs |= dict.fromkeys(job, source.removeprefix("builds "))
+        found |= second_jobs
     return found
 
 
-def _by_source(runs: list[PastRun]) -> dict[str, list[PastRun]]:
-    return group_by((run for run in runs if not run.schedule), name_source)
-
-
 def _find_job(
-    nights: list[PastRun], plain: list[PastRun], least: int, is_first: bool = True
+    nights: list[PastRun], named_alike: list[PastRun], others: list[PastRun], least: int
 ) -> list[str]:
-    """Return the runs of the cron job that these nights show, or none if they keep no hour."""
+    """Return the runs of the cron job that these nights show, or none if they keep no hour.
+
+    `others` count in the hours that it left empty: cron may have got no build, or a new name.
+    """
     if len(nights) < least:
         return []
-    source, first = name_source(nights[0]), nights[0]
-    taken = {run.created // HOUR for run in plain if name_source(run) == source}
+    taken = {run.created // HOUR for run in named_alike}
     days = Counter(hour % 24 for hour in taken)
     hours = {hour for hour, count in days.items() if count >= max(least, len(nights) / 3)}
     if not hours:
         return []
-    owners = {run.owner for run in nights}
-
-    def is_crons(run: PastRun) -> bool:
-        is_timely = run.created // HOUR % 24 in hours and run.created >= first.created
-        if not (is_timely and run.scale in (None, first.scale) and run.owner in owners):
-            return False
-        # In an hour that it left empty, cron may have got no build, or one with a new name.
-        return name_source(run) == source or (is_first and run.created // HOUR not in taken)
-
+    first, owners = nights[0], {run.owner for run in nights}
+    timely = (
+        run
+        for run in (*named_alike, *(run for run in others if run.created // HOUR not in taken))
+        if run.created // HOUR % 24 in hours and run.created >= first.created
+        if run.scale in (None, first.scale) and run.owner in owners
+    )
     known = {hour for hour, count in days.items() if count >= least}
-    return [run.run for run in (*_drop_reruns(nights, known), *filter(is_crons, plain))]
+    return [run.run for run in (*_drop_reruns(nights, known), *timely)]
