@@ -131,7 +131,8 @@ def test_the_page_names_the_build_the_alert_and_the_baseline_but_no_path(space):
         kept = Accepted("scripted", cluster, ("stock",), "env:A=1", cluster, "<b>ok", date, "bob")
         store_accepted(space.root, kept)
     page = digest_markdown(digest(space))
-    assert "2024-01-18 to 2024-01-21, 2 red runs and 1 error: BF16 is 10.0% slower." in page
+    incident = "regression from 2024-01-18 to 2024-01-21, 2 red runs and 1 error"
+    assert f"{incident}: BF16 is 10.0% slower." in page
     assert "First red with lib:" in page
     assert "BF16 of scripted on local has been" in page
     assert "2024-01-19: scripted on local moved to env:A=1, by bob: &lt;b&gt;ok" in page
